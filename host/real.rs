@@ -11,6 +11,15 @@ pub trait Real: sealed::Sealed + Float + NumAssign + Sum + Debug + Display {}
 impl Real for f32 {}
 impl Real for f64 {}
 
+pub fn widened<T: Real>(values: &[T]) -> Vec<f64> {
+    values.iter().map(|value| value.widened()).collect()
+}
+
+/// The nearest `T` to each value.
+pub fn narrowed<T: Real>(values: &[f64]) -> Vec<T> {
+    values.iter().map(|&value| T::of(value)).collect()
+}
+
 pub(crate) mod sealed {
     /// What may be stored on a device.
     pub trait Element: bytemuck::Pod + Default + Send + Sync {}

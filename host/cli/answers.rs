@@ -1,6 +1,7 @@
 //! Runs a model over a whole data set, for `eval`, `predict` and `-test`.
 
 use crate::nn::{Dataset, Exam, Model, Network, Resident, Samples};
+use crate::real::widened;
 use crate::{Device, DeviceKind, Precision, Real, Result, Score};
 
 /// The most samples in one pass.
@@ -32,7 +33,7 @@ fn score_in<T: Real>(
     let mut network = Network::<T>::new(device, model, batch)?;
     let data = Resident::new(&network, data)?;
     Exam::whole(&network, &data)?.score_each(&mut network, &data, &mut |network, rows| {
-        let logits: Vec<f64> = network.read_logits(rows)?.into_iter().map(T::widened).collect();
+        let logits = widened(&network.read_logits(rows)?);
         logits.chunks_exact(logits.len() / rows).for_each(&mut *each_sample);
         Ok(())
     })

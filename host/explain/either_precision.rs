@@ -1,6 +1,7 @@
 //! Hides an explainer's number type behind `f64`.
 
 use super::{Account, Composite, Explainer, Explanation};
+use crate::real::{narrowed, widened};
 use crate::{Real, Result};
 
 /// An [`Explainer`] of either precision, so that what is built on it is compiled once.
@@ -11,14 +12,6 @@ pub trait Explain {
     fn logits(&mut self, x: &[f64]) -> Result<Vec<f64>>;
 }
 
-fn narrowed<T: Real>(values: &[f64]) -> Vec<T> {
-    values.iter().map(|&value| T::of(value)).collect()
-}
-
-pub(super) fn widened<T: Real>(values: Vec<T>) -> Vec<f64> {
-    values.into_iter().map(T::widened).collect()
-}
-
 impl<T: Real> Explain for Explainer<T> {
     fn set_composite(&mut self, composite: &Composite) -> Result<()> {
         Self::set_composite(self, composite)
@@ -27,7 +20,7 @@ impl<T: Real> Explain for Explainer<T> {
     fn explain(&mut self, x: &[f64], targets: Option<&[usize]>) -> Result<Explanation<f64>> {
         let Explanation { logits, targets, relevance } =
             Self::explain(self, &narrowed(x), targets)?;
-        Ok(Explanation { logits: widened(logits), targets, relevance: widened(relevance) })
+        Ok(Explanation { logits: widened(&logits), targets, relevance: widened(&relevance) })
     }
 
     fn accounts(&mut self, x: &[f64], target: usize) -> Result<Vec<Account>> {
@@ -35,6 +28,6 @@ impl<T: Real> Explain for Explainer<T> {
     }
 
     fn logits(&mut self, x: &[f64]) -> Result<Vec<f64>> {
-        self.network.logits(&narrowed(x)).map(widened)
+        Ok(widened(&self.network.logits(&narrowed(x))?))
     }
 }

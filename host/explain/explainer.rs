@@ -235,7 +235,7 @@ mod tests {
     use approx::assert_relative_eq;
 
     use super::*;
-    use crate::explain::either_precision::widened;
+    use crate::real::widened;
 
     /// Its biases are zero, so the stabilisers alone can absorb anything.
     #[test]
@@ -243,9 +243,9 @@ mod tests {
         let mut explainer = Explainer::<f32>::random_resnet18(&Device::cpu(), 1, 7).unwrap();
         assert_eq!(explainer.outline.parameter_count(), 11_678_912);
         explainer.queue(1).unwrap();
-        let logits = widened(explainer.network.read_logits(1).unwrap());
+        let logits = widened(&explainer.network.read_logits(1).unwrap());
         let target = crate::nn::ranking(&logits, 1)[0];
-        let total: f64 = widened(explainer.read_relevance(1).unwrap()).iter().sum();
+        let total: f64 = widened(&explainer.read_relevance(1).unwrap()).iter().sum();
         assert_relative_eq!(total, logits[target], max_relative = 1e-3);
 
         let x = explainer.network.activation(0, 1).to_vec().unwrap();

@@ -6,6 +6,7 @@ use rand_pcg::Pcg64;
 use super::network::Pass;
 use super::{Init, Method, Model, Network, Optimizer, Shape};
 use crate::device::Array;
+use crate::real::widened;
 use crate::{Device, Real, Result};
 
 const RATE: f64 = 0.01;
@@ -46,22 +47,19 @@ impl<T: Real> FixedStep<T> {
     /// `exact` goes backward from this step's activations. With its own, a few values that round to
     /// the other side of a ReLU or a pool's tie would send whole gradients another way.
     pub fn first_step_beside(&mut self, exact: &mut FixedStep<f64>) -> Result<[[Vec<f64>; 2]; 2]> {
-        let widened = |array: &Array<T>| {
-            array.all().to_vec().map(|values| Vec::from_iter(values.into_iter().map(T::widened)))
-        };
+        let read = |array: &Array<T>| array.all().to_vec().map(|values| widened(&values));
         self.queue()?;
         let (own, exact) = (&mut self.network, &mut exact.network);
         exact.forward(exact.capacity, Pass::Train)?;
         let output = own.plan.output();
-        let logits =
-            [widened(&own.activations[output])?, exact.activations[output].all().to_vec()?];
+        let logits = [read(&own.activations[output])?, exact.activations[output].all().to_vec()?];
         for (own, exact) in own.activations.iter().zip(&mut exact.activations) {
-            exact.all_mut().copy_from(&widened(own)?)?;
+            exact.all_mut().copy_from(&read(own)?)?;
         }
         exact.backward_from_activations(exact.capacity)?;
         Ok([
             logits,
-            [widened(&own.learning()?.gradients)?, exact.learning()?.gradients.all().to_vec()?],
+            [read(&own.learning()?.gradients)?, exact.learning()?.gradients.all().to_vec()?],
         ])
     }
 }

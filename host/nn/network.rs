@@ -11,6 +11,7 @@ use crate::device::{Array, Slice, SliceMut};
 use crate::error::require;
 use crate::finish::{Finish, Then};
 use crate::geometry::{MAX_ELEMENTS, Pool, SeparableWeights, element_count};
+use crate::real::widened;
 use crate::{Device, Real, Result};
 
 /// The most values in all the activations of one batch.
@@ -114,7 +115,7 @@ impl<T: Real> Network<T> {
             };
             let node = &mut model.nodes[step.node];
             node.weight = channels_first(&flat[weight], filter.0, filter.1, T::widened);
-            node.bias = bias.map(|bias| flat[bias].iter().map(|value| value.widened()).collect());
+            node.bias = bias.map(|bias| widened(&flat[bias]));
         }
         Ok(model)
     }

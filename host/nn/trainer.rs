@@ -9,6 +9,7 @@ use super::resident::{Exam, Resident};
 use super::{Dataset, Model, Network, Optimizer, Recipe};
 use crate::device::{Array, Replay, Score};
 use crate::error::require;
+use crate::real::widened;
 use crate::{Device, Error, Real, Result};
 
 /// Trains a model on a data set. The same recipe on the same device gives the same bits.
@@ -166,7 +167,7 @@ impl<T: Real> Trainer<T> {
     pub(crate) fn progress(&mut self) -> Result<Progress> {
         let mut arrays = vec![];
         for array in self.arrays() {
-            arrays.push(array.all().to_vec()?.into_iter().map(T::widened).collect());
+            arrays.push(widened(&array.all().to_vec()?));
         }
         let tally = self.network.learning()?.tally.slots.all().to_vec()?;
         Ok(Progress { steps_done: self.steps_done, arrays, tally })

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use self::workloads::{Task, Workload};
 use super::options::{Options, precision_name};
-use super::trial::{Trial, Work, norm_ratio, widened};
+use super::trial::{Trial, Work, norm_ratio};
 use super::{interrupt, output};
 use crate::error::require;
 use crate::explain::Explainer;
 use crate::nn::{FixedStep, Shape};
+use crate::real::widened;
 use crate::{Device, DeviceKind, Error, Precision, Real, Result};
 
 const EXAMPLES: &str = "\

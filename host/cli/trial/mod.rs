@@ -9,6 +9,7 @@ use rand_pcg::Pcg64;
 
 pub use self::work::{Pass, Work};
 use crate::device::Array;
+use crate::real::widened;
 use crate::{Device, DeviceKind, Precision, Real, Result, Tier};
 
 /// With fewer sums than this, all may cancel to nearly zero, where a relative error means nothing.
@@ -115,10 +116,6 @@ impl<'a> Trial<'a> {
 /// The outputs start as NaN, so an element that the work misses fails the check.
 fn poisoned<T: Real>(work: &Work, device: &Device) -> Result<Vec<Array<T>>> {
     work.output_lens().into_iter().map(|len| device.upload(&vec![T::nan(); len])).collect()
-}
-
-pub fn widened<T: Real>(values: &[T]) -> Vec<f64> {
-    values.iter().map(|value| value.widened()).collect()
 }
 
 pub fn norm_ratio(values: &[f64], exact: &[f64]) -> f64 {
