@@ -1,23 +1,16 @@
-//! Finds a GPU, and loads each kernel when it is first launched.
+//! Opens a GPU, and loads each kernel when it is first launched.
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
 use cust::context::{Context, CurrentContext, ResourceLimit};
-use cust::device::{Device, DeviceAttribute};
 use cust::module::{Module, ModuleJitOption, OptLevel};
 use cust::sys::{self, CUfunction_attribute, CUjit_option};
-use cust::{CudaApiVersion, CudaFlags};
 use parking_lot::Mutex;
 
-use super::{Attempt, hopper};
+use super::{Attempt, card, hopper};
 use crate::{Card, Error, Ptx, Result, Tier};
-
-/// The newest driver call that the portable tier makes dates from this version.
-const LEAST_DRIVER: (u32, u32) = (11, 4);
-/// From this version on, graphs can hold launches that overlap.
-const LEAST_HOPPER_DRIVER: (u32, u32) = (12, 3);
 
 /// `core::fmt` calls through pointers, so the driver cannot size a thread's stack for it. A float
 /// needs about 3 KiB, and the default is 1.
@@ -41,26 +34,16 @@ unsafe impl Sync for Gpu {}
 
 impl Gpu {
     pub fn open(index: u32, tier: Option<Tier>, ptx: &'static Ptx) -> Result<Self> {
-        let (device, card) = find(index)?;
-        let Card { name, compute_capability: (major, minor), driver, .. } = &card;
-        let is_hopper = (*major, *minor) == (9, 0) && *driver >= LEAST_HOPPER_DRIVER;
-        let tier = tier.unwrap_or(if is_hopper { Tier::Hopper } else { Tier::Portable });
+        let (device, card) = card::find(index)?;
+        let tier = card::choose_tier(&card, tier)?;
         let ptx = ptx[tier as usize];
-        let obstacle = if (*major, *minor) < (7, 5) {
-            format!("{name} has compute capability {major}.{minor}; the kernels need 7.5 or later")
-        } else if tier == Tier::Hopper && !is_hopper {
-            format!(
-                "the hopper tier needs an H100 or H200 and a driver for CUDA 12.3; this is {name} with {}.{}",
-                driver.0, driver.1
-            )
-        } else if ptx.is_empty() {
-            "this program was built with WARPSMITH_PTX=skip, so it has no GPU kernels".into()
-        } else {
-            let context = Context::new(device).to("open the GPU")?;
-            let hopper = (tier == Tier::Hopper).then(hopper::Calls::find).transpose()?;
-            return Ok(Self { card, tier, hopper, ptx, modules: Mutex::default(), context });
-        };
-        Err(Error::Unavailable(obstacle))
+        if ptx.is_empty() {
+            let cause = "this program was built with WARPSMITH_PTX=skip, so it has no GPU kernels";
+            return Err(Error::Unavailable(cause.into()));
+        }
+        let context = Context::new(device).to("open the GPU")?;
+        let hopper = (tier == Tier::Hopper).then(hopper::Calls::find).transpose()?;
+        Ok(Self { card, tier, hopper, ptx, modules: Mutex::default(), context })
     }
 
     /// Makes the context current on this thread.
@@ -127,44 +110,6 @@ fn jit_options(ptx: &str) -> Vec<ModuleJitOption> {
         (true, true) => vec![unoptimised],
         (true, false) => vec![unoptimised, ModuleJitOption::MaxRegisters(64)],
     }
-}
-
-fn find(index: u32) -> Result<(Device, Card)> {
-    // SAFETY: opening the driver's library runs only its own initialisers.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::Unavailable("no GPU: no CUDA driver is installed".into()));
-    }
-    let version = CudaApiVersion::get().to("tell its version")?;
-    let driver @ (major, minor) = (version.major() as u32, version.minor() as u32);
-    if driver < LEAST_DRIVER {
-        let cause =
-            format!("the driver is for CUDA {major}.{minor}; the kernels need 11.4 or later");
-        return Err(Error::Unavailable(cause));
-    }
-    cust::init(CudaFlags::empty()).map_err(|cause| {
-        Error::Unavailable(format!("no GPU: the CUDA driver reports {cause:?}"))
-    })?;
-    let count = Device::num_devices().to("count GPUs")?;
-    if index >= count {
-        return Err(Error::Unavailable(format!(
-            "there is no GPU {index}: this machine has {count}"
-        )));
-    }
-    let device = Device::get_device(index).to("find the GPU")?;
-    let attribute = |attribute| {
-        device.get_attribute(attribute).map(|value| value as u32).to("describe the GPU")
-    };
-    let card = Card {
-        name: device.name().to("name the GPU")?,
-        compute_capability: (
-            attribute(DeviceAttribute::ComputeCapabilityMajor)?,
-            attribute(DeviceAttribute::ComputeCapabilityMinor)?,
-        ),
-        multiprocessors: attribute(DeviceAttribute::MultiprocessorCount)?,
-        memory_bytes: device.total_memory().to("measure the GPU's memory")?,
-        driver,
-    };
-    Ok((device, card))
 }
 
 /// Loads refused PTX again to get the compiler's log, which `cust` does not ask for.

@@ -1,6 +1,7 @@
 //! Everything that talks to the driver. `cust`'s objects do not keep their context alive, and its
 //! bindings end at CUDA 11.4; both facts stay behind this module.
 
+mod card;
 mod crash;
 mod gpu;
 mod hopper;
