@@ -21,6 +21,7 @@ const BATCH: usize = 3000;
 const RATE: f64 = 0.09;
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  warpsmith -train 100 weights.txt")]
 pub struct Start {
     /// How many epochs to train
     epochs: u32,
@@ -29,6 +30,7 @@ pub struct Start {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  warpsmith -train-increment 101 200 weights.txt better.txt")]
 pub struct Increment {
     /// The number of the first epoch to train
     first: u32,
@@ -43,6 +45,7 @@ pub struct Increment {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  warpsmith -test weights.txt")]
 pub struct Test {
     /// The weights file to score
     weights: PathBuf,

@@ -1,99 +1,104 @@
 //! `warpsmith doctor`: what this machine has, and how to get what it lacks.
 
-use std::path::{Path, PathBuf};
+use std::fmt::{self, Display};
 use std::process::Command;
 
+use clap::Args;
 use serde_json::json;
 
 use super::options::{Options, tier_name};
 use crate::{Device, DeviceKind, Result};
 
+const EXAMPLES: &str = "\
+Examples:
+  warpsmith doctor
+  warpsmith doctor --device cuda:1 --tier hopper --json";
+
+const GET_A_GPU: &str = "with an NVIDIA card (Turing or later), install a current driver, as with \
+    `sudo ubuntu-drivers install`; --device cpu and --device emulator need neither";
+const GET_PTXAS: &str =
+    "run `micromamba install -c conda-forge cuda-nvcc-tools cuda-cuobjdump cuda-nvdisasm`";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Doctor;
+
 struct Finding {
     topic: &'static str,
     found: String,
     /// What to do, if something is missing.
-    fix: Option<&'static str>,
+    fix: Option<String>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let mut findings = gpu(options);
-    findings.extend(toolchain());
-    let lines = findings.iter().map(|Finding { topic, found, fix }| match fix {
-        None => format!("ok       {topic:<9} {found}"),
-        Some(fix) => format!("missing  {topic:<9} {found}\n{:19}{fix}", ""),
-    });
-    let rows = findings
-        .iter()
-        .map(|Finding { topic, found, fix }| json!({ "topic": topic, "ok": fix.is_none(), "found": found, "fix": fix }));
-    options.report(rows.collect(), Vec::from_iter(lines).join("\n"))
+impl Doctor {
+    pub fn run(self, options: &Options) -> Result<()> {
+        let findings = Vec::from_iter(gpu(options).into_iter().chain(toolchain()));
+        let rows = findings.iter().map(|Finding { topic, found, fix }| {
+            json!({ "topic": topic, "ok": fix.is_none(), "found": found, "fix": fix })
+        });
+        let lines = Vec::from_iter(findings.iter().map(Finding::to_string));
+        options.report(rows.collect(), lines.join("\n"))
+    }
+}
+
+impl Finding {
+    fn ok(topic: &'static str, found: impl Display) -> Self {
+        Self { topic, found: found.to_string(), fix: None }
+    }
+
+    fn missing(topic: &'static str, found: impl Display, fix: impl Display) -> Self {
+        Self { fix: Some(fix.to_string()), ..Self::ok(topic, found) }
+    }
+
+    fn tool(topic: &'static str, purpose: &str, found: Result<String, impl Display>) -> Self {
+        match found {
+            Ok(found) => Self::ok(topic, found),
+            Err(fix) => Self::missing(topic, format_args!("needed only to {purpose}"), fix),
+        }
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { topic, found, fix } = self;
+        match fix {
+            None => write!(f, "ok       {topic:<9} {found}"),
+            Some(fix) => write!(f, "missing  {topic:<9} {found}\n{:19}{fix}", ""),
+        }
+    }
 }
 
 fn gpu(options: &Options) -> Vec<Finding> {
     let device = match Device::open(DeviceKind::Cuda(options.gpu_index()), options.tier()) {
         Ok(device) => device,
-        Err(error) => {
-            let fix = "With an NVIDIA card (Turing or later), install its driver, as with `sudo ubuntu-drivers install`, and check it with `nvidia-smi`. Without one, use --device cpu or emulator.";
-            return vec![Finding { topic: "gpu", found: error.to_string(), fix: Some(fix) }];
-        }
+        Err(error) => return vec![Finding::missing("gpu", error, GET_A_GPU)],
     };
     let described = device.gpu().and_then(|gpu| Some((gpu.tier(), gpu.stream.context().card()?)));
-    let Some((tier, card)) = described else { return Vec::new() };
+    let (tier, card) = described.expect("a CUDA device has a card");
     let ((major, minor), gibibytes) = (card.compute_capability, card.memory_bytes >> 30);
-    let found = |topic, found| Finding { topic, found, fix: None };
+    let description = format!(
+        "{}, compute capability {major}.{minor}, {} multiprocessors, {gibibytes} GiB",
+        card.name, card.multiprocessors
+    );
     vec![
-        found("driver", format!("for CUDA {}.{}", card.driver.0, card.driver.1)),
-        found(
-            "gpu",
-            format!(
-                "{}, compute capability {major}.{minor}, {} multiprocessors, {gibibytes} GiB",
-                card.name, card.multiprocessors
-            ),
-        ),
-        found("tier", tier_name(tier).into()),
+        Finding::ok("driver", format_args!("for CUDA {}.{}", card.driver.0, card.driver.1)),
+        Finding::ok("gpu", description),
+        Finding::ok("tier", tier_name(tier)),
     ]
 }
 
 /// The program carries its kernels, so all of this matters only to someone who changes them.
 fn toolchain() -> [Finding; 3] {
-    let finding = |topic, found: Option<String>, purpose: &str, fix| Finding {
-        topic,
-        fix: found.is_none().then_some(fix),
-        found: found.unwrap_or_else(|| format!("needed only to {purpose}")),
-    };
-    let rustc = answer("rustc", "--version").filter(|version| {
-        version.starts_with(concat!("rustc ", env!("CARGO_PKG_RUST_VERSION"), "."))
-    });
-    let bundled = answer("rustc", "--print=sysroot")
-        .map(|root| Path::new(&root).join("lib/rustlib/src/rust/library"));
-    let mut sources =
-        bundled.into_iter().chain(std::env::var_os("RUST_SRC_PATH").map(PathBuf::from));
-    let sources = sources
-        .find(|library| library.join("core").is_dir())
-        .map(|library| library.display().to_string());
-    let ptxas = answer("ptxas", "--version")
-        .and_then(|text| text.lines().find(|line| line.contains("release")).map(String::from));
+    let sources = warpsmith_builder::rust_source().map(|library| library.display().to_string());
     [
-        finding(
-            "rustc",
-            rustc,
-            "change kernels",
-            concat!("rustup toolchain install ", env!("CARGO_PKG_RUST_VERSION"), ".0"),
-        ),
-        finding("rust-src", sources, "change kernels", "rustup component add rust-src"),
-        finding(
-            "ptxas",
-            ptxas,
-            "read kernels' machine code",
-            "micromamba install -c conda-forge cuda-nvcc-tools cuda-cuobjdump cuda-nvdisasm",
-        ),
+        Finding::tool("rustc", "change kernels", warpsmith_builder::rustc_version()),
+        Finding::tool("rust-src", "change kernels", sources),
+        Finding::tool("ptxas", "read kernels' machine code", ptxas_version().ok_or(GET_PTXAS)),
     ]
 }
 
-fn answer(program: &str, argument: &str) -> Option<String> {
-    let output = Command::new(program)
-        .arg(argument)
-        .output()
-        .ok()
-        .filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+fn ptxas_version() -> Option<String> {
+    let output = Command::new("ptxas").arg("--version").output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    text.lines().find(|line| line.contains("release")).map(String::from)
 }

@@ -3,6 +3,7 @@
 mod answers;
 mod bench;
 mod classic_mlp;
+mod completions;
 mod convert;
 mod demo;
 mod doctor;
@@ -21,7 +22,7 @@ mod trial;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::options::Options;
 use crate::{Error, Result};
@@ -66,7 +67,9 @@ enum Command {
     /// Check and time the benchmark's workloads on the GPU
     Bench(bench::Bench),
     /// Say what this machine has, what it lacks, and how to get it
-    Doctor,
+    Doctor(doctor::Doctor),
+    /// Print the script that completes commands and flags in a shell
+    Completions(completions::Completions),
     /// Train a 784-512-10 MLP on mnist_train.csv and write its weights as text
     #[command(name = "-train")]
     ClassicTrain(classic_mlp::Start),
@@ -93,20 +96,21 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Option<Command>, options: &Options) -> Result<()> {
+    let Some(command) = command else { return tour::run(options) };
     match command {
-        Some(Command::Convert(command)) => command.run(options),
-        None => tour::run(options),
-        Some(Command::Demo(demo)) => demo.run(options),
-        Some(Command::Op(op)) => op.run(options),
-        Some(Command::Bench(bench)) => bench.run(options),
-        Some(Command::Doctor) => doctor::run(options),
-        Some(Command::Train(command)) => command.run(options),
-        Some(Command::Eval(command)) => command.run(options),
-        Some(Command::Explain(command)) => command.run(options),
-        Some(Command::Predict(command)) => command.run(options),
-        Some(Command::ClassicTrain(command)) => command.run(options),
-        Some(Command::ClassicIncrement(command)) => command.run(options),
-        Some(Command::ClassicTest(command)) => command.run(options),
+        Command::Train(command) => command.run(options),
+        Command::Eval(command) => command.run(options),
+        Command::Predict(command) => command.run(options),
+        Command::Explain(command) => command.run(options),
+        Command::Convert(command) => command.run(options),
+        Command::Demo(command) => command.run(options),
+        Command::Op(command) => command.run(options),
+        Command::Bench(command) => command.run(options),
+        Command::Doctor(command) => command.run(options),
+        Command::Completions(command) => command.run(Arguments::command(), options),
+        Command::ClassicTrain(command) => command.run(options),
+        Command::ClassicIncrement(command) => command.run(options),
+        Command::ClassicTest(command) => command.run(options),
     }
 }
 
@@ -114,5 +118,38 @@ fn exit_code(error: &Error) -> u8 {
     match error {
         Error::Device(_) | Error::Numerical(_) => 1,
         Error::Invalid(_) | Error::File { .. } | Error::Unavailable(_) => 2,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The words of each example in a command's help, up to a remark or a redirection.
+    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let words = |line: &str| {
+            let words = line.split(' ').take_while(|word| !["", ">"].contains(word));
+            words.map(String::from).collect()
+        };
+        help.lines()
+            .map(str::trim)
+            .filter(|line| line.starts_with("warpsmith"))
+            .map(words)
+            .collect()
+    }
+
+    #[test]
+    fn every_command_has_examples_of_itself_and_they_parse() {
+        let program = Arguments::command();
+        let chosen = |words: &Vec<String>| match program.clone().try_get_matches_from(words) {
+            Ok(matches) => matches.subcommand_name().map(String::from),
+            Err(error) => panic!("{}\n{error}", words.join(" ")),
+        };
+        assert!(Vec::from_iter(examples(&program).iter().map(chosen)).contains(&None));
+        for command in program.get_subcommands() {
+            let names = Vec::from_iter(examples(command).iter().map(chosen));
+            assert!(names.contains(&Some(command.get_name().into())), "{}", command.get_name());
+        }
     }
 }

@@ -158,6 +158,12 @@ impl Options {
         Device::open(kind, self.tier())
     }
 
+    /// Prints a line of results as soon as it is known, unless `--json` will print them all. If
+    /// nobody reads it, the program ends.
+    pub fn say(&self, line: impl Display) -> Result<()> {
+        if self.json { Ok(()) } else { output::print_or_exit(line) }
+    }
+
     /// Prints a command's result: `json` with `--json`, and otherwise `text`.
     pub fn report(&self, json: serde_json::Value, text: impl Display) -> Result<()> {
         if self.json { output::print(json) } else { output::print(text) }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::options::{Options, device_name};
-use super::{demo, explain, output};
+use super::{demo, explain};
 use crate::files::data::{DIGITS, Part};
 use crate::files::inputs;
 use crate::nn::{Dataset, Exam, Init, Model, Recipe, Resident, Trainer};
@@ -37,34 +37,37 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn train<T: Real>(device: &Device, options: &Options) -> Result<(Value, Model)> {
-    let say = |line: String| if options.json { Ok(()) } else { output::print(line) };
     let data = Dataset::load(DIGITS, Part::Training, None)?;
     let (samples, place) = (data.sample_count(), device_name(device.kind()));
     let recipe = Recipe { epochs: EPOCHS, ..Recipe::for_samples(samples) };
     let mut model = Model::sequential(data.shape(), LAYERS)?;
     model.initialize(Init::default(), recipe.seed);
-    say(format!("\nTraining on {place}, with {samples} built-in digits: {LAYERS}"))?;
+    options.say(format_args!(
+        "\nTraining on {place}, with {samples} built-in MNIST digits: {LAYERS}"
+    ))?;
 
     let mut trainer = Trainer::<T>::new(device, &model, data, &recipe)?;
     let (start, mut loss) = (Instant::now(), f64::NAN);
     for epoch in 1..=EPOCHS {
         loss = trainer.run_epoch()?.loss;
-        say(format!("epoch {epoch}/{EPOCHS}: loss {loss:.4}"))?;
+        options.say(format_args!("epoch {epoch}/{EPOCHS}: loss {loss:.4}"))?;
     }
     let seconds = start.elapsed().as_secs_f64();
 
     let test = Resident::new(trainer.network(), Dataset::load(DIGITS, Part::Test, Some(&model))?)?;
     let score = trainer.score(&mut Exam::whole(trainer.network(), &test)?, &test)?;
     let (accuracy, unseen) = (score.accuracy(), score.samples);
-    say(format!(
+    options.say(format_args!(
         "After {seconds:.1} s it reads {:.1}% of {unseen} unseen digits",
         100.0 * accuracy
     ))?;
-    let summary = json!({ "device": place,
+    let summary = json!({
+        "device": place,
         "layers": LAYERS,
         "loss": loss,
         "seconds": seconds,
-        "test_accuracy": accuracy, });
+        "test_accuracy": accuracy,
+    });
     Ok((summary, trainer.network().to_model()?))
 }
 
@@ -76,10 +79,7 @@ fn explain_a_digit(device: &Device, model: &Model, options: &Options) -> Result<
     let kept = file.and_then(|file| Ok(file.keep()?));
     let (_, path) = kept.map_err(|error| Error::file(&std::env::temp_dir(), error))?;
     let (summary, text) = explain::to_picture(device, model, &digits, &path)?;
-    if !options.json {
-        output::print(format_args!(
-            "\nWhy? The pixels that spoke for its answer are red, those against it blue\n{text}"
-        ))?;
-    }
+    options.say("\nWhy? The pixels that spoke for its answer are red, those against it blue")?;
+    options.say(text)?;
     Ok(summary)
 }

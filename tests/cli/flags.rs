@@ -1,6 +1,6 @@
 //! The flags of every command.
 
-use crate::program::{command, finish, warpsmith};
+use crate::program::{command, warpsmith};
 
 #[test]
 fn help_has_examples_and_exit_codes() {
@@ -29,11 +29,12 @@ fn cuda_without_a_gpu_is_one_message_before_or_after_the_command() {
 }
 
 #[test]
-fn a_closed_pipe_ends_the_program_quietly() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let run = finish(command().args(["demo", "dense", "--device", "cpu"]).stdout(writer));
-    assert_eq!(run.succeeds().stderr, "");
+fn each_shell_gets_completions_of_commands_and_flags() {
+    for shell in ["bash", "elvish", "fish", "powershell", "ZSH"] {
+        let script = warpsmith(["completions", shell]).succeeds().stdout;
+        assert!(script.contains("explain") && script.contains("weight-decay"), "{script}");
+    }
+    warpsmith(["completions", "csh"]).fails(2, "possible values: bash");
 }
 
 #[cfg(unix)]

@@ -16,7 +16,7 @@ pub struct Run {
 /// The program, with any GPU hidden so that tests mean the same on every machine.
 pub fn command() -> Command {
     let mut command = Command::new(program_path());
-    command.env("CUDA_VISIBLE_DEVICES", "");
+    command.env("CUDA_VISIBLE_DEVICES", "").env_remove("CLICOLOR_FORCE");
     command
 }
 

@@ -73,7 +73,7 @@ impl Bench {
                 if !options.json {
                     let (megabytes, verdict) =
                         (scratch as f64 / f64::from(1 << 20), if passed { "" } else { "  FAILED" });
-                    output::print(format!(
+                    output::print_or_exit(format!(
                         "{name:<24} {precision:<4} {microseconds:>9.1} µs  error {error:<7.1e}  scratch {megabytes:>5.1} MiB{verdict}"
                     ))?;
                 }

@@ -95,7 +95,7 @@ impl Demo {
         options: &Options,
     ) -> Result<Vec<Value>> {
         let (precision, reference) = (device.precision(), trial::reference_for(device)?);
-        let report = Report::begin(device, &reference, options, 10)?;
+        let report = Report::begin(device, &reference, options, "depthwise".len())?;
         let mut results = Vec::new();
         for (name, work) in plan {
             let outcome = Trial::new(work, precision, &reference, self.seed)?.run(device)?;

@@ -3,14 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::cli::options::{Options, device_name, precision_name, tier_name};
-use crate::cli::output;
 use crate::cli::trial::{Outcome, Work};
 use crate::{Device, Precision, Result};
 
 pub struct Report<'a> {
     device: &'a Device,
     reference: String,
-    json: bool,
+    options: &'a Options,
     /// Of the column of names.
     width: usize,
 }
@@ -20,7 +19,7 @@ impl<'a> Report<'a> {
     pub fn begin(
         device: &'a Device,
         reference: &Device,
-        options: &Options,
+        options: &'a Options,
         width: usize,
     ) -> Result<Self> {
         let reference = device_name(reference.kind());
@@ -32,9 +31,8 @@ impl<'a> Report<'a> {
             tier.unwrap_or_default(),
             device.precision().tolerance(),
         );
-        let report = Self { device, reference, json: options.json, width };
-        report.print(heading)?;
-        Ok(report)
+        options.say(heading)?;
+        Ok(Self { device, reference, options, width })
     }
 
     /// A run that is held to `precision`.
@@ -56,7 +54,7 @@ impl<'a> Report<'a> {
         if precision != self.device.precision() {
             line += &format!(" ({}: {:e})", precision_name(precision), precision.tolerance());
         }
-        self.print(line)?;
+        self.options.say(line)?;
         let mut result = self.blank(name, work, precision);
         (result["error"], result["passed"]) = (json!(error), json!(passed));
         (result["us"], result["gflops"]) = (json!(microseconds), json!(gflops));
@@ -71,7 +69,7 @@ impl<'a> Report<'a> {
         precision: Precision,
         cause: &str,
     ) -> Result<Value> {
-        self.print(format!("{name:<width$} skipped: {cause}", width = self.width))?;
+        self.options.say(format!("{name:<width$} skipped: {cause}", width = self.width))?;
         let mut result = self.blank(name, work, precision);
         result["skipped"] = json!(cause);
         Ok(result)
@@ -91,9 +89,5 @@ impl<'a> Report<'a> {
             "us": null,
             "gflops": null,
         })
-    }
-
-    fn print(&self, line: String) -> Result<()> {
-        if self.json { Ok(()) } else { output::print(line) }
     }
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::preview;
 use crate::cli::answers::printable;
+use crate::cli::output;
 use crate::explain::flipping::{Curve, REMOVED};
 use crate::explain::heatmap::Painter;
 use crate::explain::{Case, Questions};
@@ -26,12 +27,11 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(model: &'a Model, questions: &Questions, preview: bool, json: bool) -> Self {
-        let terminal = stdout().is_terminal();
         Self {
             model,
             rules: questions.rules.iter().map(|(name, _)| name.clone()).collect(),
-            previews_left: if (preview || terminal) && !json { PREVIEWS } else { 0 },
-            colour: terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            previews_left: if (preview || stdout().is_terminal()) && !json { PREVIEWS } else { 0 },
+            colour: output::has_colour(),
             entries: vec![],
             text: String::new(),
         }

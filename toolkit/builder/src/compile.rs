@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 use std::{env, fs, io};
 
-use crate::{CudaBuilderError, Result, at};
-
-/// The flags below are unstable, and were worked out for this release.
-pub const RUST_VERSION: &str = "1.95";
+use crate::modules::files_ending;
+use crate::{CudaBuilderError, Result, at, toolchain};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
 
@@ -52,7 +50,8 @@ pub struct Compiled {
 }
 
 pub fn compile(kernels: &Path, tier: &Tier, target: &Path) -> Result<Compiled> {
-    let rust_source = rust_source()?;
+    toolchain::rustc_version()?;
+    let rust_source = toolchain::rust_source()?;
     fs::create_dir_all(target).map_err(at(target))?;
     let ptx = absolute(target.join(tier.name).with_extension("ptx")).map_err(at(target))?;
     // Warnings show in the crate's host build. This one would only add, for every crate, a notice
@@ -65,7 +64,7 @@ pub fn compile(kernels: &Path, tier: &Tier, target: &Path) -> Result<Compiled> {
     );
     // Cargo writes this crate's list of sources on every run; another crate's must not be read.
     let output = target.join(TARGET).join("release");
-    for (_, list) in crate::modules::files_ending("d", &output).unwrap_or_default() {
+    for (_, list) in files_ending("d", &output).unwrap_or_default() {
         fs::remove_file(&list).map_err(at(&list))?;
     }
     let cargo = PathBuf::from(env::var_os("CARGO").unwrap_or("cargo".into()));
@@ -98,33 +97,10 @@ pub fn compile(kernels: &Path, tier: &Tier, target: &Path) -> Result<Compiled> {
     Ok(Compiled { ptx: fs::read_to_string(&ptx).map_err(at(&ptx))?, sources })
 }
 
-fn ask_rustc(arguments: &[&str]) -> Result<String> {
-    let rustc = PathBuf::from(env::var_os("RUSTC").unwrap_or("rustc".into()));
-    let output = Command::new(&rustc).args(arguments).output().map_err(at(&rustc))?;
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-}
-
-/// The `library` folder of a compiler that can build kernels.
-fn rust_source() -> Result<PathBuf> {
-    let version = ask_rustc(&["--version"])?;
-    if !version.starts_with(&format!("rustc {RUST_VERSION}.")) {
-        return Err(CudaBuilderError::WrongCompiler(version));
-    }
-    let sysroot = PathBuf::from(ask_rustc(&["--print", "sysroot"])?);
-    [
-        Some(sysroot.join("lib/rustlib/src/rust/library")),
-        env::var_os("RUST_SRC_PATH").map(Into::into),
-    ]
-    .into_iter()
-    .flatten()
-    .find(|library| library.join("core").is_dir())
-    .ok_or(CudaBuilderError::NoRustSource)
-}
-
 /// Reads the Makefile rule in which cargo lists what it compiled.
 fn sources(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut sources = Vec::new();
-    for (_, path) in crate::modules::files_ending("d", folder)? {
+    for (_, path) in files_ending("d", folder)? {
         let rule = fs::read_to_string(&path).map_err(at(&path))?.replace("\\ ", "\0");
         let prerequisites = rule.split_whitespace().skip(1);
         sources.extend(prerequisites.map(|source| PathBuf::from(source.replace('\0', " "))));

@@ -12,31 +12,47 @@
 mod compile;
 mod modules;
 mod sources;
+mod toolchain;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use compile::TIERS;
+use toolchain::RUST_VERSION;
+pub use toolchain::{rust_source, rustc_version};
 
 /// Why the kernels could not be built.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CudaBuilderError {
+    /// Rust's sources are not installed.
     #[error(
         "compiling kernels needs Rust's sources: run `rustup component add rust-src`, or set \
          RUST_SRC_PATH to their `library` folder"
     )]
     NoRustSource,
+    /// No compiler answered.
+    #[error("rustc did not run: install it with `rustup toolchain install {RUST_VERSION}.0`")]
+    NoCompiler,
+    /// The compiler is of another release: this one.
     #[error(
-        "kernels are compiled with Rust {wanted}, not {0}: run `rustup override set {wanted}.0`",
-        wanted = compile::RUST_VERSION
+        "kernels are compiled with Rust {RUST_VERSION}, not {0}: run `rustup override set \
+         {RUST_VERSION}.0`"
     )]
     WrongCompiler(String),
+    /// The kernels have an error in the build for this tier.
     #[error("the kernels did not compile for the {0} tier; the compiler's messages are above")]
     Compile(&'static str),
+    /// A file could not be read or written, or cargo did not start.
     #[error("{}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
+    Io {
+        /// The file or program.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// [`CudaBuilder::build`] was not called by a build script.
     #[error("OUT_DIR is not set: `build` is for build scripts")]
     NotInBuildScript,
 }
@@ -89,7 +105,7 @@ impl CudaBuilder {
 
     fn current_ptx(&self, out: &Path) -> Result<PathBuf> {
         let watch = |path: &Path| println!("cargo::rerun-if-changed={}", path.display());
-        self.prebuilt.as_deref().map(watch);
+        self.prebuilt.as_deref().inspect(|folder| watch(folder));
         let folder = match &self.prebuilt {
             Some(folder) if !self.kernels.exists() => return Ok(folder.clone()),
             Some(folder) if sources::are_unchanged(folder) => folder.clone(),
