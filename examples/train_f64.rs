@@ -27,7 +27,7 @@ fn main() -> warpsmith::Result<()> {
     };
     let layers = "dense:64,relu,dropout:0.1,dense:64,relu,dense:3";
     let mut model = Model::sequential(Shape::flat(2), layers)?;
-    model.initialize(Init::Lecun, 1);
+    model.initialize(Init::Lecun, 1)?;
     let mut network = Network::<f64>::new(&device, &model, BATCH)?.with_dropout_seed(1);
     let mut optimizer = Optimizer::new(&network, Method::Momentum)?;
 

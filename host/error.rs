@@ -1,5 +1,6 @@
 //! What can go wrong, sorted by who can put it right.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 /// The result of anything in this crate that can fail.
@@ -14,16 +15,27 @@ pub enum Error {
     Invalid(String),
     /// A file that cannot be read, understood or written.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file at fault.
         path: PathBuf,
-        /// What is wrong with it.
-        cause: String,
+        /// What is wrong with it. Where the system is not the one to refuse, the kind is
+        /// [`InvalidData`](io::ErrorKind::InvalidData).
+        cause: io::Error,
     },
     /// A device or tier that this machine does not have.
     #[error("{0}")]
     Unavailable(String),
-    /// The device failed: it ran out of memory, or a kernel faulted.
+    /// There is not enough memory. What was made before is intact, and the next call may work.
+    #[error("out of {} memory{}", if *on_host { "host" } else { "device" }, shortfall(*bytes))]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// Whether it is the host's memory, and not a GPU's or the emulator's.
+        on_host: bool,
+        /// The size of the request that was refused, if it is known.
+        bytes: Option<usize>,
+    },
+    /// The driver failed, or a kernel faulted. After a fault the process cannot use that GPU again.
     #[error("{0}")]
     Device(String),
     /// A result failed its check, or a loss stopped being finite.
@@ -32,9 +44,20 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
-        Self::File { path: path.to_owned(), cause: cause.to_string() }
+    pub(crate) fn file(path: &Path, cause: impl Into<Cause>) -> Self {
+        let cause = match cause.into().downcast() {
+            Ok(cause) => *cause,
+            Err(cause) => io::Error::new(io::ErrorKind::InvalidData, cause),
+        };
+        Self::File { path: path.to_owned(), cause }
     }
+}
+
+/// Any error, or a message.
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+fn shortfall(bytes: Option<usize>) -> String {
+    bytes.map(|bytes| format!(": {bytes} more bytes were needed")).unwrap_or_default()
 }
 
 /// Returns [`Error::Invalid`] with a formatted message unless the condition holds.

@@ -1,7 +1,6 @@
 //! The element-wise work that an operation does to each sum before it stores it.
 
 use crate::Real;
-use crate::device::Slice;
 
 pub use warpsmith_kernels::finish::STABILISER;
 
@@ -15,9 +14,6 @@ pub struct Finishing<S, T> {
     pub scale: T,
     pub accumulate: bool,
 }
-
-/// A [`Finishing`] whose tensors are on a device.
-pub type Finish<'a, T> = Finishing<Slice<'a, T>, T>;
 
 /// A function of the value `v`, and for some of a tensor shaped as the output.
 #[derive(Clone, Copy)]

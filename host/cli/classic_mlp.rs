@@ -54,7 +54,7 @@ pub struct Test {
 impl Start {
     pub fn run(self, options: &Options) -> Result<()> {
         let mut model = Model::sequential(Shape::new(1, 28, 28), mlp_text::LAYERS)?;
-        model.initialize(Init::Lecun, 1);
+        model.initialize(Init::Lecun, 1)?;
         train(model, [1, self.epochs], &self.weights, options)
     }
 }

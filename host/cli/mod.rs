@@ -116,7 +116,7 @@ fn run(command: Option<Command>, options: &Options) -> Result<()> {
 
 fn exit_code(error: &Error) -> u8 {
     match error {
-        Error::Device(_) | Error::Numerical(_) => 1,
+        Error::OutOfMemory { .. } | Error::Device(_) | Error::Numerical(_) => 1,
         Error::Invalid(_) | Error::File { .. } | Error::Unavailable(_) => 2,
     }
 }

@@ -41,7 +41,7 @@ fn train<T: Real>(device: &Device, options: &Options) -> Result<(Value, Model)> 
     let (samples, place) = (data.sample_count(), device_name(device.kind()));
     let recipe = Recipe { epochs: EPOCHS, ..Recipe::for_samples(samples) };
     let mut model = Model::sequential(data.shape(), LAYERS)?;
-    model.initialize(Init::default(), recipe.seed);
+    model.initialize(Init::default(), recipe.seed)?;
     options.say(format_args!(
         "\nTraining on {place}, with {samples} built-in MNIST digits: {LAYERS}"
     ))?;

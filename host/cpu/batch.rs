@@ -1,7 +1,7 @@
 //! Gathering a batch from a data set.
 
 use crate::Real;
-use crate::device::Selection;
+use crate::operands::Selection;
 
 /// Copies the samples and labels of batch number `step`.
 pub fn gather<S: Copy, T>(

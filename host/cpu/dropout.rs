@@ -1,7 +1,7 @@
 //! Inverted dropout.
 
 use crate::Real;
-use crate::device::Mask;
+use crate::operands::Mask;
 
 /// Number `index` of the SplitMix64 sequence that starts from `seed`.
 fn split_mix(seed: u64, index: u64) -> u64 {

@@ -4,8 +4,8 @@ use std::hint::select_unpredictable;
 
 use super::finish::{ELEMENTS_PER_TASK, in_parts};
 use crate::Real;
-use crate::device::{Gains, SumParts};
 use crate::finish::{Finishing, STABILISER};
+use crate::operands::{Gains, SumParts};
 
 pub fn seed<T: Real>(logits: &[T], asked: &[u32], chosen: &mut [u32], seed: &mut [T]) {
     let classes = logits.len() / asked.len();

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::Real;
-use crate::device::{Moments, Update};
+use crate::operands::{Moments, Update};
 
 /// Parameters in one piece of parallel work.
 const CHUNK: usize = 1 << 14;

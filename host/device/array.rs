@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use warpsmith_runtime as runtime;
 
-use crate::finish::Finish;
+use crate::finish::Finishing;
 use crate::ops::{self, Gpu};
 use crate::real::sealed::Element;
-use crate::{Error, Real, Result};
+use crate::{Error, Real, Result, memory};
 
 /// Elements owned by one device.
 pub enum Array<T: Element> {
@@ -27,6 +27,9 @@ pub enum SliceMut<'a, T: Element> {
     Host(&'a mut [T]),
     Kernels(runtime::SliceMut<'a, T>),
 }
+
+/// A [`Finishing`] whose tensors are on a device.
+pub type Finish<'a, T> = Finishing<Slice<'a, T>, T>;
 
 impl<T: Element> Array<T> {
     pub fn len(&self) -> usize {
@@ -67,7 +70,7 @@ impl<'a, T: Element> Slice<'a, T> {
     /// Waits for the device and copies the elements to the host.
     pub fn to_vec(self) -> Result<Vec<T>> {
         match self {
-            Self::Host(values) => Ok(values.to_vec()),
+            Self::Host(values) => memory::collect(values.iter().copied()),
             Self::Kernels(slice) => Ok(slice.to_vec()?),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::{Array, Backend, Clock, Device, Slice, SliceMut};
 use crate::error::require;
+use crate::operands::Selection;
 use crate::{Real, Result, cpu, ops};
 
 /// The samples of a data set, one after the other, in NHWC.
@@ -13,24 +14,6 @@ pub enum Stock<T: Real> {
         normalisation: Array<T>,
     },
     Values(Array<T>),
-}
-
-/// Which samples make a batch. `S` is the kind of slice.
-#[derive(Clone, Copy)]
-pub struct Selection<S> {
-    /// The indices of the samples, batch after batch. The clock picks the batch, round and round.
-    pub order: S,
-    /// The samples in every batch but the last.
-    pub batch: usize,
-    /// The label of every sample in the data set.
-    pub labels: S,
-}
-
-impl<S> Selection<S> {
-    fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Selection<R>> {
-        let (order, labels) = (convert(self.order)?, convert(self.labels)?);
-        Ok(Selection { order, batch: self.batch, labels })
-    }
 }
 
 impl Device {

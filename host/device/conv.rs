@@ -1,8 +1,7 @@
 //! Convolutions, which include dense layers, forward and backward.
 
-use super::{Backend, Device, Slice, SliceMut};
+use super::{Backend, Device, Finish, Slice, SliceMut};
 use crate::error::require;
-use crate::finish::Finish;
 use crate::geometry::{Conv, Separable, SeparableWeights};
 use crate::{Real, Result, cpu, ops};
 

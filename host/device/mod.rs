@@ -13,70 +13,28 @@ mod relevance;
 mod replay;
 mod update;
 
-pub use array::{Array, Slice, SliceMut};
-pub use batch::{Selection, Stock};
-pub use dropout::Mask;
+pub use array::{Array, Finish, Slice, SliceMut};
+pub use batch::Stock;
 pub use loss::{Score, Tally};
-pub use relevance::{Gains, PREDICTED, SumParts};
+pub use relevance::PREDICTED;
 pub use replay::Replay;
-pub use update::{Clock, Moments, Update};
+pub use update::Clock;
 
+use std::fmt;
 use std::sync::Arc;
 
-use warpsmith_runtime::Buffer;
+use warpsmith_runtime::{Buffer, Context};
 
 use crate::ops::Gpu;
 pub use crate::ops::ladder::{DepthwiseRung, PointwiseRung};
 use crate::real::sealed::Element;
-use crate::{Error, Result};
+use crate::{DeviceKind, Precision, Result, Tier, memory};
 
-/// Where operations run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// The kernels, on the GPU with this index.
-    Cuda(u32),
-    /// The kernels, on the CPU, one thread at a time and with every access checked.
-    Emulator,
-    /// Ordinary CPU code.
-    Cpu,
-}
-
-/// Which build of the kernels runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Tier {
-    /// Tensor cores and bulk copies, for the H100 and H200.
-    Hopper,
-    /// Any card of compute capability 7.5 or later.
-    Portable,
-}
-
-/// The least accuracy wanted of each product, as ‖y − exact‖ / ‖exact‖.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// 10⁻³: one tensor-core product. A device without TF32 computes in `f32`.
-    Tf32,
-    /// 2·10⁻⁶.
-    #[default]
-    F32,
-    /// 10⁻¹³, for `f64` tensors.
-    F64,
-}
-
-impl Precision {
-    /// The largest error that one product may have.
-    pub fn tolerance(self) -> f64 {
-        match self {
-            Self::Tf32 => 1e-3,
-            Self::F32 => 2e-6,
-            Self::F64 => 1e-13,
-        }
-    }
-}
-
-/// A GPU, the emulator or the CPU. Clones share one queue of work.
+/// A GPU, the emulator or the CPU.
+///
+/// Clones are the same device, and may be used from any thread; they share one queue of work. Each
+/// call to [`Device::open`] makes another device, even of the same GPU. A device stays open for as
+/// long as anything lives on it.
 #[derive(Clone)]
 pub struct Device {
     backend: Backend,
@@ -96,6 +54,8 @@ impl Device {
     }
 
     /// Opens a device. With no `tier`, a GPU runs the best that it can, and the emulator Hopper's.
+    /// The CPU ignores it. A GPU or a tier that the machine lacks is
+    /// [`Error::Unavailable`](crate::Error::Unavailable).
     pub fn open(kind: DeviceKind, tier: Option<Tier>) -> Result<Self> {
         let index = match kind {
             DeviceKind::Cpu => return Ok(Self::cpu()),
@@ -131,12 +91,19 @@ impl Device {
     }
 
     /// The names of the kernels that `work` launches on this device, in order, and its result.
-    /// The names may change between releases.
+    /// It serves the project's own tests, and may change in any release.
+    #[doc(hidden)]
     pub fn trace<R>(&self, work: impl FnOnce() -> R) -> (Vec<&'static str>, R) {
         match self.gpu() {
             Some(gpu) => gpu.stream.trace(work),
             None => (Vec::new(), work()),
         }
+    }
+
+    /// The context of the kernels; the CPU has none. Like [`Device::trace`], it is no promise.
+    #[doc(hidden)]
+    pub fn context(&self) -> Option<&Context> {
+        self.gpu().map(|gpu| gpu.stream.context())
     }
 
     /// What runs the kernels; the CPU has none.
@@ -150,9 +117,7 @@ impl Device {
     pub(crate) fn zeros<T: Element>(&self, len: usize) -> Result<Array<T>> {
         Ok(match self.gpu() {
             Some(gpu) => Array::Kernels(Buffer::zeros(&gpu.stream, len)?),
-            None => Array::Host(bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
-                Error::Device(format!("out of memory: {len} more elements were needed"))
-            })?),
+            None => Array::Host(memory::zeros(len)?),
         })
     }
 
@@ -165,5 +130,15 @@ impl Device {
         let mut array = self.zeros(values.len())?;
         array.all_mut().copy_from(values)?;
         Ok(array)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Device")
+            .field("kind", &self.kind())
+            .field("tier", &self.tier())
+            .field("precision", &self.precision)
+            .finish()
     }
 }

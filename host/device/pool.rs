@@ -1,9 +1,8 @@
 //! Max and average pooling, forward and backward.
 
 use super::conv::{check_finish, check_len};
-use super::{Backend, Device, Slice, SliceMut};
+use super::{Backend, Device, Finish, Slice, SliceMut};
 use crate::error::require;
-use crate::finish::Finish;
 use crate::geometry::Pool;
 use crate::{Real, Result, cpu, ops};
 

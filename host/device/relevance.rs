@@ -4,49 +4,11 @@ use super::conv::check_len;
 use super::{Backend, Device, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{Conv, element_count};
+use crate::operands::{Gains, SumParts};
 use crate::{Real, Result, cpu, ops};
 
 /// As a target: whichever logit is the highest.
 pub const PREDICTED: u32 = u32::MAX;
-
-/// A factor for each sign. Zero has the factor 0.
-#[derive(Clone, Copy)]
-pub struct Gains<T> {
-    pub positive: T,
-    pub negative: T,
-}
-
-impl<T: Real> Gains<T> {
-    /// Keeps what is positive.
-    pub fn positive() -> Self {
-        Self { positive: T::one(), negative: T::zero() }
-    }
-
-    /// Keeps what is negative.
-    pub fn negative() -> Self {
-        Self { positive: T::zero(), negative: T::one() }
-    }
-}
-
-/// The results of splitting the relevance of `sum = rest + addend`.
-pub struct SumParts<S> {
-    pub rest: S,
-    pub rest_relevance: S,
-    pub addend_relevance: S,
-    /// Whether to add to `addend_relevance` rather than overwrite it.
-    pub accumulate: bool,
-}
-
-impl<S> SumParts<S> {
-    fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<SumParts<R>> {
-        Ok(SumParts {
-            rest: convert(self.rest)?,
-            rest_relevance: convert(self.rest_relevance)?,
-            addend_relevance: convert(self.addend_relevance)?,
-            accumulate: self.accumulate,
-        })
-    }
-}
 
 fn check_alike(len: usize, others: &[usize]) -> Result<()> {
     require!(element_count("a tensor", &[len])? > 0, "the tensor is empty");

@@ -2,6 +2,7 @@
 
 use super::{Array, Backend, Device, Slice, SliceMut};
 use crate::error::require;
+use crate::operands::{Moments, Update};
 use crate::{Real, Result, cpu, ops};
 
 /// The most blocks in an update's launch.
@@ -22,48 +23,6 @@ impl Clock {
 
     pub fn set(&mut self, steps: u32) -> Result<()> {
         self.copies.all_mut().copy_from(&[steps; CLOCK_COPIES])
-    }
-}
-
-/// What every optimiser needs. It follows `clip(scale · gradient) + weight_decay · parameter`.
-/// `S` is the kind of slice.
-#[derive(Clone, Copy)]
-pub struct Update<S, T> {
-    pub gradients: S,
-    pub scale: T,
-    pub clip: T,
-    pub weight_decay: T,
-    /// A pair for each step, read round and round as the clock goes: the rate, and Adam's factor
-    /// on the root of the mean square.
-    pub rates: S,
-}
-
-/// What an optimiser remembers of earlier gradients, and how much of it each step keeps.
-pub enum Moments<S> {
-    None,
-    Momentum { velocity: S, keep: f64 },
-    Adam { mean: S, square: S, keep: [f64; 2], epsilon: f64 },
-}
-
-impl<S, T> Update<S, T> {
-    fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Update<R, T>> {
-        let Self { gradients, scale, clip, weight_decay, rates } = self;
-        let (gradients, rates) = (convert(gradients)?, convert(rates)?);
-        Ok(Update { gradients, scale, clip, weight_decay, rates })
-    }
-}
-
-impl<S> Moments<S> {
-    pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Moments<R>> {
-        Ok(match self {
-            Self::None => Moments::None,
-            Self::Momentum { velocity, keep } => {
-                Moments::Momentum { velocity: convert(velocity)?, keep }
-            }
-            Self::Adam { mean, square, keep, epsilon } => {
-                Moments::Adam { mean: convert(mean)?, square: convert(square)?, keep, epsilon }
-            }
-        })
     }
 }
 

@@ -205,7 +205,7 @@ impl Composite {
                 count <= 1 || count == channels,
                 "a bound has {count} values for an input with {channels} channels"
             );
-            let own = model.normalisation().into_iter().map(|(mean, std)| (pixel - mean) / std);
+            let own = model.normalization().into_iter().map(|(mean, std)| (pixel - mean) / std);
             let given = given.iter().copied().cycle().take(channels);
             Ok(if count == 0 { own.collect::<Vec<_>>() } else { given.collect() })
         };

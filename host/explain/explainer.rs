@@ -17,7 +17,7 @@ use crate::{Device, Real, Result};
 /// use warpsmith::{Device, Explainer, Init, Model, Shape};
 ///
 /// let mut model = Model::sequential(Shape::new(1, 4, 4), "conv:2:k3,relu,flatten,dense:3")?;
-/// model.initialize(Init::He, 1);
+/// model.initialize(Init::He, 1)?;
 /// let mut explainer = Explainer::<f64>::new(&Device::cpu(), &model, &"lrp0".parse()?, 1)?;
 /// let why = explainer.explain(&[0.5; 16], None)?;
 ///
@@ -216,7 +216,7 @@ impl<T: Real> Explainer<T> {
     /// seed has the first of these pictures.
     pub(crate) fn random_resnet18(device: &Device, batch: usize, seed: u64) -> Result<Self> {
         let mut model = crate::files::model::resnet18()?;
-        model.initialize(Init::He, seed);
+        model.initialize(Init::He, seed)?;
         let mut explainer = Self::new(device, &model, &"epsilon-plus-flat".parse()?, batch)?;
         let pixels = Pcg64::seed_from_u64(seed).random_iter().map(|pixel: f32| T::of(pixel.into()));
         explainer.network.load(&pixels.take(batch * model.input.elements()).collect::<Vec<_>>())?;

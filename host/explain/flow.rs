@@ -1,10 +1,11 @@
 //! A layer's weights, prepared for its rule.
 
 use super::Rule;
-use crate::device::{Array, Gains, Slice};
-use crate::finish::{Finish, Then};
+use crate::device::{Array, Finish, Slice};
+use crate::finish::Then;
 use crate::geometry::{Axis, Conv, Rearrangement};
 use crate::nn::{Network, Product};
+use crate::operands::Gains;
 use crate::{Device, Real, Result};
 
 /// How relevance gets from a step's operation to its input.

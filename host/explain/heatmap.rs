@@ -34,7 +34,7 @@ pub struct Heat {
 impl Painter {
     pub fn new(model: &Model) -> Self {
         let shape = picture_shape(model.input);
-        let own = model.normalisation();
+        let own = model.normalization();
         let per_channel = own.len().div_ceil(shape.channels);
         Self { shape, normalisation: own.into_iter().step_by(per_channel).collect() }
     }

@@ -2,10 +2,11 @@
 
 use super::flow::{Branch, Fixed, Flow, Modified, View};
 use super::stage::Stage;
-use crate::device::{Array, Slice, SliceMut, SumParts};
-use crate::finish::{Finish, Then};
+use crate::device::{Array, Finish, Slice, SliceMut};
+use crate::finish::Then;
 use crate::geometry::Conv;
 use crate::nn::{Activation, Network, Operation, Step, Tensor};
+use crate::operands::SumParts;
 use crate::{Device, Real, Result};
 
 /// Room for what a step works out on its way. Each array holds the network's largest tensor.

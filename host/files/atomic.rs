@@ -37,7 +37,7 @@ pub fn check_writable(path: &Path, inputs: &[PathBuf]) -> Result<()> {
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> Error {
-    Error::file(path, format!("cannot be written: {cause}"))
+    Error::file(path, io::Error::new(cause.kind(), format!("cannot be written: {cause}")))
 }
 
 /// The file that `path` leads to, and an empty one beside it that is removed when dropped.

@@ -142,7 +142,7 @@ pub fn values_of(data: &Dataset, samples: std::ops::Range<usize>, model: &Model)
     let range = samples.start * len..samples.end * len;
     match &data.samples {
         Samples::Pixels(pixels) => {
-            let channels = model.normalisation();
+            let channels = model.normalization();
             let pixels = pixels[range].iter().zip(channels.iter().cycle());
             pixels.map(|(&pixel, (mean, std))| (f64::from(pixel) / 255.0 - mean) / std).collect()
         }

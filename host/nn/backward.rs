@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::network::{Network, Pass, by_key};
 use super::plan::{Activation, Operation, Plan, Tensor};
-use crate::device::{Array, Clock, Mask, Score, Slice, SliceMut, Tally};
+use crate::device::{Array, Clock, Finish, Score, Slice, SliceMut, Tally};
 use crate::error::require;
-use crate::finish::{Finish, Then};
+use crate::finish::Then;
 use crate::geometry::Pool;
+use crate::operands::Mask;
 use crate::{Error, Real, Result};
 
 /// What a network needs beyond its forward pass in order to learn.
@@ -235,7 +236,7 @@ mod tests {
         let block = chain("sigmoid", vec![branch, shortcut]);
         let pooled = chain("avgpool:3:s1:p1", vec![block]);
         chain("flatten,dense:3", vec![pooled, block]);
-        model.initialize(Init::He, 1);
+        model.initialize(Init::He, 1).unwrap();
         model
     }
 

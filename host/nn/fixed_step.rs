@@ -21,7 +21,7 @@ pub struct FixedStep<T: Real> {
 impl<T: Real> FixedStep<T> {
     pub fn new(device: &Device, input: Shape, layers: &str, batch: usize) -> Result<Self> {
         let mut model = Model::sequential(input, layers)?;
-        model.initialize(Init::Lecun, 1);
+        model.initialize(Init::Lecun, 1)?;
         let mut network = Network::new(device, &model, batch)?;
         let mut random = Pcg64::seed_from_u64(2);
         let x = (0..batch * input.elements()).map(|_| T::of(random.random::<f32>().into()));

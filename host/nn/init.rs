@@ -5,6 +5,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 
 use super::Model;
+use crate::{Result, memory};
 
 /// How first weights are drawn. Biases start at zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +22,7 @@ pub enum Init {
 
 impl Model {
     /// Draws new weights for every layer. The same seed gives the same weights.
-    pub fn initialize(&mut self, init: Init, seed: u64) {
+    pub fn initialize(&mut self, init: Init, seed: u64) -> Result<()> {
         let mut random = Pcg64::seed_from_u64(seed);
         for node in &mut self.nodes {
             let Some(shape) = &node.weight_shape else { continue };
@@ -32,9 +33,10 @@ impl Model {
                 Init::Xavier => random.random_range(-1.0..1.0) * (6.0 / (inputs + outputs)).sqrt(),
                 Init::Lecun => random.sample::<f64, _>(StandardNormal) / inputs.sqrt(),
             };
-            node.weight = (0..shape.iter().product()).map(draw).collect();
-            node.bias = Some(vec![0.0; shape[0]]);
+            node.weight = memory::collect((0..shape.iter().product()).map(draw))?;
+            node.bias = Some(memory::zeros(shape[0])?);
         }
+        Ok(())
     }
 }
 
@@ -54,7 +56,7 @@ mod tests {
             (Init::Lecun, 1.0 / inputs),
         ] {
             let mut model = Model::sequential(Shape::new(16, 3, 3), "conv:128:k3").unwrap();
-            model.initialize(init, 7);
+            model.initialize(init, 7).unwrap();
             let weights = &model.nodes[0].weight;
             let measured = weights.iter().map(|w| w * w).sum::<f64>() / weights.len() as f64;
             assert_relative_eq!(measured, variance, max_relative = 0.04);

@@ -8,7 +8,7 @@ use crate::geometry::{Axis, Conv, MAX_EXTENT, element_count};
 use crate::{Error, Result};
 
 /// The shape of one sample. A vector is a single pixel with many channels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     /// Values in each pixel.
     pub channels: usize,
@@ -29,13 +29,13 @@ impl Shape {
         Self::new(len, 1, 1)
     }
 
-    /// The number of values in one sample.
+    /// The number of values in one sample, or `usize::MAX` if there are more.
     pub const fn elements(&self) -> usize {
-        self.channels * self.pixels()
+        self.channels.saturating_mul(self.pixels())
     }
 
     pub(crate) const fn pixels(&self) -> usize {
-        self.height * self.width
+        self.height.saturating_mul(self.width)
     }
 
     /// Whether NCHW and NHWC put the values in different orders.

@@ -200,8 +200,8 @@ impl Model {
         self.classes.get(class).cloned().unwrap_or_else(|| class.to_string())
     }
 
-    /// The `(mean, std)` of each input channel.
-    pub(crate) fn normalisation(&self) -> Vec<(f64, f64)> {
+    /// The `(mean, std)` of each input channel: the model takes `(pixel / 255 − mean) / std`.
+    pub fn normalization(&self) -> Vec<(f64, f64)> {
         let of = |values: &[f64], channel: usize| values.get(channel).or(values.first()).copied();
         (0..self.input.channels)
             .map(|c| (of(&self.mean, c).unwrap_or(0.0), of(&self.std, c).unwrap_or(1.0)))

@@ -2,8 +2,9 @@
 
 use super::Network;
 use super::backward::NO_GRADIENTS;
-use crate::device::{Array, Moments, Update};
+use crate::device::Array;
 use crate::error::require;
+use crate::operands::{Moments, Update};
 use crate::{Error, Real, Result};
 
 const MOMENTUM: f64 = 0.9;

@@ -204,7 +204,7 @@ mod tests {
 
     fn plan(layers: &str) -> Plan {
         let mut model = Model::sequential(Shape::new(3, 8, 8), layers).unwrap();
-        model.initialize(Init::He, 1);
+        model.initialize(Init::He, 1).unwrap();
         Plan::new(&model).unwrap()
     }
 

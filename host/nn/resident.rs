@@ -2,7 +2,8 @@
 
 use super::network::Pass;
 use super::{Dataset, Network, Samples};
-use crate::device::{Array, Clock, Score, Selection, Slice, Stock, Tally};
+use crate::device::{Array, Clock, Score, Slice, Stock, Tally};
+use crate::operands::Selection;
 use crate::{Real, Result};
 
 /// A data set on a device, prepared for one network.
@@ -23,7 +24,7 @@ impl<T: Real> Resident<T> {
         };
         let stock = match data.samples {
             Samples::Pixels(pixels) => {
-                let mut pairs = model.normalisation();
+                let mut pairs = model.normalization();
                 if pairs.iter().all(|pair| *pair == pairs[0]) {
                     pairs.truncate(1);
                 }

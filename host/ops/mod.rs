@@ -83,11 +83,16 @@ impl Gpu {
     }
 }
 
+#[doc(hidden)]
 impl From<runtime::Error> for Error {
     fn from(error: runtime::Error) -> Self {
         match error {
             runtime::Error::Unavailable(cause) => Self::Unavailable(cause),
             runtime::Error::Invalid(cause) => Self::Invalid(cause),
+            runtime::Error::OutOfMemory { bytes } => Self::OutOfMemory { on_host: false, bytes },
+            runtime::Error::OutOfHostMemory { bytes } => {
+                Self::OutOfMemory { on_host: true, bytes: Some(bytes) }
+            }
             failure => Self::Device(failure.to_string()),
         }
     }

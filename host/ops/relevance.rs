@@ -8,7 +8,7 @@ use warpsmith_kernels::lrp::shares::{
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::Gpu;
-use crate::device::{Gains, SumParts};
+use crate::operands::{Gains, SumParts};
 use crate::{Real, Result};
 
 pub fn seed<T: Real>(

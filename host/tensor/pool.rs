@@ -1,7 +1,7 @@
 //! Max and average pooling.
 
 use super::{Layout, Padding, Tensor, Window};
-use crate::finish::Finish;
+use crate::device::Finish;
 use crate::geometry::{Pool, PoolKind};
 use crate::{Real, Result};
 

@@ -1,7 +1,8 @@
 //! What dense layers and convolutions share: a product, a bias and an activation.
 
 use super::Tensor;
-use crate::finish::{Finish, Then};
+use crate::device::Finish;
+use crate::finish::Then;
 use crate::geometry::Conv;
 use crate::{Real, Result};
 

@@ -25,7 +25,7 @@ pub fn register(suite: &mut Suite) {
 
 fn started(input: Shape, layers: &str) -> Model {
     let mut model = Model::sequential(input, layers).unwrap();
-    model.initialize(Init::He, 3);
+    model.initialize(Init::He, 3).unwrap();
     model
 }
 

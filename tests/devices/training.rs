@@ -77,7 +77,7 @@ fn stripes() -> (Model, Dataset, Recipe) {
     let pixels = (0..samples * shape.elements()).map(pixel).collect();
     let labels = (0..samples as u32).map(|sample| sample % 3).collect();
     let mut model = Model::sequential(shape, "dense:16,relu,dropout:0.1,dense:3").unwrap();
-    model.initialize(Init::He, 1);
+    model.initialize(Init::He, 1).unwrap();
     let mut recipe = Recipe::for_samples(samples);
     (recipe.epochs, recipe.batch, recipe.rate, recipe.validation) = (3, 7, 0.05, 0.2);
     (model, Dataset::new(shape, Samples::Pixels(pixels), Some(labels)).unwrap(), recipe)
@@ -104,7 +104,7 @@ fn shuffled_training_repeats_its_bits_and_follows_the_cpu(device: &Device) {
 fn a_wide_network_follows_the_cpu_with_one_launch_per_update(device: &Device) {
     let inputs = if device.kind() == DeviceKind::Emulator { 121 } else { 4001 };
     let mut model = Model::sequential(Shape::flat(inputs), "dense:301").unwrap();
-    model.initialize(Init::Lecun, 1);
+    model.initialize(Init::Lecun, 1).unwrap();
     let x: Vec<f32> = (0..2 * inputs).map(|index| (index as f32).sin()).collect();
     let train = |device: &Device| {
         let mut network = Network::new(device, &model, 2).unwrap();

@@ -198,7 +198,7 @@ fn model_and_data(
     model.classes = names;
     model.mean = described.mean.unwrap_or_default();
     model.std = described.std.unwrap_or_default();
-    model.initialize(flags.recipe.init, flags.recipe.seed);
+    model.initialize(flags.recipe.init, flags.recipe.seed)?;
     Ok((model, data))
 }
 

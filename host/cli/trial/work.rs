@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::device::Array;
-use crate::finish::{Finish, Then};
+use crate::device::{Array, Finish};
+use crate::finish::Then;
 use crate::geometry::{Conv, Separable, SeparableWeights, element_count};
 use crate::{Device, Real, Result};
 

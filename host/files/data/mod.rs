@@ -20,6 +20,7 @@ pub const DIGITS: &str = "digits";
 
 /// Which part to take from a data set that has two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Part {
     /// The samples to learn from.
     Training,

@@ -90,7 +90,7 @@ pub fn write(path: &Path, model: &Model) -> Result<()> {
         "the layer format has no mean, and a padded convolution cannot absorb one"
     );
     let mut nodes = model.nodes.clone();
-    Norm::of_input(&model.normalisation(), 1.0).fold_before(&mut nodes[0]);
+    Norm::of_input(&model.normalization(), 1.0).fold_before(&mut nodes[0]);
     atomic::write_with(path, |out| {
         for (index, (node, (window, pads))) in nodes.iter_mut().zip(forms).enumerate() {
             let ([down, across], [height, width]) = (window.stride, window.size);

@@ -62,7 +62,7 @@ pub fn write(path: &Path, model: &Model) -> Result<()> {
     require!(suits(model), "the MLP weights file holds only {LAYERS}, on 784 pixels");
     let mut dense: Vec<_> =
         model.nodes.iter().filter(|n| n.weight_shape.is_some()).cloned().collect();
-    Norm::of_input(&model.normalisation(), 1.0 / 255.0).fold_before(&mut dense[0]);
+    Norm::of_input(&model.normalization(), 1.0 / 255.0).fold_before(&mut dense[0]);
     atomic::write_with(path, |out| {
         writeln!(out, "{WEIGHTS} {BIASES}")?;
         for node in &dense {

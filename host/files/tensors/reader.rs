@@ -48,15 +48,14 @@ pub struct TensorFile {
 impl TensorFile {
     /// Reads the header and checks it against the file's length.
     pub fn open(path: &Path) -> Result<Self> {
-        let fail = |cause| Error::file(path, cause);
-        let file = File::open(path).map_err(|error| fail(error.to_string()))?;
-        let (header, data_start) = read_header(&file).map_err(fail)?;
+        let file = File::open(path).map_err(|error| Error::file(path, error))?;
+        let (header, data_start) = read_header(&file).map_err(|cause| Error::file(path, cause))?;
         Ok(Self { path: path.to_owned(), file: file.into(), header, data_start })
     }
 
     /// An error that names this file.
     pub fn error(&self, cause: impl ToString) -> Error {
-        Error::file(&self.path, cause)
+        Error::file(&self.path, cause.to_string())
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {

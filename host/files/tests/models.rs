@@ -9,7 +9,7 @@ pub const RESNET: &[u8] = include_bytes!("../../../tests/fixtures/explain/resnet
 
 pub fn started(input: Shape, layers: &str) -> Model {
     let mut model = Model::sequential(input, layers).unwrap();
-    model.initialize(Init::He, 1);
+    model.initialize(Init::He, 1).unwrap();
     for bias in model.nodes.iter_mut().filter_map(|node| node.bias.as_mut()) {
         bias.iter_mut().zip(1..).for_each(|(bias, count)| *bias = 1.0 / f64::from(count));
     }
@@ -28,7 +28,7 @@ fn logits(model: &Model, x: &[f64]) -> Vec<f64> {
 #[track_caller]
 fn assert_same_function(a: &Model, b: &Model) {
     let [a, b] = [a, b].map(|model| {
-        let channels = model.normalisation();
+        let channels = model.normalization();
         let pixel = |at: usize| {
             let (mean, std) = channels[at / model.input.pixels()];
             ((at * 37 % 256) as f64 / 255.0 - mean) / std

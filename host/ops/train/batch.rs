@@ -4,7 +4,7 @@ use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::train::batch::{self as kernels, Gather, VALUES_PER_THREAD};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use crate::device::Selection;
+use crate::operands::Selection;
 use crate::ops::Gpu;
 use crate::{Real, Result};
 

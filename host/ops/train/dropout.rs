@@ -3,7 +3,7 @@
 use warpsmith_kernels::train::dropout::dropout::kernel;
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use crate::device::Mask;
+use crate::operands::Mask;
 use crate::ops::Gpu;
 use crate::{Real, Result};
 

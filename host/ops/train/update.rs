@@ -3,8 +3,8 @@
 use warpsmith_kernels::train::update::{self as kernels, adam, momentum, sgd};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use crate::device::{Moments, Update};
 use crate::error::require;
+use crate::operands::{Moments, Update};
 use crate::ops::Gpu;
 use crate::{Real, Result};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Result, cuda};
+use crate::{Error, Result, cuda};
 
 /// Which build of the kernels runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +67,12 @@ impl Context {
 
     pub fn tier(&self) -> Tier {
         self.tier
+    }
+
+    /// What the driver says is left of the GPU's memory, for all processes together.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let no_gpu = || Error::Unavailable("only a GPU knows its free memory".into());
+        self.gpu.as_ref().ok_or_else(no_gpu)?.free_bytes()
     }
 
     /// The GPU; the emulator has none.

@@ -8,8 +8,12 @@ pub enum Error {
     /// No driver, no such GPU, or one that cannot run the kernels.
     #[error("{0}")]
     Unavailable(String),
-    #[error("out of device memory: {bytes} more bytes were needed")]
-    OutOfMemory { bytes: usize },
+    /// The device has no room, and can go on. The driver's own requests have no known size.
+    #[error("out of device memory{}", shortfall(*bytes))]
+    OutOfMemory { bytes: Option<usize> },
+    /// The host has no room for a copy.
+    #[error("out of host memory{}", shortfall(Some(*bytes)))]
+    OutOfHostMemory { bytes: usize },
     #[error("the CUDA driver failed to {action}: {cause}")]
     Driver { action: String, cause: String },
     #[error("the CUDA driver refused the PTX of kernel {kernel}: {log}")]
@@ -27,6 +31,10 @@ pub enum Error {
     /// The emulator stopped a kernel.
     #[error("kernel {kernel}: {fault}")]
     Fault { kernel: &'static str, fault: warpsmith_emulator::Fault },
+}
+
+fn shortfall(bytes: Option<usize>) -> String {
+    bytes.map(|bytes| format!(": {bytes} more bytes were needed")).unwrap_or_default()
 }
 
 fn one_of(kernels: &[&str]) -> String {

@@ -22,7 +22,7 @@ impl Allocation {
                 Some(queue) => queue.allocate(bytes.max(1), zeroed)?.map(|address| (address, None)),
                 None => Memory::new(bytes, zeroed).map(|memory| (memory.address(), Some(memory))),
             };
-            allocated.ok_or(Error::OutOfMemory { bytes })
+            allocated.ok_or(Error::OutOfMemory { bytes: Some(bytes) })
         })?;
         Ok(Self { address, bytes, emulated, stream: stream.clone() })
     }

@@ -9,6 +9,7 @@ use cust::module::{Module, ModuleJitOption, OptLevel};
 use cust::sys::{self, CUfunction_attribute, CUjit_option};
 use parking_lot::Mutex;
 
+use super::queue::CAPTURE;
 use super::{Attempt, card, hopper};
 use crate::{Card, Error, Ptx, Result, Tier};
 
@@ -51,6 +52,11 @@ impl Gpu {
         CurrentContext::set_current(&self.context).to("enter the GPU's context")
     }
 
+    pub fn free_bytes(&self) -> Result<usize> {
+        self.enter()?;
+        Ok(cust::memory::mem_get_info().to("measure the GPU's free memory")?.0)
+    }
+
     /// Gives `work` the kernel's function. The context must be current.
     pub(super) fn with_function(
         &self,
@@ -76,8 +82,10 @@ impl Gpu {
             CurrentContext::set_resource_limit(ResourceLimit::StackSize, PRINTING_STACK_BYTES)
                 .to("make room to print")?;
         }
-        let module = Module::from_ptx(ptx, &jit_options(ptx))
-            .map_err(|_| Error::Ptx { kernel, log: refusal(ptx) })?;
+        let module = Module::from_ptx(ptx, &jit_options(ptx)).map_err(|cause| match cause {
+            cust::error::CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
+            _ => Error::Ptx { kernel, log: refusal(ptx) },
+        })?;
         let function = module.get_function(kernel).to("find a kernel")?;
         let fixed =
             function.get_attribute(cust::function::FunctionAttribute::SharedMemorySizeBytes);
@@ -94,6 +102,8 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         // Modules unload in the current context. If it cannot be entered, they are lost with it.
         let _ = self.enter();
+        let _no_capture = CAPTURE.lock();
+        self.modules.get_mut().clear();
     }
 }
 

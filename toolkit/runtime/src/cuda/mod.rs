@@ -23,9 +23,9 @@ trait Attempt<T> {
 
 impl<T> Attempt<T> for cust::error::CudaResult<T> {
     fn to(self, action: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::Driver {
-            action: action.to_string(),
-            cause: format!("{cause:?}"),
+        self.map_err(|cause| match cause {
+            cust::error::CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
+            _ => Error::Driver { action: action.to_string(), cause: format!("{cause:?}") },
         })
     }
 }
@@ -34,6 +34,7 @@ impl Attempt<()> for CUresult {
     fn to(self, action: impl Display) -> Result<()> {
         match self {
             Self::CUDA_SUCCESS => Ok(()),
+            Self::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes: None }),
             cause => Err(Error::Driver { action: action.to_string(), cause: format!("{cause:?}") }),
         }
     }

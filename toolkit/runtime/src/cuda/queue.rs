@@ -17,7 +17,7 @@ use crate::{Error, Grid, Result, graph};
 
 /// `cust`'s streams all synchronise with the default stream, so a call that waits for the whole
 /// device would spoil a capture on another thread. Captures and such calls take this lock.
-static CAPTURE: ReentrantMutex<()> = ReentrantMutex::new(());
+pub(super) static CAPTURE: ReentrantMutex<()> = ReentrantMutex::new(());
 
 pub struct Queue {
     stream: Stream,
