@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(a_graph_refuses_what_it_cannot_hold);
     suite.everywhere(launches_past_a_limit_are_refused);
     suite.everywhere(impossible_buffers_and_copies_are_refused);
+    suite.everywhere(a_context_counts_and_limits_its_bytes);
     suite.on_gpu(refused_ptx_comes_with_the_drivers_log);
 }
 
@@ -45,6 +46,11 @@ fn a_graph_refuses_what_it_cannot_hold(stream: &Stream) -> Result<()> {
     assert_refused(Graph::record(stream, || Buffer::<u8>::zeros(stream, 1).map(drop)), "allocate");
     assert_refused(Graph::record(stream, || x.to_vec().map(drop)), "copy to the host");
     assert_refused(Graph::record(stream, || stream.synchronize()), "wait");
+    assert_refused(Graph::record(stream, || stream.time(|| Ok(())).map(drop)), "time work");
+    let other = Stream::new(stream.context())?;
+    let (a, mut b) = (Buffer::zeros(&other, 1)?, Buffer::zeros(&other, 1)?);
+    let elsewhere = || add(&other, Grid::covering(1), &a, &mut b);
+    assert_refused(Graph::record(stream, elsewhere), "another stream");
     add(stream, Grid::covering(1), &x, &mut y)?;
     assert_eq!(y.to_vec()?, [5]);
     Ok(())
@@ -86,6 +92,26 @@ fn impossible_buffers_and_copies_are_refused(stream: &Stream) -> Result<()> {
     assert_eq!(y.to_vec()?, [1, 2]);
     assert!(Buffer::<u32>::unwritten(stream, 0)?.to_vec()?.is_empty());
     Ok(())
+}
+
+fn a_context_counts_and_limits_its_bytes(stream: &Stream) -> Result<()> {
+    let context = stream.context();
+    context.limit_bytes(Some(40));
+    let (x, mut y) = (Buffer::from_slice(stream, &[1, 2, 3])?, Buffer::zeros(stream, 3)?);
+    let bystander = Buffer::<u8>::zeros(stream, 16)?;
+    assert!(matches!(Buffer::<u8>::zeros(stream, 1), Err(Error::OutOfMemory { bytes: Some(1) })));
+
+    // What is dropped during a recording lasts as long as the graph.
+    let graph = Graph::record(stream, || {
+        drop(bystander);
+        add(stream, Grid::covering(3), &x, &mut y)
+    })?;
+    drop(x);
+    graph.replay()?;
+    assert_eq!((y.to_vec()?, context.allocated_bytes()), (vec![1, 2, 3], 40));
+    drop((graph, y));
+    assert_eq!(context.allocated_bytes(), 0);
+    Buffer::<u8>::zeros(stream, 40).map(drop)
 }
 
 fn refused_ptx_comes_with_the_drivers_log(stream: &Stream) -> Result<()> {

@@ -34,9 +34,13 @@ pub enum FaultKind {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Fault {
+    /// The sort of mistake.
     pub kind: FaultKind,
+    /// The mistake in words.
     pub what: String,
+    /// The block's index in the grid.
     pub block: [u32; 3],
+    /// The thread's index in its block.
     pub thread: [u32; 3],
     /// The kernel's source line. A panic prints its own.
     pub location: Option<Line>,
@@ -50,7 +54,9 @@ pub struct Fault {
 pub struct Other {
     /// What it did, as a verb.
     pub did: &'static str,
+    /// The block's index in the grid.
     pub block: [u32; 3],
+    /// The thread's index in its block.
     pub thread: [u32; 3],
     /// A thread that has returned is at no line.
     pub location: Option<Line>,

@@ -48,6 +48,7 @@ impl Memory {
         Some(Self(extent))
     }
 
+    /// Where it starts.
     pub fn address(&self) -> usize {
         self.0.start
     }

@@ -6,6 +6,11 @@
 //!
 //! It is also a sanitizer. `history` keeps the accesses to each word, `order` knows which of them a
 //! thread is sure to see, and `sanitizer` reports the rest, whatever order the threads ran in.
+//!
+//! Use it through those two crates. Only what `warpsmith-runtime` re-exports is a promise; the
+//! hidden items may change in any release.
+
+#![warn(missing_docs)]
 
 mod block;
 mod clock;
@@ -17,22 +22,32 @@ mod sanitizer;
 mod scheduler;
 mod stall;
 
+#[doc(hidden)]
 pub mod mbarrier;
+#[doc(hidden)]
 pub mod memory;
+#[doc(hidden)]
 pub mod mma;
+#[doc(hidden)]
 pub mod tensor_core;
+#[doc(hidden)]
 pub mod thread;
+#[doc(hidden)]
 pub mod tma;
+#[doc(hidden)]
 pub mod warp;
 
 pub use fault::{Fault, FaultKind, Other};
+#[doc(hidden)]
 pub use global::Memory;
+#[doc(hidden)]
 pub use scheduler::run;
 
 /// The threads in a warp.
-pub const WARP: usize = 32;
+pub(crate) const WARP: usize = 32;
 
 /// The shape of a launch, and the card that it pretends to run on.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch {
     pub grid: [u32; 3],

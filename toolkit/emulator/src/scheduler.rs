@@ -63,7 +63,11 @@ enum Thread {
 }
 
 /// Runs `kernel` once for every thread of the launch, and stops at the first fault.
-pub fn run(launch: Launch, kernel: &dyn Fn()) -> Result<(), Fault> {
+///
+/// # Safety
+/// No other thread uses the [`Memory`](crate::Memory) that the kernel touches until this returns,
+/// and the kernel does not call this function itself.
+pub unsafe fn run(launch: Launch, kernel: &dyn Fn()) -> Result<(), Fault> {
     let blocks = launch.grid.iter().map(|&size| size as usize).product();
     block::set_running(Some(Block::new(launch)));
     let result = (0..blocks).try_for_each(|number| {

@@ -16,9 +16,11 @@ pub const BOX_CHANNELS: u32 = 32;
 /// A tensor and the boxes to be cut from it. Axes are listed innermost first: channel, x, y, image.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
+    /// The length of each axis.
     pub sizes: [u32; 4],
     /// Elements from one pixel to the next.
     pub pitch: u32,
+    /// The shape of a box.
     pub cut: Cut,
     /// Whether values are rounded to TF32 on their way.
     pub round_to_tf32: bool,

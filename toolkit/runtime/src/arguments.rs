@@ -13,6 +13,7 @@ use crate::{Buffer, Slice, SliceMut};
     note = "an `Input<T>` takes `&Buffer<T>`, an `Output<T>` takes `&mut Buffer<T>`, and any other parameter its own type"
 )]
 pub trait Argument<P> {
+    /// The value that the kernel gets.
     fn into_parameter(self) -> P;
 }
 
@@ -60,9 +61,10 @@ impl<T: Pod> Argument<Output<T>> for &mut Buffer<T> {
     }
 }
 
-/// A tuple with an [`Argument`] for each parameter in the tuple `P`.
+/// A tuple with an [`Argument`] for each parameter in the tuple `P`. Tuples of one to twelve
+/// implement it, and nothing else can.
 #[diagnostic::on_unimplemented(message = "the kernel takes `{P}`, but was given `{Self}`")]
-pub trait Arguments<P> {
+pub trait Arguments<P>: Sealed<P> {
     #[doc(hidden)]
     fn into_parameters(self) -> P;
 
@@ -71,6 +73,9 @@ pub trait Arguments<P> {
     fn addresses(parameters: &P) -> Vec<*mut c_void>;
 }
 
+/// A launch hands [`Arguments::addresses`] to the driver unchecked. No other crate can name this.
+pub trait Sealed<P> {}
+
 macro_rules! tuples {
     () => {};
     ($first_argument:ident $first:ident $($argument:ident $parameter:ident)*) => {
@@ -78,6 +83,8 @@ macro_rules! tuples {
         tuples!($($argument $parameter)*);
     };
     (@one $($argument:ident $parameter:ident)+) => {
+        impl<$($parameter, $argument),+> Sealed<($($parameter,)+)> for ($($argument,)+) {}
+
         #[expect(non_snake_case, reason = "each value is named after its type")]
         impl<$($parameter, $argument: Argument<$parameter>),+> Arguments<($($parameter,)+)> for ($($argument,)+) {
             fn into_parameters(self) -> ($($parameter,)+) {

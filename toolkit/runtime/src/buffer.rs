@@ -1,5 +1,6 @@
 //! Typed device memory, borrowed like a `Vec`.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,9 +30,11 @@ pub struct Slice<'a, T> {
 }
 
 /// A part of a [`Buffer`] to write.
+#[derive(Debug)]
 pub struct SliceMut<'a, T>(Slice<'a, T>);
 
 impl<T: Pod> Buffer<T> {
+    /// `len` elements whose bytes are all zero.
     pub fn zeros(stream: &Stream, len: usize) -> Result<Self> {
         Self::new(stream, len, true)
     }
@@ -47,16 +50,19 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { allocation: Arc::new(allocation), len, element: PhantomData })
     }
 
+    /// A copy of `values`.
     pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
         let mut buffer = Self::zeros(stream, values.len())?;
         buffer.slice_mut().copy_from(values)?;
         Ok(buffer)
     }
 
+    /// The number of elements.
     pub fn len(&self) -> usize {
         self.len
     }
 
+    /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -66,20 +72,24 @@ impl<T: Pod> Buffer<T> {
         self.slice().to_vec()
     }
 
+    /// All of it, to read.
     pub fn slice(&self) -> Slice<'_, T> {
         Slice { allocation: &self.allocation, start: 0, len: self.len, element: PhantomData }
     }
 
+    /// All of it, to write.
     pub fn slice_mut(&mut self) -> SliceMut<'_, T> {
         SliceMut(self.slice())
     }
 }
 
 impl<'a, T: Pod> Slice<'a, T> {
+    /// The number of elements.
     pub fn len(self) -> usize {
         self.len
     }
 
+    /// Whether there are no elements.
     pub fn is_empty(self) -> bool {
         self.len == 0
     }
@@ -94,6 +104,8 @@ impl<'a, T: Pod> Slice<'a, T> {
         &self.allocation.stream
     }
 
+    /// The elements in `range`.
+    ///
     /// # Panics
     /// If the range does not lie within the slice.
     pub fn part(self, range: Range<usize>) -> Self {
@@ -111,7 +123,8 @@ impl<'a, T: Pod> Slice<'a, T> {
 
     /// Waits for the stream, and copies the elements to the host.
     pub fn to_vec(self) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); self.len];
+        let no_room = |()| Error::OutOfHostMemory { bytes: self.len * size_of::<T>() };
+        let mut values = bytemuck::allocation::try_zeroed_vec(self.len).map_err(no_room)?;
         let offset = self.start * size_of::<T>();
         self.allocation.read(offset, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
@@ -132,22 +145,28 @@ impl<'a, T: Pod> Slice<'a, T> {
 }
 
 impl<'a, T: Pod> SliceMut<'a, T> {
+    /// The number of elements.
     pub fn len(&self) -> usize {
         self.0.len
     }
 
+    /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// The same elements, to read.
     pub fn as_slice(&self) -> Slice<'_, T> {
         self.0
     }
 
+    /// The same elements, to lend to a launch without giving this slice away.
     pub fn reborrow(&mut self) -> SliceMut<'_, T> {
         SliceMut(self.0)
     }
 
+    /// The elements in `range`.
+    ///
     /// # Panics
     /// If the range does not lie within the slice.
     pub fn part(self, range: Range<usize>) -> Self {
@@ -157,14 +176,6 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     /// As [`Slice::cast`].
     pub fn cast<U: Pod>(self) -> SliceMut<'a, U> {
         SliceMut(self.0.cast())
-    }
-
-    /// The first `len` elements, and the rest.
-    ///
-    /// # Panics
-    /// If there are fewer.
-    pub fn split_at(self, len: usize) -> (Self, Self) {
-        (Self(self.0.part(0..len)), Self(self.0.part(len..self.0.len)))
     }
 
     /// Overwrites the elements with as many from the host.
@@ -183,5 +194,25 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     pub fn output(self) -> Output<T> {
         // SAFETY: the elements lie there for as long as the buffer lives.
         unsafe { Output::from_raw_parts(self.0.address(), self.0.len) }
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    /// Freeing waits for the stream, which would spoil a graph that is being recorded.
+    fn drop(&mut self) {
+        graph::keep_alive(&self.allocation);
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Slice<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { start, len, .. } = self;
+        f.debug_struct("Slice").field("start", start).field("len", len).finish_non_exhaustive()
     }
 }

@@ -1,11 +1,14 @@
 //! A GPU or the emulator, with the kernels that it has loaded.
 
+use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::budget::Budget;
 use crate::{Error, Result, cuda};
 
 /// Which build of the kernels runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tier {
     /// sm_90a: the H100 and H200.
     Hopper,
@@ -38,18 +41,23 @@ macro_rules! include_ptx {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Card {
+    /// Such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
+    /// Major and minor.
     pub compute_capability: (u32, u32),
+    /// Each block runs on one of these.
     pub multiprocessors: u32,
+    /// All of its memory, used or not.
     pub memory_bytes: usize,
     /// The CUDA version of its driver.
     pub driver: (u32, u32),
 }
 
-/// Stays open for as long as any clone, stream, buffer or graph of it exists.
+/// A GPU or the emulator. It stays open for as long as any clone, stream, buffer or graph of it exists.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) gpu: Option<Arc<cuda::Gpu>>,
+    pub(crate) budget: Arc<Budget>,
     tier: Tier,
 }
 
@@ -57,16 +65,28 @@ impl Context {
     /// Opens a GPU. With no `tier`, it runs the best that it can.
     pub fn cuda(index: u32, tier: Option<Tier>, ptx: &'static Ptx) -> Result<Self> {
         let gpu = cuda::Gpu::open(index, tier, ptx)?;
-        Ok(Self { tier: gpu.tier, gpu: Some(Arc::new(gpu)) })
+        Ok(Self { tier: gpu.tier, gpu: Some(Arc::new(gpu)), budget: Budget::unlimited() })
     }
 
     /// The emulator, with the instructions and limits of a tier.
     pub fn emulator(tier: Tier) -> Self {
-        Self { gpu: None, tier }
+        Self { gpu: None, budget: Budget::unlimited(), tier }
     }
 
+    /// The build of the kernels that runs here.
     pub fn tier(&self) -> Tier {
         self.tier
+    }
+
+    /// The bytes in this context's buffers, those that only a graph holds included.
+    pub fn allocated_bytes(&self) -> usize {
+        self.budget.used.load(Relaxed)
+    }
+
+    /// From now on, a buffer that would take [`Context::allocated_bytes`] past `limit` is refused
+    /// with [`Error::OutOfMemory`], as on a card of that size.
+    pub fn limit_bytes(&self, limit: Option<usize>) {
+        self.budget.limit.store(limit.unwrap_or(usize::MAX), Relaxed);
     }
 
     /// What the driver says is left of the GPU's memory, for all processes together.
@@ -78,5 +98,11 @@ impl Context {
     /// The GPU; the emulator has none.
     pub fn card(&self) -> Option<&Card> {
         self.gpu.as_ref().map(|gpu| &gpu.card)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Context").field("card", &self.card()).field("tier", &self.tier).finish()
     }
 }

@@ -1,7 +1,9 @@
 //! What can go wrong between the host and a device.
 
+/// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a call failed. Each message is complete on its own.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -10,27 +12,57 @@ pub enum Error {
     Unavailable(String),
     /// The device has no room, and can go on. The driver's own requests have no known size.
     #[error("out of device memory{}", shortfall(*bytes))]
-    OutOfMemory { bytes: Option<usize> },
+    OutOfMemory {
+        /// The size of the request that was refused.
+        bytes: Option<usize>,
+    },
     /// The host has no room for a copy.
     #[error("out of host memory{}", shortfall(Some(*bytes)))]
-    OutOfHostMemory { bytes: usize },
+    OutOfHostMemory {
+        /// The size of the copy.
+        bytes: usize,
+    },
+    /// A call to the driver failed.
     #[error("the CUDA driver failed to {action}: {cause}")]
-    Driver { action: String, cause: String },
+    Driver {
+        /// What it was asked to do.
+        action: String,
+        /// The name of its status code.
+        cause: String,
+    },
+    /// The driver could not compile a kernel.
     #[error("the CUDA driver refused the PTX of kernel {kernel}: {log}")]
-    Ptx { kernel: &'static str, log: String },
+    Ptx {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What the driver's compiler said.
+        log: String,
+    },
     /// A request that no device would accept.
     #[error("{0}")]
     Invalid(String),
-    /// A GPU stopped a kernel, and the process can use that GPU no more. The driver tells only
-    /// later, so `kernels` are those since the last wait that could have done it.
+    /// A GPU stopped a kernel, and the process can use that GPU no more.
     #[error("{} {what}", one_of(kernels))]
-    Crash { kernels: Vec<&'static str>, what: String },
+    Crash {
+        /// The driver tells only later, so these are all since the last wait that could have done it.
+        kernels: Vec<&'static str>,
+        /// What the kernel did.
+        what: String,
+    },
     /// The emulator found that a kernel left out part of its output.
     #[error("cannot copy to the host: nothing wrote byte {byte} of the buffer")]
-    Unwritten { byte: usize },
+    Unwritten {
+        /// The offset of the first such byte in the buffer.
+        byte: usize,
+    },
     /// The emulator stopped a kernel.
     #[error("kernel {kernel}: {fault}")]
-    Fault { kernel: &'static str, fault: warpsmith_emulator::Fault },
+    Fault {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What it did, and where.
+        fault: warpsmith_emulator::Fault,
+    },
 }
 
 fn shortfall(bytes: Option<usize>) -> String {

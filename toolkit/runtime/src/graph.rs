@@ -1,6 +1,7 @@
 //! Launches recorded once and replayed together, for about the cost of one.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::sync::Arc;
 
 use crate::memory::Allocation;
@@ -8,10 +9,10 @@ use crate::{Error, Result, Stream, cuda};
 
 type EmulatedLaunch = Box<dyn Fn() -> Result<()>>;
 
-#[derive(Default)]
 struct Recording {
     allocations: Vec<Arc<Allocation>>,
     emulated: Vec<EmulatedLaunch>,
+    stream: Stream,
 }
 
 thread_local! {
@@ -27,20 +28,21 @@ impl Drop for EndRecording {
     }
 }
 
-/// A CUDA graph. It keeps the memory of every buffer that it uses alive.
+/// A CUDA graph. It keeps alive the memory of every buffer that its launches were given.
 pub struct Graph {
     executable: Option<cuda::Executable>,
     recording: Recording,
-    stream: Stream,
 }
 
 // SAFETY: an emulated launch holds only kernel parameters, which are plain data and addresses, and
 // it runs under the stream's lock.
 unsafe impl Send for Graph {}
+// SAFETY: the same lock keeps replays apart, and nothing else reads a graph.
+unsafe impl Sync for Graph {}
 
 impl Graph {
-    /// Records the launches that `work` makes on `stream`, without running them. `work` must not
-    /// allocate, copy, wait or use another stream.
+    /// Records the launches that `work` makes on `stream`, without running them. Meanwhile this
+    /// thread is refused any allocation, copy or wait, and any launch on another stream.
     pub fn record<E: From<Error>>(
         stream: &Stream,
         work: impl FnOnce() -> Result<(), E>,
@@ -48,44 +50,55 @@ impl Graph {
         stream.outside_graph("record another", || Ok(()))?;
         stream.exclusively(|| {
             let _end = EndRecording;
-            RECORDING.set(Some(Recording::default()));
+            let (allocations, emulated) = Default::default();
+            RECORDING.set(Some(Recording { allocations, emulated, stream: stream.clone() }));
             let executable = match stream.queue() {
                 Some(queue) => Some(queue.capture(work)?),
                 None => work().map(|()| None)?,
             };
-            let recording = RECORDING.take().unwrap_or_default();
-            Ok(Self { executable, recording, stream: stream.clone() })
+            Ok(Self { executable, recording: RECORDING.take().expect("set above") })
         })
     }
 
     /// Queues the recorded launches on their stream.
     pub fn replay(&self) -> Result<()> {
-        self.stream.outside_graph("replay one", || {
-            match self.executable.as_ref().zip(self.stream.queue()) {
-                Some((executable, queue)) => queue.replay(executable),
-                None => self.recording.emulated.iter().try_for_each(|launch| launch()),
-            }
+        let Recording { emulated, stream, .. } = &self.recording;
+        stream.outside_graph("replay one", || match self.executable.as_ref().zip(stream.queue()) {
+            Some((executable, queue)) => queue.replay(executable),
+            None => emulated.iter().try_for_each(|launch| launch()),
         })
     }
 }
 
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Graph").field("stream", &self.recording.stream).finish_non_exhaustive()
+    }
+}
+
+/// Gives `work` the graph that this thread is recording, if there is one. A thread that is ending
+/// has none, and may still drop buffers.
+fn with_recording<R>(work: impl FnOnce(&mut Recording) -> R) -> Option<R> {
+    RECORDING.try_with(|recording| recording.borrow_mut().as_mut().map(work)).ok().flatten()
+}
+
 pub(crate) fn is_recording() -> bool {
-    RECORDING.with_borrow(Option::is_some)
+    with_recording(|_| ()).is_some()
+}
+
+pub(crate) fn is_recording_other_than(stream: &Stream) -> bool {
+    with_recording(|recording| recording.stream != *stream).unwrap_or(false)
 }
 
 /// Ties an allocation to the graph being recorded, if there is one.
 pub(crate) fn keep_alive(allocation: &Arc<Allocation>) {
-    RECORDING.with_borrow_mut(|recording| {
-        if let Some(recording) = recording {
-            recording.allocations.push(allocation.clone());
-        }
-    });
+    with_recording(|recording| recording.allocations.push(allocation.clone()));
 }
 
 pub(crate) fn run_or_record(launch: EmulatedLaunch) -> Result<()> {
     if !is_recording() {
         return launch();
     }
-    RECORDING.with_borrow_mut(|recording| recording.get_or_insert_default().emulated.push(launch));
+    with_recording(|recording| recording.emulated.push(launch));
     Ok(())
 }

@@ -5,9 +5,11 @@ use warpsmith_device::Entry;
 use crate::{Error, Result, Tier};
 
 /// CUDA's `<<<blocks, threads, shared_bytes>>>`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
+    /// The blocks along x, y and z.
     pub blocks: [u32; 3],
+    /// The threads of each block along x, y and z.
     pub threads: [u32; 3],
     /// Dynamic shared memory for each block.
     pub shared_bytes: u32,
@@ -26,6 +28,7 @@ impl Grid {
         Self::new(threads.div_ceil(256).max(1), 256)
     }
 
+    /// The same launch with this much dynamic shared memory.
     pub fn with_shared_bytes(self, shared_bytes: u32) -> Self {
         Self { shared_bytes, ..self }
     }

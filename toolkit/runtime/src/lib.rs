@@ -2,8 +2,14 @@
 //! `cust` or on the emulator.
 //!
 //! The driver is looked for at run time, so one binary starts with or without it.
+//!
+//! Open a [`Context`], make a [`Stream`] on it, fill [`Buffer`]s, and call [`Stream::launch`], which
+//! has an example. That call alone is `unsafe`.
+
+#![warn(missing_docs, missing_debug_implementations)]
 
 mod arguments;
+mod budget;
 mod buffer;
 mod context;
 mod cuda;
@@ -22,4 +28,4 @@ pub use graph::Graph;
 pub use grid::Grid;
 pub use stream::Stream;
 pub use warpsmith_emulator::tma::{Cut, Layout};
-pub use warpsmith_emulator::{Fault, FaultKind};
+pub use warpsmith_emulator::{Fault, FaultKind, Other};

@@ -4,11 +4,12 @@ use std::ptr;
 
 use warpsmith_emulator::Memory;
 
+use crate::budget::Claim;
 use crate::{Error, Result, Stream};
 
 pub(crate) struct Allocation {
     pub address: usize,
-    bytes: usize,
+    claim: Claim,
     /// The emulator's memory; a GPU's is the driver's.
     emulated: Option<Memory>,
     pub stream: Stream,
@@ -16,15 +17,17 @@ pub(crate) struct Allocation {
 
 impl Allocation {
     pub fn new(stream: &Stream, bytes: usize, zeroed: bool) -> Result<Self> {
-        let (address, emulated) = stream.outside_graph("allocate", || {
+        let no_room = || Error::OutOfMemory { bytes: Some(bytes) };
+        stream.outside_graph("allocate", || {
+            let claim = stream.context().budget.claim(bytes).ok_or_else(no_room)?;
             let allocated = match stream.queue() {
                 _ if isize::try_from(bytes).is_err() => None,
                 Some(queue) => queue.allocate(bytes.max(1), zeroed)?.map(|address| (address, None)),
                 None => Memory::new(bytes, zeroed).map(|memory| (memory.address(), Some(memory))),
             };
-            allocated.ok_or(Error::OutOfMemory { bytes: Some(bytes) })
-        })?;
-        Ok(Self { address, bytes, emulated, stream: stream.clone() })
+            let (address, emulated) = allocated.ok_or_else(no_room)?;
+            Ok(Self { address, claim, emulated, stream: stream.clone() })
+        })
     }
 
     /// Waits for the stream, and copies from `offset` on to the host.
@@ -62,7 +65,7 @@ impl Allocation {
     }
 
     fn checked_address(&self, offset: usize, bytes: usize) -> usize {
-        assert!(offset + bytes <= self.bytes, "a slice lies within its buffer");
+        assert!(offset + bytes <= self.claim.bytes, "a slice lies within its buffer");
         self.address + offset
     }
 }

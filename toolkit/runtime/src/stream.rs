@@ -1,6 +1,7 @@
 //! An ordered queue of launches and copies.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use warpsmith_emulator as emulator;
 
 use crate::{Arguments, Context, Error, Grid, Result, Tier, cuda, graph};
 
-/// Clones are the same stream, and may be used from any thread.
+/// An ordered queue of launches and copies. Clones are the same stream, and may be used from any thread.
 #[derive(Clone)]
 pub struct Stream(Arc<Shared>);
 
@@ -27,12 +28,22 @@ impl PartialEq for Stream {
     }
 }
 
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Stream").field("context", self.context()).finish_non_exhaustive()
+    }
+}
+
 impl Stream {
+    /// A new, empty queue. Nothing orders its work with that of another.
     pub fn new(context: &Context) -> Result<Self> {
         let queue = context.gpu.clone().map(cuda::Queue::new).transpose()?;
         Ok(Self(Arc::new(Shared { queue, context: context.clone(), traced: Default::default() })))
     }
 
+    /// Where its work runs.
     pub fn context(&self) -> &Context {
         &self.0.context
     }
@@ -41,8 +52,11 @@ impl Stream {
     ///
     /// # Safety
     /// With this grid and these arguments the kernel stays in bounds, has no data race, and brings
-    /// all threads to its barriers. Its arrays belong to live buffers of this context, which no
-    /// other stream is using.
+    /// all threads to its barriers. Its arrays belong to live buffers that were made on this
+    /// stream. A GPU's context was opened with the PTX of this very kernel.
+    ///
+    /// In a [`Graph`](crate::Graph) all of that holds for each replay. The graph keeps a buffer
+    /// alive only if its array was made during the recording, as an argument's always is.
     ///
     /// # Example
     /// The arguments are checked when the program is compiled. For `fill(value: f32, y: Output<f32>)`:
@@ -79,6 +93,9 @@ impl Stream {
     ) -> Result<()> {
         let (entry, tier) = (kernel.entry(), self.context().tier());
         grid.check(entry, tier)?;
+        if graph::is_recording_other_than(self) {
+            return Err(refusal_in_graph("launch on another stream"));
+        }
         let parameters = arguments.into_parameters();
         let traced = self.0.traced.lock();
         if let Some(names) = &mut *traced.borrow_mut() {
@@ -107,6 +124,7 @@ impl Stream {
         &self,
         work: impl FnOnce() -> Result<(), E>,
     ) -> Result<Duration, E> {
+        self.outside_graph("time work", || Ok(()))?;
         let no_clock = || Error::Unavailable("only a GPU can time a kernel".into());
         self.exclusively(|| self.queue().ok_or_else(no_clock)?.time(work))
     }
@@ -137,7 +155,7 @@ impl Stream {
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         if graph::is_recording() {
-            return Err(Error::Invalid(format!("cannot {action} while a graph is being recorded")));
+            return Err(refusal_in_graph(action));
         }
         self.exclusively(|| {
             work().map_err(|error| match self.queue() {
@@ -146,6 +164,10 @@ impl Stream {
             })
         })
     }
+}
+
+fn refusal_in_graph(action: &str) -> Error {
+    Error::Invalid(format!("cannot {action} while a graph is being recorded"))
 }
 
 /// # Safety
@@ -159,6 +181,6 @@ unsafe fn emulate(entry: &Entry, grid: Grid, tier: Tier, parameters: *const ()) 
         hopper: tier == Tier::Hopper,
     };
     // SAFETY: the caller's promise.
-    emulator::run(launch, &|| unsafe { (entry.emulate)(parameters) })
+    unsafe { emulator::run(launch, &|| (entry.emulate)(parameters)) }
         .map_err(|fault| Error::Fault { kernel: entry.name, fault })
 }
