@@ -19,8 +19,8 @@ pub enum Error {
     File {
         /// The file at fault.
         path: PathBuf,
-        /// What is wrong with it. Where the system is not the one to refuse, the kind is
-        /// [`InvalidData`](io::ErrorKind::InvalidData).
+        /// What is wrong with it. The kind is the system's own, such as `NotFound` or
+        /// `StorageFull`, and `InvalidData` for contents that make no sense.
         cause: io::Error,
     },
     /// A device or tier that this machine does not have.
@@ -47,6 +47,9 @@ impl Error {
     pub(crate) fn file(path: &Path, cause: impl Into<Cause>) -> Self {
         let cause = match cause.into().downcast() {
             Ok(cause) => *cause,
+            Err(cause) if matches!(cause.downcast_ref(), Some(Self::OutOfMemory { .. })) => {
+                io::Error::new(io::ErrorKind::OutOfMemory, cause)
+            }
             Err(cause) => io::Error::new(io::ErrorKind::InvalidData, cause),
         };
         Self::File { path: path.to_owned(), cause }

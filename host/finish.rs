@@ -22,7 +22,7 @@ pub enum Then<S> {
     /// `max(v, 0)`; NaN stays NaN.
     Relu,
     Sigmoid,
-    /// `v` where the tensor is positive, else 0: the gradient through a ReLU with that output.
+    /// 0 where the tensor is 0 or less, else `v`: the gradient through a ReLU with that output.
     ReluSlope(S),
     /// `v·y·(1 − y)`: the gradient through a sigmoid with the output `y`.
     SigmoidSlope(S),

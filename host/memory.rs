@@ -20,6 +20,12 @@ pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     Ok(values)
 }
 
+pub fn append<T: Copy>(values: &mut Vec<T>, more: &[T]) -> Result<()> {
+    values.try_reserve(more.len()).map_err(|_| lack_of::<T>(values.len() + more.len()))?;
+    values.extend_from_slice(more);
+    Ok(())
+}
+
 fn lack_of<T>(len: usize) -> Error {
     Error::OutOfMemory { on_host: true, bytes: Some(len.saturating_mul(size_of::<T>())) }
 }

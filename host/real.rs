@@ -5,7 +5,7 @@ use std::iter::Sum;
 
 use num_traits::{Float, NumAssign};
 
-/// `f32` or `f64`.
+/// `f32` or `f64`. No other type can implement it; generic code computes through [`Float`].
 pub trait Real: sealed::Sealed + Float + NumAssign + Sum + Debug + Display {}
 
 impl Real for f32 {}
@@ -27,11 +27,14 @@ pub(crate) mod sealed {
     impl<T: bytemuck::Pod + Default + Send + Sync> Element for T {}
 
     pub trait Sealed: Element + warpsmith_device::FloatType {
+        #[doc(hidden)]
         const IS_F64: bool;
 
         /// The nearest value to `value`.
+        #[doc(hidden)]
         fn of(value: f64) -> Self;
 
+        #[doc(hidden)]
         fn widened(self) -> f64;
     }
 

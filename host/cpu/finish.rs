@@ -52,7 +52,7 @@ pub fn in_place<T: Real>(sums: &mut [T], start: usize, finish: HostFinish<T>) {
         Then::Keep => {}
         Then::Relu => map(sums, |v| if v < zero { zero } else { v }),
         Then::Sigmoid => map(sums, |v| one / (one + (-v).exp())),
-        Then::ReluSlope(y) => combine(sums, &y[start..], |v, y| if y > zero { v } else { zero }),
+        Then::ReluSlope(y) => combine(sums, &y[start..], |v, y| if y <= zero { zero } else { v }),
         Then::SigmoidSlope(y) => combine(sums, &y[start..], |v, y| v * y * (one - y)),
         Then::Times(x) => combine(sums, &x[start..], |v, x| v * x),
         Then::Dividing(relevance) => combine(sums, &relevance[start..], |v, relevance| {

@@ -3,6 +3,7 @@
 use std::hint::select_unpredictable;
 
 use super::finish::{ELEMENTS_PER_TASK, in_parts};
+use super::loss::winner;
 use crate::Real;
 use crate::finish::{Finishing, STABILISER};
 use crate::operands::{Gains, SumParts};
@@ -11,10 +12,8 @@ pub fn seed<T: Real>(logits: &[T], asked: &[u32], chosen: &mut [u32], seed: &mut
     let classes = logits.len() / asked.len();
     seed.fill(T::zero());
     for (row, logits) in logits.chunks_exact(classes).enumerate() {
-        let higher =
-            |best: usize, class: usize| if logits[class] > logits[best] { class } else { best };
         let asked = asked[row] as usize;
-        let target = if asked < classes { asked } else { (0..classes).fold(0, higher) };
+        let target = if asked < classes { asked } else { winner(logits) };
         chosen[row] = target as u32;
         seed[row * classes + target] = logits[target];
     }

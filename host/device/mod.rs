@@ -114,6 +114,15 @@ impl Device {
         }
     }
 
+    /// Whether both are clones of one device, whatever their precisions.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.gpu().map(|gpu| &gpu.stream) == other.gpu().map(|gpu| &gpu.stream)
+    }
+
+    pub(crate) fn filled<T: Element>(&self, len: usize, value: T) -> Result<Array<T>> {
+        self.adopt(memory::collect(std::iter::repeat_n(value, len))?)
+    }
+
     pub(crate) fn zeros<T: Element>(&self, len: usize) -> Result<Array<T>> {
         Ok(match self.gpu() {
             Some(gpu) => Array::Kernels(Buffer::zeros(&gpu.stream, len)?),

@@ -13,23 +13,33 @@ const REPLAYS: usize = 15;
 /// A fixed sequence of operations that a GPU repeats as one graph launch.
 #[derive(Default)]
 pub struct Replay {
-    warmed_up: bool,
     graph: Option<Graph>,
 }
 
 impl Replay {
+    /// Whether [`Replay::run`] will queue everything or nothing, in one launch.
+    pub fn is_recorded(&self) -> bool {
+        self.graph.is_some()
+    }
+
     /// Does `work`, or on a GPU replays what an earlier call's `work` queued. So `work` must queue
     /// the same operations on the same arrays each time, and neither allocate nor copy to or from
     /// the host; whatever changes between calls lives in device memory.
-    pub fn run(&mut self, device: &Device, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        // The first run is direct, so that scratch memory grows before anything is recorded.
-        let warmed_up = std::mem::replace(&mut self.warmed_up, true);
+    pub fn run(&mut self, device: &Device, mut work: impl FnMut() -> Result<()>) -> Result<()> {
         match (&self.graph, device.gpu()) {
             (Some(graph), _) => Ok(graph.replay()?),
-            (None, Some(gpu)) if warmed_up => {
-                Ok(self.graph.insert(Graph::record(&gpu.stream, work)?).replay()?)
-            }
-            (None, _) => work(),
+            (None, None) => work(),
+            // The direct run grows the scratch memory, which no other thread may free before the
+            // graph has taken hold of it.
+            (None, Some(gpu)) => gpu.stream.exclusively(|| {
+                work()?;
+                self.graph = match Graph::record(&gpu.stream, work) {
+                    // The work is done, and the next call may find room for the graph.
+                    Err(Error::OutOfMemory { .. }) => None,
+                    graph => Some(graph?),
+                };
+                Ok(())
+            }),
         }
     }
 }

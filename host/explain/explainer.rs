@@ -1,5 +1,7 @@
 //! A network that explains its answers.
 
+use std::fmt;
+
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -9,7 +11,7 @@ use super::{Composite, Rule};
 use crate::device::{Array, PREDICTED};
 use crate::error::require;
 use crate::nn::{Init, Model, Network, Pass, Shape, Tensor, channels_first};
-use crate::{Device, Real, Result};
+use crate::{Device, Real, Result, memory};
 
 /// Explains a [`Model`]'s answers on a [`Device`], by Layer-wise Relevance Propagation.
 ///
@@ -44,7 +46,7 @@ pub struct Explainer<T: Real> {
 }
 
 /// What [`Explainer::explain`] found, sample after sample.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Explanation<T> {
     /// The network's outputs.
@@ -83,7 +85,7 @@ impl<T: Real> Explainer<T> {
             is_gradient: composite.is_gradient(),
             relevance: lengths().map(|len| device.zeros(len)).collect::<Result<_>>()?,
             scratch: Scratch::new(device, lengths().max().unwrap_or(0))?,
-            asked: device.upload(&vec![PREDICTED; batch])?,
+            asked: device.filled(batch, PREDICTED)?,
             chosen: device.zeros(batch)?,
             device: device.clone(),
             outline: model.without_weights(),
@@ -102,6 +104,8 @@ impl<T: Real> Explainer<T> {
 
     /// Explains the samples in `x`, which are normalised and in PyTorch's layout. `targets` has a
     /// class for each; without it, each sample's predicted class is explained.
+    ///
+    /// A sample that holds NaN or an infinity is no error. It spoils its own results alone.
     pub fn explain(&mut self, x: &[T], targets: Option<&[usize]>) -> Result<Explanation<T>> {
         let asked = self.positions(x, targets)?;
         let (input, plan) = (self.outline.input, self.network.plan());
@@ -112,23 +116,17 @@ impl<T: Real> Explainer<T> {
         {
             let rows = self.load(x, asked)?;
             self.queue(rows)?;
-            found.logits.extend(self.network.read_logits(rows)?);
+            memory::append(&mut found.logits, &self.network.read_logits(rows)?)?;
             let chosen = self.chosen.all().part(0..rows).to_vec()?;
             found.targets.extend(chosen.iter().map(|&position| class_at(position, output)));
-            found.relevance.extend(self.read_relevance(rows)?);
+            memory::append(&mut found.relevance, &self.read_relevance(rows)?)?;
         }
         Ok(found)
     }
 
     /// The position of each sample's target among its logits.
     fn positions(&self, x: &[T], targets: Option<&[usize]>) -> Result<Vec<u32>> {
-        let (input, classes) = (self.outline.input, self.outline.output_shape().elements());
-        let samples = x.len() / input.elements();
-        require!(
-            samples > 0 && x.len() == samples * input.elements(),
-            "{} values do not make whole samples of shape {input}",
-            x.len()
-        );
+        let samples = self.network.count_samples(x)?;
         let Some(targets) = targets else { return Ok(vec![PREDICTED; samples]) };
         require!(
             targets.len() == samples,
@@ -136,7 +134,7 @@ impl<T: Real> Explainer<T> {
             targets.len()
         );
         let position = |&target: &usize| {
-            let last = classes - 1;
+            let last = self.outline.output_shape().elements() - 1;
             require!(
                 target <= last,
                 "the target {target} is out of range: classes are 0 to {last}"
@@ -177,7 +175,7 @@ impl<T: Real> Explainer<T> {
     pub(crate) fn read_relevance(&self, rows: usize) -> Result<Vec<T>> {
         let input = self.outline.input;
         let relevance = self.relevance[0].all().part(0..rows * input.elements()).to_vec()?;
-        Ok(channels_first(&relevance, input.channels, input.pixels(), |value| value))
+        channels_first(&relevance, input.channels, input.pixels(), |value| value)
     }
 
     /// Explains one sample a step at a time, from the logit back, and adds up what each passes on.
@@ -224,6 +222,12 @@ impl<T: Real> Explainer<T> {
     }
 }
 
+impl<T: Real> fmt::Debug for Explainer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Explainer").field("network", &self.network).finish_non_exhaustive()
+    }
+}
+
 /// The class whose logit lies at this position of an output that has its channels last.
 fn class_at(position: u32, output: Shape) -> usize {
     let position = position as usize;
@@ -250,7 +254,7 @@ mod tests {
 
         let x = explainer.network.activation(0, 1).to_vec().unwrap();
         let accounts =
-            explainer.accounts(&channels_first(&x, 3, 224 * 224, |v| v), target).unwrap();
+            explainer.accounts(&channels_first(&x, 3, 224 * 224, |v| v).unwrap(), target).unwrap();
         assert_eq!(accounts.len(), 23);
         for account in accounts {
             assert_relative_eq!(account.kept, total, max_relative = 1e-3);

@@ -6,7 +6,7 @@ use crate::finish::Then;
 use crate::geometry::{Axis, Conv, Rearrangement};
 use crate::nn::{Network, Product};
 use crate::operands::Gains;
-use crate::{Device, Real, Result};
+use crate::{Device, Real, Result, memory};
 
 /// How relevance gets from a step's operation to its input.
 pub enum Flow<T: Real> {
@@ -138,7 +138,7 @@ impl<T: Real> Preparer<'_, T> {
         let tent = |tap: usize, axis: Axis| {
             (tap + 1).min(axis.taps - tap) as f64 / axis.stride.pow(2) as f64
         };
-        let mut widened = Vec::with_capacity(conv.weight_len());
+        let mut widened = memory::with_capacity(conv.weight_len())?;
         for weights in layer.weight.to_vec()?.chunks_exact(conv.inputs / conv.groups) {
             for tap in 0..height.taps * width.taps {
                 let nearness =
@@ -175,7 +175,7 @@ impl<T: Real> Preparer<'_, T> {
     }
 
     fn ones(&self, len: usize) -> Result<Array<T>> {
-        self.device.adopt(vec![T::one(); len])
+        self.device.filled(len, T::one())
     }
 
     /// The rules that weigh each contribution by its sign: by `gains` in the first branch, and the

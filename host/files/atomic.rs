@@ -52,10 +52,10 @@ fn draft_for(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
         return Err(io::Error::other("it is a folder or a device, not a file"));
     }
     if old.as_ref().is_some_and(|old| old.permissions().readonly()) {
-        return Err(io::Error::other("it is read-only"));
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
     }
     let Some(folder) = target.parent().filter(|folder| folder.is_dir()) else {
-        return Err(io::Error::other("its folder does not exist"));
+        return Err(io::Error::new(io::ErrorKind::NotFound, "its folder does not exist"));
     };
     // `tempfile_in` would make a file that only its owner can read.
     let draft = tempfile::Builder::new()

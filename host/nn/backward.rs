@@ -38,21 +38,26 @@ impl<T: Real> Learning<T> {
 impl<T: Real> Network<T> {
     /// Adds the gradients of the samples in `x` to those since the last update, with dropout on,
     /// and tells how well these samples were classified.
+    ///
+    /// Samples or labels that do not fit change nothing. Any other error may come halfway, so it
+    /// clears all gradients since the last update.
     pub fn accumulate(&mut self, x: &[T], labels: &[u32]) -> Result<Score> {
         let batches = self.batches_of(x)?;
-        let samples = x.len() / self.outline.input.elements();
+        let samples = self.count_samples(x)?;
         require!(
             labels.len() == samples,
             "there are {} labels for {samples} samples",
             labels.len()
         );
         let positions = self.logit_positions(labels)?;
-        for (x, positions) in batches.zip(positions.chunks(self.capacity)) {
-            let rows = self.load(x)?;
-            self.learning()?.labels.all_mut().part(0..rows).copy_from(positions)?;
-            self.backpropagate(rows)?;
-        }
-        self.learning()?.tally.take()
+        let outcome =
+            batches.zip(positions.chunks(self.capacity)).try_for_each(|(x, positions)| {
+                let rows = self.load(x)?;
+                self.learning()?.labels.all_mut().part(0..rows).copy_from(positions)?;
+                self.backpropagate(rows)
+            });
+        let score = self.learning().and_then(|learning| learning.tally.take());
+        outcome.and(score).inspect_err(|_| self.clear_gradients())
     }
 
     /// The gradient of the mean loss over all samples since the last update, under the keys of
@@ -60,7 +65,7 @@ impl<T: Real> Network<T> {
     pub fn gradients(&self) -> Result<BTreeMap<String, Vec<T>>> {
         match &self.learning {
             Some(Learning { gradients, samples: samples @ 1.., .. }) => {
-                Ok(by_key(&self.unpacked(gradients.all())?, *samples as f64))
+                by_key(&self.unpacked(gradients.all())?, *samples as f64)
             }
             _ => Err(Error::Invalid(NO_GRADIENTS.into())),
         }

@@ -97,9 +97,9 @@ impl Dataset {
             "the samples have the shape {shape}, but the model takes {input}"
         );
         let samples = match self.samples {
-            Samples::Pixels(values) => Samples::Pixels(reordered(values, shape, input)),
-            Samples::F32(values) => Samples::F32(reordered(values, shape, input)),
-            Samples::F64(values) => Samples::F64(reordered(values, shape, input)),
+            Samples::Pixels(values) => Samples::Pixels(reordered(values, shape, input)?),
+            Samples::F32(values) => Samples::F32(reordered(values, shape, input)?),
+            Samples::F64(values) => Samples::F64(reordered(values, shape, input)?),
         };
         Ok(Self { shape: input, samples, ..self })
     }
@@ -121,12 +121,12 @@ impl Dataset {
     }
 }
 
-fn reordered<T: Copy>(values: Vec<T>, from: Shape, to: Shape) -> Vec<T> {
+fn reordered<T: Copy>(values: Vec<T>, from: Shape, to: Shape) -> Result<Vec<T>> {
     if from.depends_on_layout() {
         channels_first(&values, from.channels, from.pixels(), |value| value)
     } else if to.depends_on_layout() {
         channels_last(&values, to.channels, to.pixels(), |value| value)
     } else {
-        values
+        Ok(values)
     }
 }

@@ -1,13 +1,15 @@
 //! Between PyTorch's order of axes and the order inside a network, on the host.
 
+use crate::{Result, memory};
+
 /// Transposes each of the `rows × columns` matrices in `values`, converting on the way.
 fn transposed<A: Copy, B>(
     values: &[A],
     rows: usize,
     columns: usize,
     convert: impl Fn(A) -> B,
-) -> Vec<B> {
-    let mut result = Vec::with_capacity(values.len());
+) -> Result<Vec<B>> {
+    let mut result = memory::with_capacity(values.len())?;
     for matrix in values.chunks_exact(rows * columns) {
         if rows == 1 || columns == 1 {
             result.extend(matrix.iter().map(|&value| convert(value)));
@@ -17,7 +19,7 @@ fn transposed<A: Copy, B>(
             result.extend(matrix[column..].iter().step_by(columns).map(|&value| convert(value)));
         }
     }
-    result
+    Ok(result)
 }
 
 /// NCHW to NHWC, and OIHW to OHWI.
@@ -26,7 +28,7 @@ pub fn channels_last<A: Copy, B>(
     channels: usize,
     pixels: usize,
     convert: impl Fn(A) -> B,
-) -> Vec<B> {
+) -> Result<Vec<B>> {
     transposed(values, channels, pixels, convert)
 }
 
@@ -36,6 +38,6 @@ pub fn channels_first<A: Copy, B>(
     channels: usize,
     pixels: usize,
     convert: impl Fn(A) -> B,
-) -> Vec<B> {
+) -> Result<Vec<B>> {
     transposed(values, pixels, channels, convert)
 }

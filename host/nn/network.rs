@@ -1,6 +1,7 @@
 //! A model on a device: its parameters, its activations and the forward pass.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use rayon::prelude::*;
 
@@ -12,7 +13,7 @@ use crate::error::require;
 use crate::finish::Then;
 use crate::geometry::{MAX_ELEMENTS, Pool, SeparableWeights, element_count};
 use crate::real::widened;
-use crate::{Device, Real, Result};
+use crate::{Device, Real, Result, memory};
 
 /// The most values in all the activations of one batch.
 const MAX_ACTIVATIONS: usize = 4 * MAX_ELEMENTS;
@@ -66,7 +67,7 @@ impl<T: Real> Network<T> {
         );
         let activations = plan.shapes.iter().map(|shape| device.zeros(batch * shape.elements()));
         Ok(Self {
-            parameters: device.adopt(packed(&plan, model))?,
+            parameters: device.adopt(packed(&plan, model)?)?,
             activations: activations.collect::<Result<_>>()?,
             device: device.clone(),
             outline: model.without_weights(),
@@ -88,7 +89,7 @@ impl<T: Real> Network<T> {
         for chunk in self.batches_of(x)? {
             let rows = self.load(chunk)?;
             self.forward(rows, Pass::Predict)?;
-            logits.extend(self.read_logits(rows)?);
+            memory::append(&mut logits, &self.read_logits(rows)?)?;
         }
         Ok(logits)
     }
@@ -102,7 +103,7 @@ impl<T: Real> Network<T> {
 
     /// Every weight and bias under its PyTorch key, such as `0.weight`.
     pub fn weights(&self) -> Result<BTreeMap<String, Vec<T>>> {
-        Ok(by_key(&self.to_model()?, 1.0))
+        by_key(&self.to_model()?, 1.0)
     }
 
     /// A model whose weights are `flat`, an array laid out as the parameters are.
@@ -114,27 +115,38 @@ impl<T: Real> Network<T> {
                 continue;
             };
             let node = &mut model.nodes[step.node];
-            node.weight = channels_first(&flat[weight], filter.0, filter.1, T::widened);
+            node.weight = channels_first(&flat[weight], filter.0, filter.1, T::widened)?;
             node.bias = bias.map(|bias| widened(&flat[bias]));
         }
         Ok(model)
     }
 
-    pub(super) fn batches_of<'a>(&self, x: &'a [T]) -> Result<std::slice::Chunks<'a, T>> {
+    /// Refuses values that are not one or more whole samples.
+    pub(crate) fn count_samples(&self, x: &[T]) -> Result<usize> {
         let shape = self.outline.input;
         require!(
             !x.is_empty() && x.len().is_multiple_of(shape.elements()),
             "{} values do not make whole samples of shape {shape}",
             x.len()
         );
-        Ok(x.chunks(self.capacity * shape.elements()))
+        Ok(x.len() / shape.elements())
+    }
+
+    pub(super) fn batches_of<'a>(&self, x: &'a [T]) -> Result<std::slice::Chunks<'a, T>> {
+        self.count_samples(x)?;
+        Ok(x.chunks(self.capacity * self.outline.input.elements()))
     }
 
     /// Makes NCHW samples the input of the next pass, and counts them.
     pub(crate) fn load(&mut self, x: &[T]) -> Result<usize> {
         let shape = self.outline.input;
         let rows = x.len() / shape.elements();
-        self.input_mut(rows).copy_from(&channels_last(x, shape.channels, shape.pixels(), |v| v))?;
+        self.input_mut(rows).copy_from(&channels_last(
+            x,
+            shape.channels,
+            shape.pixels(),
+            |v| v,
+        )?)?;
         Ok(rows)
     }
 
@@ -142,7 +154,7 @@ impl<T: Real> Network<T> {
     pub(crate) fn read_logits(&self, rows: usize) -> Result<Vec<T>> {
         let output = self.plan.output();
         let (logits, shape) = (self.activation(output, rows).to_vec()?, self.plan.shapes[output]);
-        Ok(channels_first(&logits, shape.channels, shape.pixels(), |logit| logit))
+        channels_first(&logits, shape.channels, shape.pixels(), |logit| logit)
     }
 
     pub(crate) fn plan(&self) -> &Plan {
@@ -210,6 +222,17 @@ impl<T: Real> Network<T> {
     }
 }
 
+impl<T: Real> fmt::Debug for Network<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Network")
+            .field("device", &self.device)
+            .field("input", &self.outline.input)
+            .field("output", &self.outline.output_shape())
+            .field("batch", &self.capacity)
+            .finish_non_exhaustive()
+    }
+}
+
 fn activating<'a, T: Real>(step: &Step) -> Finish<'a, T> {
     let then = match step.activation {
         Activation::None => Then::Keep,
@@ -221,8 +244,8 @@ fn activating<'a, T: Real>(step: &Step) -> Finish<'a, T> {
 
 /// The model's weights as one array. Reordering a dense layer's weights here, once, is what lets a
 /// flatten do nothing.
-fn packed<T: Real>(plan: &Plan, model: &Model) -> Vec<T> {
-    let mut flat = vec![T::zero(); plan.parameters];
+fn packed<T: Real>(plan: &Plan, model: &Model) -> Result<Vec<T>> {
+    let mut flat = memory::zeros(plan.parameters)?;
     for step in &plan.steps {
         let Operation::Product(Product { weight, bias, filter, .. }) = step.operation.clone()
         else {
@@ -230,28 +253,27 @@ fn packed<T: Real>(plan: &Plan, model: &Model) -> Vec<T> {
         };
         let node = &model.nodes[step.node];
         let part = WEIGHTS_PER_TASK.next_multiple_of(filter.0 * filter.1);
-        flat[weight].par_chunks_mut(part).zip(node.weight.par_chunks(part)).for_each(
-            |(to, from)| {
-                to.copy_from_slice(&channels_last(from, filter.0, filter.1, T::of));
-            },
-        );
+        let parts = flat[weight].par_chunks_mut(part).zip(node.weight.par_chunks(part));
+        parts.try_for_each(|(to, from)| {
+            channels_last(from, filter.0, filter.1, T::of).map(|part| to.copy_from_slice(&part))
+        })?;
         for (place, &value) in bias.into_iter().flatten().zip(node.bias.iter().flatten()) {
             flat[place] = T::of(value);
         }
     }
-    flat
+    Ok(flat)
 }
 
 /// A model's tensors under their keys, each value divided by `divisor`.
-pub(super) fn by_key<T: Real>(model: &Model, divisor: f64) -> BTreeMap<String, Vec<T>> {
+pub(super) fn by_key<T: Real>(model: &Model, divisor: f64) -> Result<BTreeMap<String, Vec<T>>> {
     let mut tensors = BTreeMap::new();
     for node in model.nodes.iter().filter(|node| node.weight_shape.is_some()) {
         for (name, values) in [("weight", Some(&node.weight)), ("bias", node.bias.as_ref())] {
             if let Some(values) = values {
-                let values = values.iter().map(|value| T::of(value / divisor)).collect();
+                let values = memory::collect(values.iter().map(|value| T::of(value / divisor)))?;
                 tensors.insert(format!("{}.{name}", node.key), values);
             }
         }
     }
-    tensors
+    Ok(tensors)
 }

@@ -1,5 +1,7 @@
 //! Turning gradients into updates, as `torch.optim` does.
 
+use std::fmt;
+
 use super::Network;
 use super::backward::NO_GRADIENTS;
 use crate::device::Array;
@@ -25,6 +27,20 @@ pub enum Method {
 }
 
 /// Updates the weights of one [`Network`], in one launch.
+///
+/// ```
+/// use warpsmith::{Device, Init, Method, Model, Network, Optimizer, Shape};
+///
+/// let mut model = Model::sequential(Shape::flat(2), "dense:3")?;
+/// model.initialize(Init::Lecun, 1)?;
+/// let mut network = Network::<f32>::new(&Device::cpu(), &model, 1)?;
+/// let mut optimizer = Optimizer::new(&network, Method::Sgd)?;
+///
+/// let before = network.accumulate(&[0.5, -1.0], &[2])?.loss;
+/// optimizer.step(&mut network, 0.1)?;
+/// assert!(network.accumulate(&[0.5, -1.0], &[2])?.loss < before);
+/// # Ok::<(), warpsmith::Error>(())
+/// ```
 pub struct Optimizer<T: Real> {
     method: Method,
     weight_decay: f64,
@@ -128,6 +144,17 @@ impl<T: Real> Optimizer<T> {
         )?;
         learning.samples = 0;
         Ok(())
+    }
+}
+
+impl<T: Real> fmt::Debug for Optimizer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Optimizer")
+            .field("method", &self.method)
+            .field("weight_decay", &self.weight_decay)
+            .field("clip", &self.clip)
+            .field("steps", &self.steps)
+            .finish_non_exhaustive()
     }
 }
 

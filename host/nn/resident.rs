@@ -4,7 +4,7 @@ use super::network::Pass;
 use super::{Dataset, Network, Samples};
 use crate::device::{Array, Clock, Score, Slice, Stock, Tally};
 use crate::operands::Selection;
-use crate::{Real, Result};
+use crate::{Real, Result, memory};
 
 /// A data set on a device, prepared for one network.
 pub struct Resident<T: Real> {
@@ -32,12 +32,8 @@ impl<T: Real> Resident<T> {
                 let normalisation = device.adopt(pairs.collect())?;
                 Stock::Pixels { pixels: device.adopt(pixels)?, normalisation }
             }
-            Samples::F32(values) => {
-                Stock::Values(device.adopt(values.into_iter().map(|v| T::of(v.into())).collect())?)
-            }
-            Samples::F64(values) => {
-                Stock::Values(device.adopt(values.into_iter().map(T::of).collect())?)
-            }
+            Samples::F32(values) => Stock::Values(device.adopt(converted(values)?)?),
+            Samples::F64(values) => Stock::Values(device.adopt(converted(values)?)?),
         };
         Ok(Self { stock, labels: device.adopt(labels)? })
     }
@@ -53,6 +49,14 @@ impl<T: Real> Resident<T> {
     ) -> Selection<Slice<'a, u32>> {
         Selection { order, batch, labels: self.labels.all() }
     }
+}
+
+/// The values as `T`; where they lie, if they are that already.
+fn converted<S: Real, T: Real>(values: Vec<S>) -> Result<Vec<T>> {
+    if S::IS_F64 == T::IS_F64 {
+        return Ok(bytemuck::allocation::cast_vec(values));
+    }
+    memory::collect(values.into_iter().map(|value| T::of(value.widened())))
 }
 
 /// Some samples of a [`Resident`] data set to score a network on, as often as wanted.
@@ -95,6 +99,17 @@ impl<T: Real> Exam<T> {
         data: &Resident<T>,
         after_batch: &mut dyn FnMut(&Network<T>, usize) -> Result<()>,
     ) -> Result<Score> {
+        let outcome = self.count(network, data, after_batch);
+        // Taken even after a failure, so that the next score starts from zero.
+        outcome.and(self.tally.take())
+    }
+
+    fn count(
+        &mut self,
+        network: &mut Network<T>,
+        data: &Resident<T>,
+        after_batch: &mut dyn FnMut(&Network<T>, usize) -> Result<()>,
+    ) -> Result<()> {
         let (device, samples) = (network.device.clone(), self.samples.len());
         for first in (0..samples).step_by(network.capacity) {
             let rows = network.capacity.min(samples - first);
@@ -108,7 +123,7 @@ impl<T: Real> Exam<T> {
             device.cross_entropy(logits, labels, T::one(), gradient, &mut self.tally)?;
             after_batch(network, rows)?;
         }
-        self.tally.take()
+        Ok(())
     }
 }
 

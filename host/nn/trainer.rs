@@ -1,5 +1,7 @@
 //! The training loop. The data stays on the device, and a step is one graph replay.
 
+use std::fmt;
+
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_pcg::Pcg64;
@@ -9,8 +11,8 @@ use super::resident::{Exam, Resident};
 use super::{Dataset, Model, Network, Optimizer, Recipe};
 use crate::device::{Array, Replay, Score};
 use crate::error::require;
-use crate::real::widened;
-use crate::{Device, Error, Real, Result};
+use crate::real::{narrowed, widened};
+use crate::{Device, Error, Real, Result, memory};
 
 /// Trains a model on a data set. The same recipe on the same device gives the same bits.
 pub struct Trainer<T: Real> {
@@ -83,7 +85,8 @@ impl<T: Real> Trainer<T> {
     }
 
     /// Trains to the end of the current epoch, and tells how its batches were classified on the
-    /// way. A loss that is no longer finite is an error.
+    /// way. A loss that is no longer finite is [`Error::Numerical`]. After
+    /// [`Error::OutOfMemory`], the next call goes on from the step that failed.
     pub fn run_epoch(&mut self) -> Result<Score> {
         self.run_steps(usize::MAX)
     }
@@ -129,7 +132,7 @@ impl<T: Real> Trainer<T> {
 
     fn prepare(&mut self, epoch: usize) -> Result<()> {
         let Recipe { seed, rate, schedule, epochs, .. } = self.recipe;
-        let mut order = self.training.clone();
+        let mut order = memory::collect(self.training.iter().copied())?;
         order.shuffle(&mut generator(seed, epoch + 1));
         self.order.all_mut().copy_from(&order)?;
         let period = self.steps_per_epoch();
@@ -141,8 +144,14 @@ impl<T: Real> Trainer<T> {
         Ok(())
     }
 
+    /// Makes a step. One that fails leaves no trace, so it can be tried again.
     fn step(&mut self, rows: usize) -> Result<()> {
+        // The short batch comes once an epoch, too seldom to be worth a graph of its own.
+        let is_full = rows == self.recipe.batch;
         let Self { network, optimizer, data, order, recipe, replay, .. } = self;
+        let can_stop_halfway = !(is_full && replay.is_recorded());
+        let tally = network.learning()?.tally.slots.all();
+        let tally = can_stop_halfway.then(|| tally.to_vec()).transpose()?;
         let device = network.device.clone();
         let mut work = || {
             let Network { activations, learning, outline, .. } = &mut *network;
@@ -154,10 +163,13 @@ impl<T: Real> Trainer<T> {
             network.backpropagate(rows)?;
             optimizer.queue(network)
         };
-        // The short batch comes once an epoch, too seldom to be worth a graph of its own.
-        if rows == recipe.batch { replay.run(&device, work) } else { work() }?;
-        self.steps_done += 1;
-        Ok(())
+        let outcome = if is_full { replay.run(&device, work) } else { work() };
+        // A recording that stopped halfway has counted samples too.
+        network.clear_gradients();
+        if let (Err(_), Some(tally)) = (&outcome, tally) {
+            network.learning()?.tally.slots.all_mut().copy_from(&tally)?;
+        }
+        outcome.inspect(|()| self.steps_done += 1)
     }
 
     fn arrays(&mut self) -> Vec<&mut Array<T>> {
@@ -178,7 +190,7 @@ impl<T: Real> Trainer<T> {
         let arrays = self.arrays();
         require!(progress.arrays.len() == arrays.len(), "the state is another optimiser's");
         for (array, saved) in arrays.into_iter().zip(&progress.arrays) {
-            array.all_mut().copy_from(&saved.iter().map(|&v| T::of(v)).collect::<Vec<_>>())?;
+            array.all_mut().copy_from(&narrowed(saved))?;
         }
         self.network.learning()?.tally.slots.all_mut().copy_from(&progress.tally)?;
         self.skip_to(progress.steps_done)
@@ -193,6 +205,16 @@ impl<T: Real> Trainer<T> {
     }
 }
 
+impl<T: Real> fmt::Debug for Trainer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Trainer")
+            .field("network", &self.network)
+            .field("recipe", &self.recipe)
+            .field("steps_done", &self.steps_done)
+            .finish_non_exhaustive()
+    }
+}
+
 /// Stream 0 splits the data, and stream `n` shuffles epoch `n`.
 fn generator(seed: u64, stream: usize) -> Pcg64 {
     Pcg64::seed_from_u64(seed ^ (stream as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
@@ -202,7 +224,7 @@ fn generator(seed: u64, stream: usize) -> Pcg64 {
 fn split(samples: usize, recipe: &Recipe) -> Result<(Vec<u32>, Vec<u32>)> {
     let share = recipe.validation;
     require!((0.0..1.0).contains(&share), "the validation share is {share}, not from 0 to below 1");
-    let mut training: Vec<u32> = (0..samples as u32).collect();
+    let mut training = memory::collect(0..samples as u32)?;
     if share == 0.0 {
         return Ok((training, vec![]));
     }

@@ -95,7 +95,7 @@ impl<T: Real> Tensor<T> {
     ) -> Result<Self> {
         let len = element_count("the output", shape)?;
         let mut array = if cfg!(debug_assertions) {
-            self.device.upload(&vec![T::nan(); len])?
+            self.device.filled(len, T::nan())?
         } else {
             self.device.zeros(len)?
         };
@@ -111,17 +111,17 @@ impl<T: Real> Tensor<T> {
     fn check(&self, name: &str, shape: &[usize], x: &Self) -> Result<()> {
         require!(self.shape == shape, "{name} has shape {:?}, but must have {shape:?}", self.shape);
         let (here, there) = (self.device.kind(), x.device.kind());
-        require!(here == there, "{name} is on the device {here:?}, but the input on {there:?}");
+        require!(here == there, "{name} is on the device {here}, but the input on {there}");
+        require!(
+            self.device.is_same_as(&x.device),
+            "{name} and the input are on two {here} devices that were opened apart; clone one instead"
+        );
         Ok(())
     }
 }
 
 impl<T: Real> fmt::Debug for Tensor<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "Tensor({:?} on {:?})", self.shape, self.device.kind())
+        write!(formatter, "Tensor({:?} on {})", self.shape, self.device.kind())
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/library.md")]
-struct Manual;

@@ -83,7 +83,7 @@ impl Case {
         Self { padding: Padding::Even([0, 0]), ..self }
     }
 
-    fn input_shapes(&self) -> Vec<Vec<usize>> {
+    pub fn input_shapes(&self) -> Vec<Vec<usize>> {
         let Self { batch, inputs, outputs, .. } = *self;
         let images = |count, channels, [height, width]: [usize; 2]| match self.layout {
             Layout::Nchw => vec![count, channels, height, width],

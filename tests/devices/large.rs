@@ -1,6 +1,7 @@
-//! Sizes past the 65,535 blocks that a grid allows along its second and third axes, and long sums.
+//! Sizes past the 65,535 blocks that a grid allows along its second and third axes, long sums, and
+//! geometry at its limit.
 
-use warpsmith::tensor::{Activation, Layout};
+use warpsmith::tensor::{Activation, Layout, Padding};
 use warpsmith::{Device, DeviceKind};
 
 use crate::case::{Case, Kind};
@@ -11,6 +12,7 @@ const PAST: usize = 66_000;
 pub fn register(suite: &mut Suite) {
     suite.everywhere(pools_and_layouts_pass_the_grid_limit);
     suite.everywhere(a_batch_passes_the_grid_limit);
+    suite.everywhere(the_widest_strides_gaps_and_borders_stay_in_bounds);
     // The emulator would take minutes.
     suite.on(|target| target.kind != DeviceKind::Emulator, every_axis_passes_the_grid_limit);
     suite.on(|target| target.kind != DeviceKind::Emulator, long_sums_stay_accurate);
@@ -25,6 +27,33 @@ fn pools_and_layouts_pass_the_grid_limit(device: &Device) {
 
 fn a_batch_passes_the_grid_limit(device: &Device) {
     Case::conv(PAST, [2, 2], [1, 1], 2).grouped(2).check_exact(device);
+}
+
+/// Kernels count in 32 bits, where a product of two such sizes wraps around.
+fn the_widest_strides_gaps_and_borders_stay_in_bounds(device: &Device) {
+    const MOST: usize = 1 << 29;
+    let far = |before, after| Padding::Uneven { before: [before; 2], after: [after; 2] };
+    for (stride, dilation, padding) in [
+        (MOST, 1, Padding::Same),
+        (1, MOST / 2 - 4, Padding::Same),
+        (2, MOST / 4, Padding::Same),
+        (MOST / 4, 1, far(MOST / 4, MOST / 2)),
+        (MOST / 4 + 1, MOST / 4, far(MOST - 8, 0)),
+        (1 << 16, 1 << 16, far(1 << 17, 1 << 17)),
+    ] {
+        let shaped = |channels| Case {
+            dilation: [dilation; 2],
+            padding,
+            ..Case::conv(2, channels, [3, 4], 3).strided(stride)
+        };
+        let (odd, quads) = (shaped([3, 2]), shaped([4, 4]));
+        for case in [odd, shaped([32, 4]), quads.grouped(4), quads.separable(1)] {
+            case.check_exact(device);
+        }
+        if padding == Padding::Same {
+            Case { kind: Kind::MaxPool, ..quads }.check_exact(device);
+        }
+    }
 }
 
 fn every_axis_passes_the_grid_limit(device: &Device) {

@@ -3,24 +3,30 @@
 //! A module lists its bodies in `register`. `cargo test --test devices emulator-hopper` picks one
 //! device, and `cargo test --test devices pool` one family.
 
+mod allocator;
 mod by_hand;
 mod case;
 mod choice;
 mod commands;
 mod compare;
 mod conservation;
+mod exhaustion;
 mod ladder;
 mod large;
+mod leaks;
 #[path = "../common/locate.rs"]
 mod locate;
 mod network;
+mod not_finite;
 mod opening;
 mod pytorch;
 mod refusals;
 mod relevance;
 mod saved;
 mod shapes;
+mod small;
 mod suite;
+mod threads;
 mod training;
 
 use std::process::ExitCode;
@@ -40,5 +46,10 @@ fn main() -> ExitCode {
     relevance::register(&mut suite);
     conservation::register(&mut suite);
     shapes::register(&mut suite);
+    not_finite::register(&mut suite);
+    threads::register(&mut suite);
+    // Last, since the others must wait while one of these runs alone.
+    exhaustion::register(&mut suite);
+    leaks::register(&mut suite);
     suite.run()
 }

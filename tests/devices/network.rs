@@ -6,11 +6,12 @@ use std::path::Path;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use warpsmith::{
-    Dataset, Device, DeviceKind, Init, Method, Model, Network, Optimizer, Overrides, Samples, Shape,
+    Dataset, Device, DeviceKind, Method, Model, Network, Optimizer, Overrides, Samples, Shape,
 };
 
 use crate::compare::{assert_exact, assert_max_relative};
 use crate::saved::Saved;
+use crate::small::model as started;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
@@ -21,12 +22,6 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(the_loss_is_stable_for_any_number_of_classes);
     suite.everywhere(pixels_are_normalised_and_the_short_batch_counts);
     suite.everywhere(misfit_samples_and_labels_are_refused);
-}
-
-fn started(input: Shape, layers: &str) -> Model {
-    let mut model = Model::sequential(input, layers).unwrap();
-    model.initialize(Init::He, 3).unwrap();
-    model
 }
 
 fn random_values(len: usize, seed: u64) -> Vec<f64> {

@@ -1,18 +1,25 @@
 //! A shape that cannot work is refused with a message that names the cause.
 
 use std::fmt::Debug;
+use std::io::ErrorKind;
 
 use warpsmith::tensor::{
     Activation, Conv2d, Dense, Layout, Padding, Pool2d, Separable, Tensor, cross_entropy,
 };
-use warpsmith::{Device, DeviceKind, Error, Result};
+use warpsmith::{
+    Composite, Dataset, Device, DeviceKind, Error, Explainer, Method, Model, Network, Optimizer,
+    Overrides, Part, Result, Samples, Shape,
+};
 
+use crate::small;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
     suite.everywhere(impossible_geometry);
     suite.everywhere(sizes_past_a_limit);
     suite.everywhere(tensors_that_do_not_fit_together);
+    suite.everywhere(nothing_may_be_empty);
+    suite.on(|target| target.kind == DeviceKind::Cpu, a_files_error_tells_its_kind);
     suite.on(|target| target.kind != DeviceKind::Cpu, a_tensor_on_another_device);
 }
 
@@ -48,6 +55,7 @@ fn sizes_past_a_limit(device: &Device) {
     }
     refused(conv.stride([1 << 32, 1]).forward(&x), "past the limit");
     refused(conv.dilation([usize::MAX; 2]).padding(Padding::Same).forward(&x), "past the limit");
+    refused(Model::sequential(Shape::new(usize::MAX, 2, 2), "dense:1"), "past the limit");
     let column = ones(device, &[50_000, 1]);
     refused(Dense::new(&column).forward(&column), "past the limit");
     refused(Tensor::<f32>::from_slice(device, &[1 << 32, 1 << 32], &[]), "past the limit");
@@ -55,7 +63,6 @@ fn sizes_past_a_limit(device: &Device) {
 
 fn tensors_that_do_not_fit_together(device: &Device) {
     refused(Tensor::from_slice(device, &[2, 2], &[1.0_f32]), "needs 4 values, not 1");
-    refused(Tensor::<f32>::from_slice(device, &[2, 0], &[]), "is empty");
     refused(ones(device, &[2, 3]).reshape(&[5]), "cannot become [5]");
 
     let (x, w, matrix) =
@@ -81,7 +88,57 @@ fn tensors_that_do_not_fit_together(device: &Device) {
     refused(Separable::new(sigmoid, pointwise).forward(&x), "only a ReLU");
 }
 
+/// No empty tensor can be made, so no operation meets one.
+fn nothing_may_be_empty(device: &Device) {
+    for shape in [&[0][..], &[2, 0], &[0, 4, 4, 1], &[usize::MAX, usize::MAX, 0]] {
+        refused(Tensor::<f32>::from_slice(device, shape, &[]), "is empty");
+        refused(ones(device, &[1]).reshape(shape), "cannot become");
+    }
+    refused(cross_entropy(&ones(device, &[1, 2]), &[]), "0 labels for 1 rows");
+    refused(Model::sequential(Shape::new(1, 0, 4), "dense:3"), "is empty");
+    refused(Dataset::new(Shape::flat(2), Samples::F32(vec![]), Some(vec![])), "no samples");
+
+    let model = small::model(Shape::flat(2), "dense:3");
+    let mut network = Network::<f32>::new(device, &model, 1).unwrap();
+    let mut explainer = Explainer::<f32>::new(device, &model, &Composite::gradient(), 1).unwrap();
+    refused(network.logits(&[]), "0 values do not make whole samples");
+    refused(network.accumulate(&[], &[]), "0 values do not make whole samples");
+    refused(explainer.explain(&[], None), "0 values do not make whole samples");
+    refused(explainer.explain(&[1.0, 2.0], Some(&[])), "0 targets for 1 samples");
+    let logits = network.logits(&[1.0, 2.0]).unwrap();
+    assert_eq!(explainer.explain(&[1.0, 2.0], None).unwrap().logits, logits);
+}
+
+fn a_files_error_tells_its_kind(_: &Device) {
+    let folder = tempfile::tempdir().unwrap();
+    let [absent, damaged] = ["absent/model", "damaged"].map(|name| folder.path().join(name));
+    std::fs::write(&damaged, "neither a model nor data").unwrap();
+    let model = small::model(Shape::flat(2), "dense:3");
+    for (error, file, kind) in [
+        (Model::load(&absent, &Overrides::default()).err(), &absent, ErrorKind::NotFound),
+        (Dataset::load(&absent, Part::Training, None).err(), &absent, ErrorKind::NotFound),
+        (model.save(&absent).err(), &absent, ErrorKind::NotFound),
+        (Model::load(&damaged, &Overrides::default()).err(), &damaged, ErrorKind::InvalidData),
+        (Dataset::load(&damaged, Part::Training, None).err(), &damaged, ErrorKind::InvalidData),
+    ] {
+        let Some(Error::File { path, cause, .. }) = &error else { panic!("{error:?}") };
+        assert_eq!((path, cause.kind()), (file, kind), "{cause}");
+    }
+}
+
 fn a_tensor_on_another_device(device: &Device) {
     let (x, w) = (ones(device, &[1, 2]), ones(&Device::cpu(), &[3, 2]));
-    refused(Dense::new(&w).forward(&x), "the weight is on the device Cpu");
+    refused(Dense::new(&w).forward(&x), "the weight is on the device cpu");
+    let twin = ones(&small::twin(device), &[3, 2]);
+    refused(Dense::new(&twin).forward(&x), "opened apart");
+
+    // Optimisers and networks meet no check of tensors, only that of each operation.
+    let model = small::model(Shape::flat(2), "dense:3");
+    let mut network = Network::new(device, &model, 1).unwrap();
+    network.accumulate(&[1.0_f32, 2.0], &[0]).unwrap();
+    for other in [twin.device(), w.device()] {
+        let stranger = Network::new(other, &model, 1).unwrap();
+        let mut optimizer = Optimizer::new(&stranger, Method::Adam).unwrap();
+        refused(optimizer.step(&mut network, 0.1), "belongs to another device");
+    }
 }

@@ -3,9 +3,13 @@
 use std::any::type_name_of_val;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{PoisonError, RwLock};
 
 use libtest_mimic::{Arguments, Trial};
 use warpsmith::{Device, DeviceKind, Error, Tier};
+
+/// Each test holds it while it runs: shared, unless the test must be alone.
+static PROCESS: RwLock<()> = RwLock::new(());
 
 /// A device to test.
 #[derive(Clone, Copy)]
@@ -63,6 +67,16 @@ impl Suite {
         self.add(name_of(&body), |_| true, path.exists(), move |device| body(device, &path));
     }
 
+    /// As [`Suite::on`], while no other test runs: for one that measures or uses up memory.
+    pub fn alone(
+        &mut self,
+        wanted: fn(&Target) -> bool,
+        body: impl Fn(&Device) + Copy + Send + 'static,
+    ) {
+        let turn = || PROCESS.write().unwrap_or_else(PoisonError::into_inner);
+        self.add_with_turn(name_of(&body), wanted, true, turn, body);
+    }
+
     /// The general form: `body` is reported as ignored unless it is `runnable`.
     pub fn add(
         &mut self,
@@ -71,9 +85,22 @@ impl Suite {
         runnable: bool,
         body: impl Fn(&Device) + Clone + Send + 'static,
     ) {
+        let turn = || PROCESS.read().unwrap_or_else(PoisonError::into_inner);
+        self.add_with_turn(name, wanted, runnable, turn, body);
+    }
+
+    fn add_with_turn<Guard: 'static>(
+        &mut self,
+        name: &str,
+        wanted: fn(&Target) -> bool,
+        runnable: bool,
+        turn: fn() -> Guard,
+        body: impl Fn(&Device) + Clone + Send + 'static,
+    ) {
         for target in self.targets.into_iter().filter(wanted) {
             let body = body.clone();
             let trial = Trial::test(format!("{name}::{}", target.name), move || {
+                let _turn = turn();
                 body(&Device::open(target.kind, target.tier)?);
                 Ok(())
             });

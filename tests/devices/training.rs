@@ -1,12 +1,13 @@
 //! Optimisers and the training loop.
 
 use warpsmith::{
-    Dataset, Device, DeviceKind, Error, Init, Method, Model, Network, Optimizer, Real, Recipe,
-    Samples, Schedule, Shape, Trainer,
+    Dataset, Device, DeviceKind, Error, Init, Method, Model, Network, Optimizer, Recipe, Samples,
+    Schedule, Shape, Trainer,
 };
 
 use crate::compare::{assert_exact, assert_max_relative};
 use crate::saved::Saved;
+use crate::small::flat_weights;
 use crate::suite::Suite;
 
 /// From tests/fixtures/make_training.py, as are the constants.
@@ -28,10 +29,6 @@ pub fn register(suite: &mut Suite) {
         a_wide_network_follows_the_cpu_with_one_launch_per_update,
     );
     suite.everywhere(a_loss_that_is_not_finite_stops_the_trainer);
-}
-
-fn flat_weights<T: Real>(network: &Network<T>) -> Vec<T> {
-    network.weights().unwrap().into_values().flatten().collect()
 }
 
 fn optimisers_match_pytorch_step_for_step(device: &Device) {

@@ -124,7 +124,7 @@ fn explain_all(
     for (number, names) in inputs.names.chunks(study.batch).enumerate() {
         let first = number * study.batch;
         let x = inputs::values_of(&inputs.data, first..first + names.len(), model);
-        let x = channels_first(&x, model.input.channels, model.input.pixels(), |value| value);
+        let x = channels_first(&x, model.input.channels, model.input.pixels(), |value| value)?;
         for case in study.cases(names, &x)? {
             let maps = case.targets.iter().flat_map(|target| &target.maps);
             if !maps.chain([&case.logits]).flatten().all(|value| value.is_finite()) {

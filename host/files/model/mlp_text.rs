@@ -40,9 +40,9 @@ pub(super) fn parse(mut words: Words, input: Option<Shape>) -> Parsed<Model> {
     }
     let (first, second) = weights.split_at(DIGIT.elements() * HIDDEN);
     let mut model = Model::sequential(input, LAYERS)?;
-    model.nodes[1].weight = channels_first(first, HIDDEN, DIGIT.elements(), |w| 255.0 * w);
+    model.nodes[1].weight = channels_first(first, HIDDEN, DIGIT.elements(), |w| 255.0 * w)?;
     model.nodes[1].bias = Some(biases[..HIDDEN].to_vec());
-    model.nodes[3].weight = channels_first(second, CLASSES, HIDDEN, |w| w);
+    model.nodes[3].weight = channels_first(second, CLASSES, HIDDEN, |w| w)?;
     model.nodes[3].bias = Some(biases[HIDDEN..].to_vec());
     Ok(model)
 }
@@ -68,7 +68,8 @@ pub fn write(path: &Path, model: &Model) -> Result<()> {
         for node in &dense {
             let outputs = node.output.channels;
             let inputs = node.weight.len() / outputs;
-            write_numbers(out, &channels_last(&node.weight, outputs, inputs, |w| w), 1)?;
+            let weight = channels_last(&node.weight, outputs, inputs, |w| w);
+            write_numbers(out, &weight.map_err(std::io::Error::other)?, 1)?;
         }
         dense.iter().try_for_each(|node| {
             let zeros = vec![0.0; node.output.channels];
