@@ -22,6 +22,12 @@ pub fn element_count(name: &str, shape: &[usize]) -> Result<usize> {
     Ok(count)
 }
 
+/// The zeros before and after an image that give `⌈size / stride⌉` outputs. An odd one goes before.
+pub fn same_padding(taps: usize, dilation: usize) -> (usize, usize) {
+    let reach = taps.saturating_sub(1).saturating_mul(dilation);
+    (reach.div_ceil(2), reach / 2)
+}
+
 /// How a filter slides along the height or the width of an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {

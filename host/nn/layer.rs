@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::require;
-use crate::geometry::{Axis, Conv, MAX_EXTENT, element_count};
+use crate::geometry::{Axis, Conv, element_count, same_padding};
 use crate::{Error, Result};
 
 /// The shape of one sample. A vector is a single pixel with many channels.
@@ -113,10 +113,7 @@ impl Window {
             let (taps, dilation) = (self.size[index], self.dilation[index]);
             let (before, after) = match self.padding {
                 Padding::Each(padding) => (padding[index], padding[index]),
-                Padding::Same => {
-                    let reach = taps.saturating_sub(1).saturating_mul(dilation).min(MAX_EXTENT);
-                    (reach.div_ceil(2), reach / 2)
-                }
+                Padding::Same => same_padding(taps, dilation),
             };
             let axis = Axis { size, taps, stride: self.stride[index], dilation, before, after };
             axis.check(name).map(|()| axis)

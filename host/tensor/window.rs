@@ -1,6 +1,6 @@
 //! How a filter or a pool moves over an image.
 
-use crate::geometry::Axis;
+use crate::geometry::{Axis, same_padding};
 
 /// The border around an image. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +39,10 @@ impl Window {
     pub fn axes(&self, size: [usize; 2], taps: [usize; 2]) -> [Axis; 2] {
         [0, 1].map(|axis| {
             let (taps, stride, dilation) = (taps[axis], self.stride[axis], self.dilation[axis]);
-            let reach = taps.saturating_sub(1).saturating_mul(dilation);
             let (before, after) = match self.padding {
                 Padding::Even(both) => (both[axis], both[axis]),
                 Padding::Uneven { before, after } => (before[axis], after[axis]),
-                Padding::Same => (reach.div_ceil(2), reach / 2),
+                Padding::Same => same_padding(taps, dilation),
             };
             Axis { size: size[axis], taps, stride, dilation, before, after }
         })

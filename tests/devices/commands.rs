@@ -18,19 +18,17 @@ pub fn register(suite: &mut Suite) {
     suite.on(|target| target.kind != DeviceKind::Cpu, a_killed_run_resumes_on_its_own_device);
 }
 
+/// The flags that make the program open a device like this one.
+pub fn flags(device: &Device) -> [String; 2] {
+    let tier = device.tier().map_or("auto".into(), |tier| tier.to_string());
+    [format!("--device={}", device.kind()), format!("--tier={tier}")]
+}
+
 /// The program in `folder`, with the words of `line` as its arguments.
 fn command(device: Option<&Device>, folder: &Path, line: &str) -> Command {
     let mut command = Command::new(program_path());
     command.current_dir(folder).args(line.split(' ')).arg("--json");
-    if let Some(device) = device {
-        let name = match device.kind() {
-            DeviceKind::Cpu => "cpu",
-            DeviceKind::Emulator => "emulator",
-            _ => "cuda",
-        };
-        let tier = device.tier().map_or("auto".to_owned(), |tier| format!("{tier:?}"));
-        command.args(["--device", name, "--tier", &tier]);
-    }
+    command.args(device.into_iter().flat_map(flags));
     command
 }
 

@@ -6,8 +6,9 @@ use std::process::Command;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
-use warpsmith::{Device, DeviceKind};
+use warpsmith::Device;
 
+use crate::commands::flags;
 use crate::compare::assert_max_relative;
 use crate::locate::program_path;
 use crate::suite::Suite;
@@ -52,18 +53,8 @@ fn check_op(device: &Device, name: &str, bytes: &[u8]) {
         (folder.path().join("in.safetensors"), folder.path().join("out.safetensors"));
     safetensors::serialize_to_file(inputs, metadata, &input).unwrap();
 
-    let device_flag = match device.kind() {
-        DeviceKind::Cpu => "cpu",
-        DeviceKind::Emulator => "emulator",
-        _ => "cuda",
-    };
-    let tier = device.tier().map_or("auto".to_owned(), |tier| format!("{tier:?}"));
     let mut command = Command::new(program_path());
-    command
-        .args(["--device", device_flag, "--tier", &tier, "op"])
-        .arg(input)
-        .arg("--out")
-        .arg(&out);
+    command.args(flags(device)).arg("op").arg(input).arg("--out").arg(&out);
     let run = command.output().unwrap();
     assert!(run.status.success(), "{name}: {}", String::from_utf8_lossy(&run.stderr));
 
