@@ -6,7 +6,7 @@ use std::process::Command;
 use clap::Args;
 use serde_json::json;
 
-use super::options::{Options, tier_name};
+use super::options::Options;
 use crate::{Device, DeviceKind, Result};
 
 const EXAMPLES: &str = "\
@@ -83,7 +83,7 @@ fn gpu(options: &Options) -> Vec<Finding> {
     vec![
         Finding::ok("driver", format_args!("for CUDA {}.{}", card.driver.0, card.driver.1)),
         Finding::ok("gpu", description),
-        Finding::ok("tier", tier_name(tier)),
+        Finding::ok("tier", tier.to_string()),
     ]
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 
-use super::options::{Options, device_name, precision_name, tier_name};
+use super::options::Options;
 use super::sizes;
 use crate::error::require;
 use crate::files::tensors::{Stored, TensorFile, TensorWriter};
@@ -63,7 +63,7 @@ impl Op {
             other => other,
         })?;
 
-        let (name, precision) = (device_name(device.kind()), precision_name(precision));
+        let (name, precision) = (device.kind().to_string(), precision.to_string());
         let mut text = format!("{op} on {name} in {precision}; wrote {}", self.out.display());
         let mut tensors = serde_json::Map::new();
         for (name, shape) in shapes {
@@ -73,7 +73,7 @@ impl Op {
         let json = json!({
             "op": op,
             "device": name,
-            "tier": device.tier().map(tier_name),
+            "tier": device.tier().map(|tier| tier.to_string()),
             "precision": precision,
             "out": self.out.to_string_lossy(),
             "tensors": tensors,

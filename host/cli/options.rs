@@ -59,33 +59,6 @@ fn parse_device(text: &str) -> Result<DeviceFlag, &'static str> {
     }))
 }
 
-/// The name that `--device` takes.
-pub fn device_name(kind: DeviceKind) -> String {
-    match kind {
-        DeviceKind::Cuda(0) => "cuda".to_owned(),
-        DeviceKind::Cuda(index) => format!("cuda:{index}"),
-        DeviceKind::Emulator => "emulator".to_owned(),
-        DeviceKind::Cpu => "cpu".to_owned(),
-    }
-}
-
-/// The name that `--tier` takes.
-pub fn tier_name(tier: Tier) -> &'static str {
-    match tier {
-        Tier::Hopper => "hopper",
-        Tier::Portable => "portable",
-    }
-}
-
-/// The name that `--precision` takes.
-pub fn precision_name(precision: Precision) -> &'static str {
-    match precision {
-        Precision::F32 => "f32",
-        Precision::Tf32 => "tf32",
-        Precision::F64 => "f64",
-    }
-}
-
 impl Options {
     pub fn precision(&self) -> Precision {
         match self.precision {
@@ -137,8 +110,7 @@ impl Options {
                 Ok(_) => self.open(DeviceKind::Cuda(0))?,
                 Err(Error::Unavailable(cause)) => {
                     let device = self.open(fallback)?;
-                    let name = device_name(fallback);
-                    output::note(format_args!("Using --device {name}: {cause}"));
+                    output::note(format_args!("Using --device {fallback}: {cause}"));
                     device
                 }
                 Err(error) => return Err(error),
@@ -151,8 +123,7 @@ impl Options {
         if let Some(tier) = self.tier() {
             require!(
                 kind != DeviceKind::Cpu,
-                "--tier {} needs a GPU or --device emulator; the cpu device runs no kernels",
-                tier_name(tier)
+                "--tier {tier} needs a GPU or --device emulator; the cpu device runs no kernels"
             );
         }
         Device::open(kind, self.tier())

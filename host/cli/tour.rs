@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::options::{Options, device_name};
+use super::options::Options;
 use super::{demo, explain};
 use crate::files::data::{DIGITS, Part};
 use crate::files::inputs;
@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn train<T: Real>(device: &Device, options: &Options) -> Result<(Value, Model)> {
     let data = Dataset::load(DIGITS, Part::Training, None)?;
-    let (samples, place) = (data.sample_count(), device_name(device.kind()));
+    let (samples, place) = (data.sample_count(), device.kind());
     let recipe = Recipe { epochs: EPOCHS, ..Recipe::for_samples(samples) };
     let mut model = Model::sequential(data.shape(), LAYERS)?;
     model.initialize(Init::default(), recipe.seed)?;
@@ -62,7 +62,7 @@ fn train<T: Real>(device: &Device, options: &Options) -> Result<(Value, Model)> 
         100.0 * accuracy
     ))?;
     let summary = json!({
-        "device": place,
+        "device": place.to_string(),
         "layers": LAYERS,
         "loss": loss,
         "seconds": seconds,

@@ -209,11 +209,15 @@ impl<T: Real> Explainer<T> {
         Ok(values.into_iter().map(T::widened).sum())
     }
 
-    /// An explainer by `epsilon-plus-flat` for a ResNet-18 with seeded random weights, loaded with
+    /// An explainer by `epsilon-plus-flat` for `model` with seeded random weights, loaded with
     /// `batch` random pictures and ready for [`Explainer::queue`]. A smaller batch from the same
     /// seed has the first of these pictures.
-    pub(crate) fn random_resnet18(device: &Device, batch: usize, seed: u64) -> Result<Self> {
-        let mut model = crate::files::model::resnet18()?;
+    pub(crate) fn random(
+        device: &Device,
+        mut model: Model,
+        batch: usize,
+        seed: u64,
+    ) -> Result<Self> {
         model.initialize(Init::He, seed)?;
         let mut explainer = Self::new(device, &model, &"epsilon-plus-flat".parse()?, batch)?;
         let pixels = Pcg64::seed_from_u64(seed).random_iter().map(|pixel: f32| T::of(pixel.into()));
@@ -244,7 +248,8 @@ mod tests {
     /// Its biases are zero, so the stabilisers alone can absorb anything.
     #[test]
     fn the_benchmarks_resnet_conserves_its_logit_through_every_block() {
-        let mut explainer = Explainer::<f32>::random_resnet18(&Device::cpu(), 1, 7).unwrap();
+        let model = crate::files::model::resnet18().unwrap();
+        let mut explainer = Explainer::<f32>::random(&Device::cpu(), model, 1, 7).unwrap();
         assert_eq!(explainer.outline.parameter_count(), 11_678_912);
         explainer.queue(1).unwrap();
         let logits = widened(&explainer.network.read_logits(1).unwrap());

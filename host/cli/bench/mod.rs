@@ -6,11 +6,12 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use self::workloads::{Task, Workload};
-use super::options::{Options, precision_name};
+use super::options::Options;
 use super::trial::{Trial, Work, norm_ratio};
 use super::{interrupt, output};
 use crate::error::require;
 use crate::explain::Explainer;
+use crate::files::model::resnet18;
 use crate::nn::{FixedStep, Shape};
 use crate::real::widened;
 use crate::{Device, DeviceKind, Error, Precision, Real, Result};
@@ -66,7 +67,7 @@ impl Bench {
                     .trace(|| measure(task, &device.with_precision(precision), &mut reference));
                 let Measurement { microseconds, error, tolerance } = measured?;
                 let (scratch, precision, passed) =
-                    (gpu.release_scratch(), precision_name(precision), error <= tolerance);
+                    (gpu.release_scratch(), precision.to_string(), error <= tolerance);
                 if !passed {
                     failed.push(format!("{name} in {precision}"));
                 }
@@ -121,8 +122,8 @@ fn measure<'a>(
         }
         Task::Step { input, layers, batch } => step::<f32>(device, input, layers, batch),
         Task::Explanation { batch } => {
-            let mut exact = Explainer::<f64>::random_resnet18(&cpu, 1, 0)?;
-            let mut explainer = Explainer::<f32>::random_resnet18(device, batch, 0)?;
+            let mut exact = Explainer::<f64>::random(&cpu, resnet18()?, 1, 0)?;
+            let mut explainer = Explainer::<f32>::random(device, resnet18()?, batch, 0)?;
             exact.queue(1)?;
             explainer.queue(batch)?;
             let error =

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::cli::options::{Options, device_name, precision_name, tier_name};
+use crate::cli::options::Options;
 use crate::cli::trial::{Outcome, Work};
-use crate::{Device, Precision, Result};
+use crate::{Device, DeviceKind, Precision, Result};
 
 pub struct Report<'a> {
     device: &'a Device,
-    reference: String,
+    reference: DeviceKind,
     options: &'a Options,
     /// Of the column of names.
     width: usize,
@@ -22,12 +22,12 @@ impl<'a> Report<'a> {
         options: &'a Options,
         width: usize,
     ) -> Result<Self> {
-        let reference = device_name(reference.kind());
-        let tier = device.tier().map(|tier| format!(" ({} tier)", tier_name(tier)));
+        let reference = reference.kind();
+        let tier = device.tier().map(|tier| format!(" ({tier} tier)"));
         let heading = format!(
             "{} on {}{}, against f64 on {reference}; the error may be {:e}",
-            precision_name(device.precision()),
-            device_name(device.kind()),
+            device.precision(),
+            device.kind(),
             tier.unwrap_or_default(),
             device.precision().tolerance(),
         );
@@ -52,7 +52,7 @@ impl<'a> Report<'a> {
         let (verdict, width) = (if passed { "ok" } else { "FAILED" }, self.width);
         let mut line = format!("{name:<width$} {verdict:<6} error {error:<8.1e} {speed}  {work}");
         if precision != self.device.precision() {
-            line += &format!(" ({}: {:e})", precision_name(precision), precision.tolerance());
+            line += &format!(" ({precision}: {:e})", precision.tolerance());
         }
         self.options.say(line)?;
         let mut result = self.blank(name, work, precision);
@@ -79,10 +79,10 @@ impl<'a> Report<'a> {
         json!({
             "name": name,
             "shape": work.to_string(),
-            "device": device_name(self.device.kind()),
-            "tier": self.device.tier().map(tier_name),
-            "precision": precision_name(precision),
-            "reference": self.reference,
+            "device": self.device.kind().to_string(),
+            "tier": self.device.tier().map(|tier| tier.to_string()),
+            "precision": precision.to_string(),
+            "reference": self.reference.to_string(),
             "error": null,
             "tolerance": precision.tolerance(),
             "passed": null,

@@ -18,7 +18,7 @@ use self::flags::word_for;
 use self::record::{Epoch, Mark, PARTS, Record};
 use self::saver::Saver;
 use self::setup::{Material, Setup};
-use super::options::{Options, device_name};
+use super::options::Options;
 use super::{interrupt, output};
 use crate::files::checkpoint::Checkpoint;
 use crate::nn::{Exam, Model, Resident, Trainer};
@@ -191,7 +191,7 @@ fn report(record: &Record, out: &Path, elapsed: Duration, options: &Options) -> 
     let (done, total, out) = (record.epochs.len(), record.recipe.epochs, out.display());
     let mut json = record.epochs.last().map_or(json!({}), |epoch| epoch.to_json());
     json["out"] = out.to_string().into();
-    json["device"] = device_name(record.place.kind).into();
+    json["device"] = record.place.kind.to_string().into();
     json["seconds"] = elapsed.as_secs_f64().into();
     json["finished"] = (done >= total).into();
     json["epochs"] = record.epochs.iter().map(|epoch| epoch.to_json()).collect();

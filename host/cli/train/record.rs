@@ -7,7 +7,6 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::flags::word_for;
-use crate::cli::options::{device_name, precision_name, tier_name};
 use crate::nn::Recipe;
 use crate::{Device, DeviceKind, Precision, Score, Tier};
 
@@ -64,8 +63,8 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let tier = self.tier.map(|tier| format!(" ({})", tier_name(tier))).unwrap_or_default();
-        write!(f, "{}{tier} in {}", device_name(self.kind), precision_name(self.precision))
+        let tier = self.tier.map(|tier| format!(" ({tier})")).unwrap_or_default();
+        write!(f, "{}{tier} in {}", self.kind, self.precision)
     }
 }
 
@@ -122,10 +121,10 @@ impl Record {
             "weight_decay": recipe.weight_decay,
             "clip": recipe.clip,
             "validation": recipe.validation,
-            "device": device_name(place.kind),
+            "device": place.kind.to_string(),
             "gpu": gpu,
-            "tier": place.tier.map(tier_name),
-            "precision": precision_name(place.precision),
+            "tier": place.tier.map(|tier| tier.to_string()),
+            "precision": place.precision.to_string(),
             "history": self.epochs.iter().map(|epoch| epoch.to_json()).collect::<Vec<_>>(),
         })
         .to_string()
@@ -156,9 +155,9 @@ impl Record {
                 validation: json["validation"].as_f64()?,
             },
             place: Place {
-                kind: kinds.find(|&kind| json["device"] == device_name(kind))?,
-                tier: tiers.find(|&tier| json["tier"] == tier_name(tier)),
-                precision: precisions.find(|&one| json["precision"] == precision_name(one))?,
+                kind: kinds.find(|&kind| json["device"] == kind.to_string())?,
+                tier: tiers.find(|&tier| json["tier"] == tier.to_string()),
+                precision: precisions.find(|&one| json["precision"] == one.to_string())?,
             },
             epochs: json["history"]
                 .as_array()?
