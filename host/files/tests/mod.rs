@@ -42,7 +42,7 @@ impl Folder {
     }
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(vec![], Compression::default());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()

@@ -123,6 +123,8 @@ fn faults_are_named_with_file_and_line() {
 
 #[test]
 fn an_endless_row_is_refused() {
-    let bomb = gzip(&[b'0'; 1 << 20]).repeat(1000);
-    assert_refused(table(bomb, Wanted::default()), "has a row that is past the limit");
+    assert_refused(
+        table(vec![b'0'; 9 << 20], Wanted::default()),
+        "has a row that is past the limit",
+    );
 }
