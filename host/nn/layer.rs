@@ -70,7 +70,7 @@ impl FromStr for Shape {
             Some(&[channels, height, width]) => Self::new(channels, height, width),
             _ => {
                 return Err(Error::Invalid(format!(
-                    "`{text}` is not a shape; write CHANNELS,HEIGHT,WIDTH, such as 1,28,28"
+                    "`{text:.40}` is not a shape; write CHANNELS,HEIGHT,WIDTH, such as 1,28,28"
                 )));
             }
         };

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::model::MAX_LAYERS;
 use super::{Layer, Padding, Window};
 use crate::error::require;
 use crate::{Error, Result};
@@ -12,11 +13,15 @@ const KNOWN: &str = "conv:OUT:kK, depthwise:kK, dense:OUT, relu, sigmoid, dropou
 /// Reads a list of layers separated by commas. Letter case and spaces do not matter.
 pub fn parse_layers(list: &str) -> Result<Vec<Layer>> {
     let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
+    require!(
+        entries.clone().nth(MAX_LAYERS).is_none(),
+        "the layer list is past the limit of {MAX_LAYERS} layers"
+    );
     let layers: Vec<Layer> = entries
         .enumerate()
         .map(|(index, entry)| {
             parse_layer(&entry.to_lowercase())
-                .map_err(|cause| Error::Invalid(format!("layer {index} (`{entry}`): {cause}")))
+                .map_err(|cause| Error::Invalid(format!("layer {index} (`{entry:.60}`): {cause}")))
         })
         .collect::<Result<_>>()?;
     require!(!layers.is_empty(), "the layer list is empty; the layers are {KNOWN}");
@@ -53,7 +58,7 @@ fn parse_layer(entry: &str) -> Result<Layer> {
 }
 
 fn whole(text: &str) -> Result<usize> {
-    text.parse().map_err(|_| Error::Invalid(format!("`{text}` is not a whole number in range")))
+    text.parse().map_err(|_| Error::Invalid(format!("`{text:.30}` is not a whole number in range")))
 }
 
 /// `N` or `HxW`.
@@ -71,7 +76,7 @@ impl<'a> Options<'a> {
             let Some(letter) = letters.chars().find(|&letter| field.starts_with(letter)) else {
                 let known: Vec<String> = letters.chars().map(String::from).collect();
                 let known = known.join(", ");
-                return Err(Error::Invalid(format!("`{field}` starts with none of {known}")));
+                return Err(Error::Invalid(format!("`{field:.30}` starts with none of {known}")));
             };
             require!(Self(&fields[..index]).get(letter).is_none(), "`{letter}` is given twice");
         }

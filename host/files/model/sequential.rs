@@ -1,5 +1,8 @@
 //! A model whose layers follow one another, as a list says.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
 use super::weights::{Norm, Weights};
 use crate::files::{Parsed, refuse, some_of};
 use crate::nn::{Layer, Model, Node, Shape, Window};
@@ -8,14 +11,14 @@ pub fn read(weights: &mut Weights, input: Shape, layers: &str) -> Parsed<Model> 
     let mut model = Model::sequential(input, layers)?;
     model.is_f64 = weights.is_f64;
     let by_position = weights.modules_with("weight").iter().all(|key| key.parse::<u32>().is_ok());
-    let mut norms = vec![];
+    let (mut named, mut norms) = (NamedModules::of(weights), vec![]);
     for (index, node) in model.nodes.iter_mut().enumerate() {
         let is_norm = node.layer == Layer::BatchNorm;
         if !is_norm && node.weight_shape.is_none() {
             continue;
         }
         let mut read = || -> Parsed<()> {
-            let module = if by_position { node.key.clone() } else { module_for(node, weights)? };
+            let module = if by_position { node.key.clone() } else { named.take_for(node)? };
             if is_norm {
                 norms.push((index, weights.norm(&module, node.output.channels)?));
                 return Ok(());
@@ -33,25 +36,53 @@ pub fn read(weights: &mut Weights, input: Shape, layers: &str) -> Parsed<Model> 
     Ok(model)
 }
 
-/// The module for a node, in a file whose modules have names such as `conv1` and `fc2`. The file
-/// does not keep their order, so shapes must tell them apart, or else the numbers in their names.
-fn module_for(node: &Node, weights: &Weights) -> Parsed<String> {
-    let channels = vec![node.output.channels];
-    let (tensor, shape) =
-        node.weight_shape.as_ref().map_or(("running_mean", &channels), |s| ("weight", s));
-    let mut modules = weights.modules_with(tensor);
-    modules.retain(|module| weights.shape(&format!("{module}.{tensor}")) == Some(shape));
-    let stem = |module: &String| module.replace(char::is_numeric, "");
-    let numbers = |module: &String| -> Vec<u64> {
-        module.split(|c: char| !c.is_numeric()).filter_map(|digits| digits.parse().ok()).collect()
-    };
-    let Some(first) = modules.iter().min_by_key(|module| numbers(module)) else {
-        refuse!("a `{tensor}` of the shape {shape:?} is missing");
-    };
-    if modules.iter().any(|module| stem(module) != stem(first)) {
-        refuse!("it may be any of {}; export the network as an nn.Sequential", some_of(&modules));
+/// The modules of a file that names them `conv1`, `fc2` and so on. The file does not keep their
+/// order, so shapes must tell them apart, or else the numbers in their names.
+struct NamedModules(HashMap<(&'static str, Vec<usize>), Alike>);
+
+/// Modules whose `weight`, or whose `running_mean`, has one shape.
+#[derive(Default)]
+struct Alike {
+    /// The next to be taken is the last.
+    names: Vec<String>,
+    /// Whether the names differ in more than their numbers.
+    is_ambiguous: bool,
+}
+
+impl NamedModules {
+    fn of(weights: &Weights) -> Self {
+        let mut groups = HashMap::<_, Alike>::new();
+        for tensor in ["weight", "running_mean"] {
+            for module in weights.modules_with(tensor).into_iter().rev() {
+                let shape = weights.shape(&format!("{module}.{tensor}")).unwrap_or_default();
+                groups.entry((tensor, shape.to_vec())).or_default().names.push(module);
+            }
+        }
+        let stem = |module: &String| module.replace(char::is_numeric, "");
+        let numbers = |module: &String| -> Vec<u64> {
+            module.split(|c: char| !c.is_numeric()).filter_map(|part| part.parse().ok()).collect()
+        };
+        for Alike { names, is_ambiguous } in groups.values_mut() {
+            names.sort_by_cached_key(|module| Reverse(numbers(module)));
+            *is_ambiguous = names.iter().any(|module| stem(module) != stem(&names[0]));
+        }
+        Self(groups)
     }
-    Ok(first.clone())
+
+    fn take_for(&mut self, node: &Node) -> Parsed<String> {
+        let (tensor, shape) = match &node.weight_shape {
+            Some(shape) => ("weight", shape.clone()),
+            None => ("running_mean", vec![node.output.channels]),
+        };
+        let missing = format!("a `{tensor}` of the shape {shape:?} is missing");
+        let Some(alike) = self.0.get_mut(&(tensor, shape)) else { refuse!("{missing}") };
+        if alike.is_ambiguous {
+            alike.names.sort_unstable();
+            let names = some_of(&alike.names);
+            refuse!("it may be any of {names}; export the network as an nn.Sequential");
+        }
+        Ok(alike.names.pop().ok_or(missing)?)
+    }
 }
 
 /// Takes out the batch norm at `index`, keeping the function that the model computes.

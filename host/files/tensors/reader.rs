@@ -16,7 +16,7 @@ use crate::geometry::element_count;
 use crate::{Error, Real, Result};
 
 /// The longest header, in bytes.
-const MAX_HEADER: u64 = 16 << 20;
+pub(super) const MAX_HEADER: u64 = 16 << 20;
 
 /// Tensors are converted this many elements at a time, so that they are never in memory twice.
 const CHUNK: usize = 1 << 13;

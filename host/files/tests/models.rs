@@ -210,3 +210,19 @@ fn damaged_text_is_refused_by_line() {
         );
     }
 }
+
+#[test]
+fn named_modules_of_one_shape_go_in_the_order_of_their_numbers() {
+    let load = |modules: &[&str], layers: &str| {
+        let (folder, mut file) = (Folder::new(), TensorWriter::default());
+        for (module, weight) in modules.iter().zip(1..) {
+            file.reals(&format!("{module}.weight"), &[1, 1], vec![f64::from(weight)]);
+        }
+        file.metadata("input", 1).metadata("layers", layers).write(&folder.path("model"))?;
+        Model::load(folder.path("model"), &Overrides::default())
+    };
+    let model = load(&["fc10", "fc1", "fc2"], "dense:1,dense:1,dense:1").unwrap();
+    assert_eq!(Vec::from_iter(model.nodes.iter().map(|node| node.weight[0])), [2.0, 3.0, 1.0]);
+    assert_refused(load(&["head", "body"], "dense:1,dense:1"), "it may be any of body, head");
+    assert_refused(load(&["fc"], "dense:1,dense:1"), "a `weight` of the shape [1, 1] is missing");
+}
