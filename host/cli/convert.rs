@@ -9,7 +9,7 @@ use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output;
 use crate::error::require;
-use crate::files::model::{self, FOREIGN_EXTENSIONS, Format, conv_text, mlp_text};
+use crate::files::model::{FOREIGN_EXTENSIONS, Format, conv_text, mlp_text};
 use crate::files::{atomic, has_extension};
 use crate::nn::Layer;
 use crate::{Error, Result};
@@ -44,7 +44,7 @@ impl Convert {
         atomic::check_writable(target, std::slice::from_ref(source))?;
         let model = model.read(source)?;
         let format = if has_extension(target, &["safetensors"]) {
-            model::write(target, &model)?;
+            model.save(target)?;
             Format::Safetensors
         } else if conv_text::suits(&model) {
             conv_text::write(target, &model)?;

@@ -1,6 +1,6 @@
 //! `predict`: the likeliest classes of each input.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -80,7 +80,9 @@ impl Predict {
             return Err(Error::Numerical(format!("{name}: a logit is NaN or infinite")));
         }
         if let Some(out) = &self.out {
-            write_logits(out, &shape, all_logits, is_f64)?;
+            TensorWriter::default()
+                .in_precision(is_f64, "logits", &shape, all_logits)
+                .write(out)?;
         }
 
         let samples = names.iter().zip(&guesses);
@@ -99,18 +101,11 @@ impl Predict {
     }
 }
 
-fn write_logits(path: &Path, shape: &[usize], logits: Vec<f64>, is_f64: bool) -> Result<()> {
-    let mut file = TensorWriter::default();
-    if is_f64 {
-        file.reals("logits", shape, &logits[..]).write(path)
-    } else {
-        let narrow: Vec<f32> = logits.into_iter().map(|logit| logit as f32).collect();
-        file.reals("logits", shape, &narrow[..]).write(path)
-    }
-}
-
 fn as_json(name: &str, best: &[Guess], model: &Model) -> Value {
-    let entry = |&Guess { class, probability }: &Guess| json!({ "class": class, "name": model.class_name(class), "probability": probability });
+    let entry = |&Guess { class, probability }: &Guess| {
+        let name = model.class_name(class);
+        json!({ "class": class, "name": name, "probability": probability })
+    };
     json!({ "input": name, "top": Value::from_iter(best.iter().map(entry)) })
 }
 

@@ -44,12 +44,7 @@ impl Checkpoint {
         file.metadata(&key("steps"), steps_done);
         file.reals(&key("tally"), &[tally.len()], &tally[..]);
         for (index, array) in arrays.iter().enumerate() {
-            if self.model.is_f64 {
-                file.reals(&key(index), &[array.len()], &array[..]);
-            } else {
-                let narrow: Vec<f32> = array.iter().map(|&value| value as f32).collect();
-                file.reals(&key(index), &[array.len()], narrow);
-            }
+            file.in_precision(self.model.is_f64, &key(index), &[array.len()], array);
         }
         file.write(path)
     }

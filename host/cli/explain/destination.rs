@@ -152,12 +152,8 @@ impl<'a> Destination<'a> {
         let (count, Shape { channels, height, width }) = (self.cases.len(), self.model.input);
         let mut file = TensorWriter::default();
         let mut put = |name, shape: &[usize], of: fn(&Case) -> &Vec<f64>| {
-            let values = self.cases.iter().flat_map(of).copied();
-            if self.model.is_f64 {
-                file.reals(name, shape, values.collect::<Vec<_>>());
-            } else {
-                file.reals(name, shape, values.map(|value| value as f32).collect::<Vec<_>>());
-            }
+            let values = Vec::from_iter(self.cases.iter().flat_map(of).copied());
+            file.in_precision(self.model.is_f64, name, shape, values);
         };
         let shape = [count, channels, height, width];
         let shape = if height * width == 1 { &shape[..2] } else { &shape };

@@ -17,12 +17,12 @@ use crate::nn::{Model, Shape};
 use crate::{Error, Result};
 
 pub use self::resnet::{assumption, resnet18};
-pub use self::saving::{contents, write};
+pub use self::saving::contents;
 
 /// Names with these endings promise formats that warpsmith does not write.
 pub const FOREIGN_EXTENSIONS: [&str; 4] = ["pt", "pth", "onnx", "gz"];
 
-/// The version of the metadata and keys that [`write`] produces.
+/// The version of the metadata and keys that [`Model::save`] writes.
 const FORMAT_VERSION: u32 = 1;
 
 /// Supplies or replaces what a model file's metadata says.
@@ -141,6 +141,6 @@ impl Model {
 
     /// Writes the model as safetensors. The file is replaced whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        write(path.as_ref(), self)
+        contents(self)?.write(path.as_ref())
     }
 }

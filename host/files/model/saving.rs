@@ -1,20 +1,13 @@
 //! A model as the tensors and metadata of a safetensors file.
 
-use std::path::Path;
-
 use super::{FORMAT_VERSION, parse_names, resnet, weights};
 use crate::Result;
 use crate::error::require;
 use crate::files::tensors::TensorWriter;
 use crate::nn::{Model, Shape};
 
-/// Writes a model as safetensors, atomically.
-pub fn write(path: &Path, model: &Model) -> Result<()> {
-    contents(model)?.write(path)
-}
-
 /// What a model's file holds.
-pub fn contents<'a>(model: &Model) -> Result<TensorWriter<'a>> {
+pub fn contents(model: &Model) -> Result<TensorWriter<'_>> {
     model.check()?;
     let mut file = TensorWriter::default();
     let Shape { channels, height, width } = model.input;
@@ -37,25 +30,20 @@ pub fn contents<'a>(model: &Model) -> Result<TensorWriter<'a>> {
     } else {
         require!(resnet::has_keys(model), "a model with branches can be saved only if a ResNet");
     }
-    let mut put = |name: String, shape: &[usize], values: &[f64]| {
-        if model.is_f64 {
-            file.reals(&name, shape, values.to_vec());
-        } else {
-            file.reals(&name, shape, values.iter().map(|&v| v as f32).collect::<Vec<_>>());
-        }
-    };
     for (index, node) in model.nodes.iter().enumerate() {
         let Some(shape) = &node.weight_shape else { continue };
         // A folded batch norm leaves a gap in the keys that the layer list does not have.
         let key = if layers.is_some() { index.to_string() } else { node.key.clone() };
-        put(format!("{key}.weight"), shape, &node.weight);
+        file.in_precision(model.is_f64, &format!("{key}.weight"), shape, &node.weight);
         match (resnet::norm_after(&key), &node.bias) {
             (Some(norm), bias) => {
                 for (part, values) in weights::norm_that_adds(bias.as_deref(), shape[0]) {
-                    put(format!("{norm}.{part}"), &shape[..1], &values);
+                    file.in_precision(model.is_f64, &format!("{norm}.{part}"), &shape[..1], values);
                 }
             }
-            (None, Some(bias)) => put(format!("{key}.bias"), &shape[..1], bias),
+            (None, Some(bias)) => {
+                file.in_precision(model.is_f64, &format!("{key}.bias"), &shape[..1], bias);
+            }
             (None, None) => {}
         }
     }

@@ -2,14 +2,19 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::path::Path;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 use serde_json::json;
 
+use super::reader::MAX_HEADER;
 use crate::files::atomic;
-use crate::{Real, Result};
+use crate::{Error, Real, Result};
+
+/// Values are narrowed this many at a time, so that a tensor is never in memory twice.
+const CHUNK: usize = 1 << 16;
 
 /// A safetensors file to be written. The same contents always give the same bytes.
 #[derive(Default)]
@@ -21,8 +26,10 @@ pub struct TensorWriter<'a> {
 struct Entry<'a> {
     dtype: Dtype,
     shape: Vec<usize>,
-    bytes: Cow<'a, [u8]>,
+    write: Box<WriteValues<'a>>,
 }
+
+type WriteValues<'a> = dyn Fn(&mut dyn Write) -> io::Result<()> + 'a;
 
 impl<'a> TensorWriter<'a> {
     pub fn metadata(&mut self, key: &str, value: impl ToString) -> &mut Self {
@@ -37,7 +44,26 @@ impl<'a> TensorWriter<'a> {
         shape: &[usize],
         values: impl Into<Cow<'a, [T]>>,
     ) -> &mut Self {
-        self.add(name, if T::IS_F64 { Dtype::F64 } else { Dtype::F32 }, shape, values.into())
+        let dtype = if T::IS_F64 { Dtype::F64 } else { Dtype::F32 };
+        self.add(name, dtype, shape, values.into(), write_bytes)
+    }
+
+    /// Adds a tensor that the host keeps in `f64`, and the file in `f32` unless `is_f64`.
+    pub fn in_precision(
+        &mut self,
+        is_f64: bool,
+        name: &str,
+        shape: &[usize],
+        values: impl Into<Cow<'a, [f64]>>,
+    ) -> &mut Self {
+        if is_f64 {
+            return self.reals(name, shape, values);
+        }
+        self.add(name, Dtype::F32, shape, values.into(), |values, out| {
+            values.chunks(CHUNK).try_for_each(|chunk| {
+                write_bytes(&Vec::from_iter(chunk.iter().map(|&value| value as f32)), out)
+            })
+        })
     }
 
     pub fn integers(
@@ -46,24 +72,20 @@ impl<'a> TensorWriter<'a> {
         shape: &[usize],
         values: impl Into<Cow<'a, [i64]>>,
     ) -> &mut Self {
-        self.add(name, Dtype::I64, shape, values.into())
+        self.add(name, Dtype::I64, shape, values.into(), write_bytes)
     }
 
-    fn add<T: bytemuck::Pod>(
+    fn add<T: Clone>(
         &mut self,
         name: &str,
         dtype: Dtype,
         shape: &[usize],
         values: Cow<'a, [T]>,
+        write: fn(&[T], &mut dyn Write) -> io::Result<()>,
     ) -> &mut Self {
-        // The format is little-endian, as is every host that CUDA runs on.
-        const { assert!(cfg!(target_endian = "little")) };
         assert_eq!(values.len(), shape.iter().product::<usize>(), "`{name}` is not {shape:?}");
-        let bytes = match values {
-            Cow::Borrowed(values) => Cow::Borrowed(bytemuck::cast_slice(values)),
-            Cow::Owned(values) => Cow::Owned(bytemuck::cast_slice(&values).to_vec()),
-        };
-        self.tensors.insert(name.into(), Entry { dtype, shape: shape.to_vec(), bytes });
+        let write = Box::new(move |out: &mut dyn Write| write(&values, out));
+        self.tensors.insert(name.into(), Entry { dtype, shape: shape.to_vec(), write });
         self
     }
 
@@ -78,18 +100,28 @@ impl<'a> TensorWriter<'a> {
         let mut tensors: Vec<_> = self.tensors.iter().collect();
         tensors.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.dtype.bitsize()));
         let mut end = 0;
-        for &(name, Entry { dtype, shape, bytes }) in &tensors {
-            let data_offsets = (end, end + bytes.len());
+        for &(name, Entry { dtype, shape, .. }) in &tensors {
+            let data_offsets = (end, end + shape.iter().product::<usize>() * dtype.bitsize() / 8);
             end = data_offsets.1;
             let info = TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets };
             header.insert(name.clone(), json!(info));
         }
         let mut header = json!(header).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
+        if header.len() as u64 > MAX_HEADER {
+            let cause = format!("would have a header that is past the limit of {MAX_HEADER} bytes");
+            return Err(Error::file(path, cause));
+        }
         atomic::write_with(path, |out| {
             out.write_all(&(header.len() as u64).to_le_bytes())?;
             out.write_all(&header)?;
-            tensors.iter().try_for_each(|(_, entry)| out.write_all(&entry.bytes))
+            tensors.iter().try_for_each(|(_, entry)| (entry.write)(out))
         })
     }
+}
+
+fn write_bytes<T: bytemuck::Pod>(values: &[T], out: &mut dyn Write) -> io::Result<()> {
+    // The format is little-endian, as is every host that CUDA runs on.
+    const { assert!(cfg!(target_endian = "little")) };
+    out.write_all(bytemuck::cast_slice(values))
 }

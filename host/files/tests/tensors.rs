@@ -73,3 +73,10 @@ fn a_tensor_of_many_chunks_comes_back_in_order() {
         values
     );
 }
+
+#[test]
+fn a_header_that_could_not_be_read_back_is_not_written() {
+    let (folder, mut file) = (Folder::new(), TensorWriter::default());
+    file.metadata("classes", "a".repeat(16 << 20));
+    assert_refused(file.write(&folder.path("model")), "past the limit of 16777216 bytes");
+}
