@@ -5,9 +5,11 @@ use std::path::Path;
 use clap::Args;
 
 use super::output;
-use crate::files::model::{self, Overrides, parse_names, parse_numbers};
+use crate::Result;
+use crate::files::has_extension;
+use crate::files::model::lists::{parse_names, parse_numbers, read_names};
+use crate::files::model::{self, Overrides};
 use crate::nn::{Model, Shape};
-use crate::{Error, Result};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Describing the model, in place of its metadata")]
@@ -50,15 +52,7 @@ impl ModelFlags {
 
 fn class_names(flag: &str) -> Result<Vec<String>> {
     let path = Path::new(flag);
-    if !path.is_file() {
-        return Ok(parse_names(flag));
-    }
-    let text = crate::files::read_text(path).map_err(|error| Error::file(path, error))?;
-    let lines: Vec<_> =
-        text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect();
-    if lines.is_empty() {
-        return Err(Error::file(path, "has no class names"));
-    }
-    let is_one_list = lines.len() == 1 || text.starts_with('[');
-    Ok(if is_one_list { parse_names(&text) } else { lines.into_iter().map(String::from).collect() })
+    // A file's name that is mistyped must not pass for the name of one class.
+    let names_file = has_extension(path, &["txt", "csv", "json"]) && !flag.contains(',');
+    if names_file || path.is_file() { read_names(path) } else { Ok(parse_names(flag)) }
 }

@@ -2,15 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::model::{self, Overrides};
+use super::model::{self, Overrides, TRAINING_PREFIX};
 use super::tensors::TensorFile;
+use super::{check_version, has_extension};
 use crate::nn::{Model, Progress};
 use crate::{Error, Result};
 
-/// Starts the name of every tensor and metadata entry that is not the model's.
-pub const PREFIX: &str = "warpsmith-training/";
-
-const VERSION: &str = "1";
+const VERSION: u32 = 1;
 const EXTENSION: &str = "checkpoint";
 
 pub struct Checkpoint {
@@ -21,7 +19,7 @@ pub struct Checkpoint {
 }
 
 fn key(name: impl std::fmt::Display) -> String {
-    format!("{PREFIX}{name}")
+    format!("{TRAINING_PREFIX}{name}")
 }
 
 impl Checkpoint {
@@ -32,7 +30,7 @@ impl Checkpoint {
 
     /// The model that the run with this checkpoint writes, if `path` names a checkpoint.
     pub fn model_of(path: &Path) -> Option<PathBuf> {
-        super::has_extension(path, &[EXTENSION]).then(|| path.with_extension(""))
+        has_extension(path, &[EXTENSION]).then(|| path.with_extension(""))
     }
 
     /// Replaces the file atomically.
@@ -53,9 +51,7 @@ impl Checkpoint {
         let file = TensorFile::open(path)?;
         let damaged = || Error::file(path, "is not a checkpoint of a training run");
         let text = |name| file.metadata(&key(name)).ok_or_else(damaged);
-        if text("version")? != VERSION {
-            return Err(file.error("is a checkpoint of another version of warpsmith"));
-        }
+        check_version(path, text("version")?, VERSION)?;
         let arrays = (0..).map(key).take_while(|name| file.contains(name));
         let progress = Progress {
             steps_done: text("steps")?.parse().map_err(|_| damaged())?,

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::data::{self, Classes, Loaded, Part, Wanted, folders};
-use super::{Parsed, picture};
+use super::picture::{self, is_any_picture};
+use super::{Parsed, blame};
 use crate::nn::{Dataset, Model, Samples, Shape};
 use crate::{Error, Result};
 
@@ -36,17 +37,16 @@ struct Gathered {
 /// Reads the inputs for `model`. It fails only if none of them can be read.
 pub fn read(paths: &[PathBuf], model: &Model) -> Result<Inputs> {
     let mut all = Gathered::default();
-    let is_picture = |path: &Path| picture::is_picture(path) || picture::is_other_picture(path);
     // A run of pictures is decoded in parallel.
-    for run in paths.chunk_by(|one, next| is_picture(one) && is_picture(next)) {
+    for run in paths.chunk_by(|one, next| is_any_picture(one) && is_any_picture(next)) {
         let read = match run {
             [path] if path.is_dir() && path.as_os_str() != data::DIGITS => {
                 all.folder(path, model.input)
             }
-            [path] if !is_picture(path) => all.data_set(path, model.input),
+            [path] if !is_any_picture(path) => all.data_set(path, model.input),
             _ => all.pictures(run, model.input),
         };
-        all.failures.extend(read.err().map(|cause| data::blame(&run[0], cause)));
+        all.failures.extend(read.err().map(|cause| blame(&run[0], cause)));
     }
     let Gathered { parts, names, files, notes, mut failures } = all;
     if parts.is_empty() {

@@ -11,6 +11,10 @@ pub mod tensors;
 mod tests;
 mod unpack;
 
+use std::path::Path;
+
+use crate::{Error, Result};
+
 /// Why a parser stopped. Whoever called it adds the file's name.
 type Parsed<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -35,11 +39,27 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
 }
 
 /// Whether the path ends in one of these extensions, in any letter case.
-pub fn has_extension(path: &std::path::Path, extensions: &[&str]) -> bool {
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|own| extensions.iter().any(|one| own.eq_ignore_ascii_case(one)))
 }
 
-/// The whole of a text file.
-pub fn read_text(path: &std::path::Path) -> std::io::Result<String> {
-    std::io::read_to_string(unpack::text(unpack::open(path)?))
+/// Names `path` in an error, unless it already names a file.
+fn blame(path: &Path, cause: Box<dyn std::error::Error + Send + Sync>) -> Error {
+    match cause.downcast::<Error>() {
+        Ok(error) if matches!(*error, Error::File { .. }) => *error,
+        Ok(error) => Error::file(path, error),
+        Err(cause) => Error::file(path, cause),
+    }
+}
+
+/// Refuses a file whose format is not in the version that this release `knows`.
+pub fn check_version(path: &Path, stated: &str, knows: u32) -> Result<()> {
+    let advice = match stated.parse::<u32>() {
+        Ok(version) if version == knows => return Ok(()),
+        Ok(version) if version > knows => "a newer warpsmith wrote it, so upgrade",
+        _ => "no warpsmith wrote it",
+    };
+    let (stated, own) = (excerpt(stated.as_bytes()), env!("CARGO_PKG_VERSION"));
+    let cause = format!("has format version {stated}, but warpsmith {own} reads {knows}; {advice}");
+    Err(Error::file(path, cause))
 }

@@ -22,9 +22,10 @@ pub fn is_picture(path: &Path) -> bool {
     has_extension(path, &["png", "jpg", "jpeg", "jpe", "jfif"])
 }
 
-/// Whether the name is that of a picture in a format that is not read.
-pub fn is_other_picture(path: &Path) -> bool {
-    has_extension(path, &["webp", "bmp", "gif", "tif", "tiff", "heic", "avif", "ppm", "pgm"])
+/// Whether the name is that of a picture, even in a format that is not read.
+pub fn is_any_picture(path: &Path) -> bool {
+    is_picture(path)
+        || has_extension(path, &["webp", "bmp", "gif", "tif", "tiff", "heic", "avif", "ppm", "pgm"])
 }
 
 /// A picture's shape when it stands upright, from its header alone.

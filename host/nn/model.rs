@@ -236,7 +236,12 @@ impl Model {
         }
         require!(self.std.iter().all(|&std| std > 0.0), "std must be above zero");
         let (names, outputs) = (self.classes.len(), self.output_shape().elements());
-        require!(names == 0 || names == outputs, "{names} class names for {outputs} outputs");
+        require!(
+            names == 0 || names == outputs,
+            "{names} class names for {outputs} outputs; they go from `{:.40}` to `{:.40}`",
+            self.classes[0],
+            self.classes[names - 1]
+        );
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use crate::cli::output;
 use crate::error::require;
 use crate::explain::{Composite, Rule, Settings};
-use crate::files::model::parse_numbers;
+use crate::files::model::lists::parse_numbers;
 use crate::nn::Model;
 use crate::{Error, Result};
 

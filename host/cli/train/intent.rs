@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::flags::Train;
 use crate::cli::options::Options;
 use crate::cli::{Arguments, Command};
-use crate::files::atomic;
+use crate::files::{atomic, check_version};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -32,17 +32,19 @@ fn beside(out: &Path) -> PathBuf {
 /// The command line of the run that is to write `out`, if that run has no checkpoint yet.
 pub fn read(out: &Path) -> Result<Option<Intent>> {
     let path = beside(out);
-    let parse = |bytes: Vec<u8>| {
-        let json = serde_json::from_slice::<Value>(&bytes).ok()?;
-        let words: Vec<String> = serde_json::from_value(json["arguments"].clone()).ok()?;
-        let Arguments { command, options } = Arguments::try_parse_from(words).ok()?;
-        let Command::Train(flags) = command? else { return None };
-        let folder = json["folder"].as_str()?.into();
-        let is_known = json["format_version"] == VERSION && flags.resume.is_none();
-        is_known.then_some(Intent { folder, flags: *flags, options })
-    };
+    let Some(bytes) = unless_absent(&path, fs::read(&path))? else { return Ok(None) };
     let damaged = || Error::file(&path, "is damaged; start the run again");
-    unless_absent(&path, fs::read(&path))?.map(|bytes| parse(bytes).ok_or_else(damaged)).transpose()
+    let json: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+    check_version(&path, &json["format_version"].to_string(), VERSION)?;
+    parse(&json).map(Some).ok_or_else(damaged)
+}
+
+fn parse(json: &Value) -> Option<Intent> {
+    let words: Vec<String> = serde_json::from_value(json["arguments"].clone()).ok()?;
+    let Arguments { command, options } = Arguments::try_parse_from(words).ok()?;
+    let Command::Train(flags) = command? else { return None };
+    let folder = json["folder"].as_str()?.into();
+    flags.resume.is_none().then_some(Intent { folder, flags: *flags, options })
 }
 
 /// Keeps this process's command line beside `out`, then runs `prepare`. If that refuses the run,

@@ -44,9 +44,7 @@ pub fn pictures_under(folder: &Path) -> Result<Vec<PathBuf>> {
             return Err(Error::file(folder, format!("is more than {MAX_DEPTH} folders deep")));
         }
         let Listing { files, folders } = list(folder)?;
-        let is_picture =
-            |file: &PathBuf| picture::is_picture(file) || picture::is_other_picture(file);
-        found.extend(files.into_iter().filter(is_picture));
+        found.extend(files.into_iter().filter(|file| picture::is_any_picture(file)));
         folders.iter().try_for_each(|inner| gather(inner, depth + 1, found))
     }
     let mut found = vec![];

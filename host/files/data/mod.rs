@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::classes::Classes;
 use super::tensors::TensorFile;
-use super::{Parsed, has_extension, picture, refuse, unpack};
+use super::{Parsed, blame, has_extension, picture, refuse, unpack};
 use crate::nn::{Dataset, Model, Samples, Shape};
 use crate::{Error, Result};
 
@@ -80,15 +80,6 @@ pub(super) fn read_unfitted(path: &Path, part: Part, wanted: Wanted) -> Result<L
     }
 }
 
-/// Names `path` in an error, unless it already names a file.
-pub(super) fn blame(path: &Path, cause: Box<dyn std::error::Error + Send + Sync>) -> Error {
-    match cause.downcast::<Error>() {
-        Ok(error) if matches!(*error, Error::File { .. }) => *error,
-        Ok(error) => Error::file(path, error),
-        Err(cause) => Error::file(path, cause),
-    }
-}
-
 fn read_file(path: &Path, wanted: Wanted) -> Parsed<Loaded> {
     let (mut files, mut notes) = (vec![path.to_owned()], vec![]);
     let mut source = unpack::open(path)?;
@@ -99,7 +90,7 @@ fn read_file(path: &Path, wanted: Wanted) -> Parsed<Loaded> {
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => read_tensors(path, wanted, &mut notes)?,
         [0, 0, ..] => idx::read(source, path, wanted.classes, &mut files)?,
-        _ if picture::is_picture(path) || picture::is_other_picture(path) => {
+        _ if picture::is_any_picture(path) => {
             refuse!("is one picture; a data set is a folder with a folder of them for each class")
         }
         [b'P', b'K', 3, 4, ..] => {

@@ -1,6 +1,7 @@
 //! Models: safetensors with PyTorch's keys and layouts, and two text formats.
 
 pub mod conv_text;
+pub mod lists;
 pub mod mlp_text;
 mod resnet;
 mod saving;
@@ -10,11 +11,11 @@ mod words;
 
 use std::path::Path;
 
-use super::data::blame;
+use self::lists::{parse_names, parse_numbers};
 use super::tensors::TensorFile;
-use super::{Parsed, excerpt, refuse};
+use super::{Parsed, blame, check_version, refuse};
+use crate::Result;
 use crate::nn::{Model, Shape};
-use crate::{Error, Result};
 
 pub use self::resnet::{assumption, resnet18};
 pub use self::saving::contents;
@@ -24,6 +25,9 @@ pub const FOREIGN_EXTENSIONS: [&str; 4] = ["pt", "pth", "onnx", "gz"];
 
 /// The version of the metadata and keys that [`Model::save`] writes.
 const FORMAT_VERSION: u32 = 1;
+
+/// Starts the name of every tensor and metadata entry that a checkpoint adds to a model.
+pub(super) const TRAINING_PREFIX: &str = "warpsmith-training/";
 
 /// Supplies or replaces what a model file's metadata says.
 #[derive(Clone, Debug, Default)]
@@ -83,11 +87,8 @@ pub fn read(path: &Path, overrides: &Overrides) -> Result<Model> {
 
 fn read_safetensors(path: &Path, overrides: &Overrides) -> Parsed<Model> {
     let file = TensorFile::open(path)?;
-    if let Some(version) = file.metadata("format_version")
-        && version.parse() != Ok(FORMAT_VERSION)
-    {
-        let version = excerpt(version.as_bytes());
-        refuse!("has format version {version}, but this warpsmith reads only {FORMAT_VERSION}");
+    if let Some(version) = file.metadata("format_version") {
+        check_version(path, version, FORMAT_VERSION)?;
     }
     // Metadata that is overridden may be wrong, so it is not even parsed.
     let stated = |key, overridden: bool| file.metadata(key).filter(|_| !overridden);
@@ -115,22 +116,6 @@ fn read_safetensors(path: &Path, overrides: &Overrides) -> Parsed<Model> {
         model.classes = parse_names(classes);
     }
     Ok(model)
-}
-
-/// Reads `0.5,0.4,0.3`, with or without Python's brackets.
-pub fn parse_numbers(list: &str) -> Result<Vec<f64>> {
-    let entries = list.split([',', ' ', '[', ']', '(', ')']).filter(|entry| !entry.is_empty());
-    let no_list = |_| {
-        let list = excerpt(list.as_bytes());
-        Error::Invalid(format!("`{list}` is not a list of numbers, such as 0.5,0.4,0.3"))
-    };
-    entries.map(str::parse).collect::<Result<_, _>>().map_err(no_list)
-}
-
-/// Reads `cat,dog`, or a JSON list.
-pub fn parse_names(list: &str) -> Vec<String> {
-    let split = |_| list.trim().split_terminator(',').map(|name| name.trim().into()).collect();
-    serde_json::from_str(list).unwrap_or_else(split)
 }
 
 impl Model {

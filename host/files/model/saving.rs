@@ -1,6 +1,7 @@
 //! A model as the tensors and metadata of a safetensors file.
 
-use super::{FORMAT_VERSION, parse_names, resnet, weights};
+use super::lists::parse_names;
+use super::{FORMAT_VERSION, resnet, weights};
 use crate::Result;
 use crate::error::require;
 use crate::files::tensors::TensorWriter;

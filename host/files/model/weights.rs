@@ -28,7 +28,7 @@ impl<'a> Weights<'a> {
     pub fn of(file: &'a TensorFile) -> Self {
         let mut names = file.names();
         names.retain(|name| !name.ends_with("num_batches_tracked"));
-        names.retain(|name| !name.starts_with(crate::files::checkpoint::PREFIX));
+        names.retain(|name| !name.starts_with(super::TRAINING_PREFIX));
         let first = names.first().map_or("", String::as_str);
         // The last two parts of a key are the module and the tensor.
         let ends = first.rmatch_indices('.').skip(1).map(|(dot, _)| &first[..=dot]);

@@ -1,7 +1,7 @@
 use approx::assert_relative_eq;
 
 use super::*;
-use crate::files::model::{Overrides, conv_text, mlp_text};
+use crate::files::model::{Overrides, conv_text, lists, mlp_text};
 use crate::files::tensors::{TensorFile, TensorWriter};
 use crate::{Device, Init, Network};
 
@@ -225,4 +225,26 @@ fn named_modules_of_one_shape_go_in_the_order_of_their_numbers() {
     assert_eq!(Vec::from_iter(model.nodes.iter().map(|node| node.weight[0])), [2.0, 3.0, 1.0]);
     assert_refused(load(&["head", "body"], "dense:1,dense:1"), "it may be any of body, head");
     assert_refused(load(&["fc"], "dense:1,dense:1"), "a `weight` of the shape [1, 1] is missing");
+}
+
+#[test]
+fn class_names_are_read_however_they_were_saved() {
+    let folder = Folder::new();
+    let read = |text: &str| lists::read_names(&folder.put("names", text));
+    for text in [
+        "cat\nsea lion\n",
+        "\u{feff}\"cat\" \r\n\r\n\"sea lion\"",
+        "cat, sea lion,\n,,\n",
+        "cat;sea lion",
+        "cat\tsea lion\n",
+        "\"cat\",\"sea lion\"\n",
+        "['cat', 'sea lion']",
+        " [\n  \"cat\",\n  \"sea lion\",\n]\n",
+    ] {
+        assert_eq!(read(text).unwrap(), ["cat", "sea lion"], "{text:?}");
+    }
+    for text in ["tench, Tinca\n[UNK]\n", r#"["tench, Tinca", "[UNK]"]"#] {
+        assert_eq!(read(text).unwrap(), ["tench, Tinca", "[UNK]"], "{text:?}");
+    }
+    assert_refused(read(" \n"), "has no class names");
 }
