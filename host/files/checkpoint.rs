@@ -14,8 +14,10 @@ const EXTENSION: &str = "checkpoint";
 pub struct Checkpoint {
     pub model: Model,
     pub progress: Progress,
-    /// The settings and the results so far, in whatever form the command keeps them.
+    /// The settings, in whatever form the command keeps them.
     pub run: String,
+    /// Likewise the results so far. They grow with the run, which a header must not.
+    pub history: Vec<f64>,
 }
 
 fn key(name: impl std::fmt::Display) -> String {
@@ -41,6 +43,7 @@ impl Checkpoint {
         file.metadata(&key("run"), &self.run);
         file.metadata(&key("steps"), steps_done);
         file.reals(&key("tally"), &[tally.len()], &tally[..]);
+        file.reals(&key("history"), &[self.history.len()], &self.history);
         for (index, array) in arrays.iter().enumerate() {
             file.in_precision(self.model.is_f64, &key(index), &[array.len()], array);
         }
@@ -59,6 +62,7 @@ impl Checkpoint {
             tally: file.reals(&key("tally"))?.values,
         };
         let model = model::read(path, &Overrides::default())?;
-        Ok(Self { model, progress, run: text("run")?.into() })
+        let history = file.reals(&key("history"))?.values;
+        Ok(Self { model, progress, run: text("run")?.into(), history })
     }
 }

@@ -89,7 +89,7 @@ impl<T: Real> Run<T> {
     fn finish(mut self) -> Result<Record> {
         interrupt::defer();
         let outcome = self.all_epochs();
-        self.saver.wait()?;
+        self.saver.finish(&self.record)?;
         let Err(Error::Numerical(cause)) = outcome else { return outcome.map(|()| self.record) };
         let kept = match self.record.epochs.len() {
             0 => "holds no epoch of this run".into(),
@@ -150,7 +150,7 @@ impl<T: Real> Run<T> {
 
     fn save(&mut self) -> Result<()> {
         self.saver.save(self.finite_model()?, self.trainer.progress()?, &self.record)?;
-        self.saver.wait()
+        self.saver.finish(&self.record)
     }
 
     /// An epoch's last update comes after its last loss, so the weights need a check of their own.

@@ -80,13 +80,17 @@ impl Epoch {
         json
     }
 
-    fn from_json(json: &Value) -> Option<Self> {
-        let mark = |prefix| {
-            let number = |name| json[format!("{prefix}{name}")].as_f64();
-            Some(Mark { loss: number("loss")?, accuracy: number("accuracy")? })
-        };
-        let samples_per_second = json["samples_per_second"].as_f64()?;
-        Some(Self { marks: PREFIXES.map(mark), samples_per_second })
+    /// The speed, then each part's loss and accuracy; NaN for a part that the run lacks.
+    fn to_row(self) -> impl Iterator<Item = f64> {
+        let pair = |mark: Option<Mark>| mark.map_or([f64::NAN; 2], |m| [m.loss, m.accuracy]);
+        [self.samples_per_second].into_iter().chain(self.marks.into_iter().flat_map(pair))
+    }
+
+    fn from_row(row: &[f64; 1 + 2 * PARTS.len()]) -> Self {
+        let mark = |part: usize| Mark { loss: row[2 * part + 1], accuracy: row[2 * part + 2] };
+        let marks =
+            [0, 1, 2].map(|part| Some(mark(part)).filter(|m| (0.0..=1.0).contains(&m.accuracy)));
+        Self { marks, samples_per_second: row[0] }
     }
 }
 
@@ -103,6 +107,11 @@ impl fmt::Display for Epoch {
 }
 
 impl Record {
+    pub fn history(&self) -> Vec<f64> {
+        self.epochs.iter().flat_map(|epoch| epoch.to_row()).collect()
+    }
+
+    /// All but the history, as JSON.
     pub fn to_text(&self) -> String {
         let Self { recipe, place, .. } = self;
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
@@ -125,12 +134,12 @@ impl Record {
             "gpu": gpu,
             "tier": place.tier.map(|tier| tier.to_string()),
             "precision": place.precision.to_string(),
-            "history": self.epochs.iter().map(|epoch| epoch.to_json()).collect::<Vec<_>>(),
         })
         .to_string()
     }
 
-    pub fn from_text(text: &str) -> Option<Self> {
+    pub fn from_parts(text: &str, history: &[f64]) -> Option<Self> {
+        let (rows, []) = history.as_chunks() else { return None };
         let json: Value = serde_json::from_str(text).ok()?;
         let path = |key: &str| json[key].as_str().map(PathBuf::from);
         let count = |key: &str| usize::try_from(json[key].as_u64()?).ok();
@@ -159,11 +168,7 @@ impl Record {
                 tier: tiers.find(|&tier| json["tier"] == tier.to_string()),
                 precision: precisions.find(|&one| json["precision"] == one.to_string())?,
             },
-            epochs: json["history"]
-                .as_array()?
-                .iter()
-                .map(Epoch::from_json)
-                .collect::<Option<_>>()?,
+            epochs: rows.iter().map(Epoch::from_row).collect(),
         })
     }
 }
@@ -193,7 +198,7 @@ mod tests {
                 },
                 epochs: vec![Epoch { marks: [mark, None, mark], samples_per_second: 12.5 }],
             };
-            assert_eq!(Record::from_text(&record.to_text()), Some(record));
+            assert_eq!(Record::from_parts(&record.to_text(), &record.history()), Some(record));
         }
     }
 }

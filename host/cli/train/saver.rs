@@ -1,6 +1,6 @@
 //! Writes a run's files on another thread, while the next epoch trains.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
 use super::curves;
@@ -12,34 +12,55 @@ use crate::nn::{Model, Progress};
 
 pub struct Saver {
     pub out: PathBuf,
-    pending: Option<JoinHandle<Result<()>>>,
+    writer: Option<JoinHandle<Result<()>>>,
+    /// The latest state, if the writer was busy when it came.
+    waiting: Option<(Model, Progress)>,
 }
 
 impl Saver {
     pub fn new(out: PathBuf) -> Self {
-        Self { out, pending: None }
+        Self { out, writer: None, waiting: None }
     }
 
-    /// Starts to write the checkpoint and, once a step has been made, the model and the plot.
+    /// Starts to save this state. If epochs come faster than the disk takes them, it waits, and a
+    /// later one may take its place.
     pub fn save(&mut self, model: Model, progress: Progress, record: &Record) -> Result<()> {
-        self.wait()?;
-        let (out, record) = (self.out.clone(), record.clone());
-        self.pending = Some(thread::spawn(move || {
-            let checkpoint = Checkpoint { model, progress, run: record.to_text() };
-            checkpoint.write(&Checkpoint::beside(&out))?;
-            if checkpoint.progress.steps_done > 0 {
-                checkpoint.model.save(&out)?;
-            }
-            match record.plot.filter(|_| !record.epochs.is_empty()) {
-                Some(plot) => atomic::write(&plot, curves::svg(&record.epochs).as_bytes()),
-                None => Ok(()),
-            }
-        }));
+        self.waiting = Some((model, progress));
+        if self.writer.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.start(record)?;
+        }
         Ok(())
     }
 
-    /// Waits until the last save is on disk.
-    pub fn wait(&mut self) -> Result<()> {
-        self.pending.take().map_or(Ok(()), |writer| writer.join().expect("saving does not panic"))
+    /// Waits until the latest state is on disk. `record` is the one that came with it.
+    pub fn finish(&mut self, record: &Record) -> Result<()> {
+        self.start(record)?;
+        self.join()
+    }
+
+    fn start(&mut self, record: &Record) -> Result<()> {
+        self.join()?;
+        let (out, record) = (self.out.clone(), record.clone());
+        self.writer = (self.waiting.take())
+            .map(|(model, progress)| thread::spawn(move || write(&out, model, progress, &record)));
+        Ok(())
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.writer.take().map_or(Ok(()), |writer| writer.join().expect("saving does not panic"))
+    }
+}
+
+/// Writes the checkpoint and, once a step has been made, the model and the plot.
+fn write(out: &Path, model: Model, progress: Progress, record: &Record) -> Result<()> {
+    let (run, history) = (record.to_text(), record.history());
+    let checkpoint = Checkpoint { model, progress, run, history };
+    checkpoint.write(&Checkpoint::beside(out))?;
+    if checkpoint.progress.steps_done > 0 {
+        checkpoint.model.save(out)?;
+    }
+    match record.plot.as_ref().filter(|_| !record.epochs.is_empty()) {
+        Some(plot) => atomic::write(plot, curves::svg(&record.epochs).as_bytes()),
+        None => Ok(()),
     }
 }

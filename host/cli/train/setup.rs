@@ -68,10 +68,13 @@ impl Setup {
         }
         let path = Checkpoint::beside(&out);
         if !path.exists() {
-            return Err(Error::file(&path, "does not exist, so there is no run to resume"));
+            let cause = "does not exist, so there is no run to resume; if one was killed as it \
+                         began, start it again";
+            return Err(Error::file(&path, cause));
         }
-        let Checkpoint { model, progress, run } = Checkpoint::read(&path)?;
-        let mut record = Record::from_text(&run).ok_or(Error::file(&path, "is damaged"))?;
+        let Checkpoint { model, progress, run, history } = Checkpoint::read(&path)?;
+        let mut record =
+            Record::from_parts(&run, &history).ok_or(Error::file(&path, "is damaged"))?;
         let [data, test, plot] = moved_paths(flags);
         record.data = data?.unwrap_or(record.data);
         record.test = test?.or(record.test);
