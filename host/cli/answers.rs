@@ -1,8 +1,9 @@
 //! Runs a model over a whole data set, for `eval`, `predict` and `-test`.
 
+use crate::error::require;
 use crate::nn::{Dataset, Exam, Model, Network, Resident, Samples};
 use crate::real::widened;
-use crate::{Device, DeviceKind, Precision, Real, Result, Score};
+use crate::{Device, DeviceKind, Error, Precision, Real, Result, Score};
 
 /// The most samples in one pass.
 const MAX_BATCH: usize = 1024;
@@ -44,6 +45,21 @@ fn batch_for(device: &Device, model: &Model) -> usize {
     let activations = if matches!(device.kind(), DeviceKind::Cuda(_)) { 1 << 28 } else { 1 << 26 };
     let each: usize = (0..=model.nodes.len()).map(|value| model.shape(value).elements()).sum();
     (activations / each).clamp(1, MAX_BATCH)
+}
+
+/// The error for a `result` that is NaN or infinite, with its likely cause.
+pub fn not_finite(result: String, model: &Model) -> Error {
+    Error::Numerical(match model.tensor_not_finite() {
+        Some(tensor) => format!("{result}: the model's `{tensor}` holds NaN or infinity"),
+        None => format!("{result}: an input is not finite, or the sums overflow"),
+    })
+}
+
+/// Names the inputs that were left out, once the others are done.
+pub fn require_all_read(failures: &[Error]) -> Result<()> {
+    let unread: Vec<String> = failures.iter().map(Error::to_string).collect();
+    require!(unread.is_empty(), "not every input could be read\n{}", unread.join("\n"));
+    Ok(())
 }
 
 /// A user's name for a class or a file, without what could steer a terminal.

@@ -45,6 +45,9 @@ impl Convert {
         let model = model.read(source)?;
         let format = if has_extension(target, &["safetensors"]) {
             model.save(target)?;
+            if let Some(tensor) = model.tensor_not_finite() {
+                output::note(format_args!("The model's `{tensor}` holds NaN or infinity"));
+            }
             Format::Safetensors
         } else if conv_text::suits(&model) {
             conv_text::write(target, &model)?;

@@ -11,9 +11,9 @@ use super::answers::{self, printable};
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output;
+use crate::Result;
 use crate::files::data::{self, Part, Wanted};
 use crate::nn::{Model, ranking};
-use crate::{Error, Result};
 
 /// With more classes than this, the commonest mistakes are printed in place of the matrix.
 const MOST_PRINTED: usize = 32;
@@ -55,8 +55,7 @@ impl Eval {
             *confusion.entry((label, ranking(logits, 1)[0])).or_default() += 1;
         })?;
         if !score.loss.is_finite() {
-            let cause = "the model or the data has values that are NaN or too large";
-            return Err(Error::Numerical(format!("the loss is {}: {cause}", score.loss)));
+            return Err(answers::not_finite(format!("the loss is {}", score.loss), &model));
         }
 
         let classes = model.output_shape().elements();

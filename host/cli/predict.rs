@@ -9,13 +9,13 @@ use super::answers::{self, printable};
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output;
+use crate::Result;
 use crate::error::require;
 use crate::files::inputs::{self, Inputs};
 use crate::files::tensors::TensorWriter;
 use crate::files::{atomic, has_extension};
 use crate::geometry::element_count;
 use crate::nn::{Model, probabilities, ranking};
-use crate::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,7 +77,7 @@ impl Predict {
         })?;
         if let Some(sample) = guesses.iter().position(|best| best[0].probability.is_nan()) {
             let name = printable(&names[sample]);
-            return Err(Error::Numerical(format!("{name}: a logit is NaN or infinite")));
+            return Err(answers::not_finite(format!("a logit of {name} is not finite"), &model));
         }
         if let Some(out) = &self.out {
             TensorWriter::default()
@@ -95,9 +95,7 @@ impl Predict {
                 samples.map(|(name, best)| as_line(name, best, &model)).collect();
             output::print(lines.join("\n"))?;
         }
-        let unread: Vec<String> = failures.iter().map(Error::to_string).collect();
-        require!(unread.is_empty(), "not every input could be read\n{}", unread.join("\n"));
-        Ok(())
+        answers::require_all_read(&failures)
     }
 }
 

@@ -80,6 +80,16 @@ impl Dataset {
         self.labels.iter_mut().for_each(|labels| labels.truncate(samples));
     }
 
+    /// The index of the first sample that holds NaN or infinity, if one does.
+    pub(crate) fn sample_not_finite(&self) -> Option<usize> {
+        let at = match &self.samples {
+            Samples::Pixels(_) => None,
+            Samples::F32(values) => values.iter().position(|value| !value.is_finite()),
+            Samples::F64(values) => values.iter().position(|value| !value.is_finite()),
+        };
+        Some(at? / self.shape.elements())
+    }
+
     pub(crate) fn require_labels(&self) -> Result<()> {
         require!(self.labels.is_some(), "the data set has no labels");
         Ok(())

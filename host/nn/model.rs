@@ -156,10 +156,13 @@ impl Model {
         if is_vector { vec![channels] } else { vec![channels, height, width] }
     }
 
-    /// Whether no weight or bias is NaN or infinite.
-    pub(crate) fn is_finite(&self) -> bool {
-        let tensors = self.nodes.iter().flat_map(|node| node.bias.iter().chain([&node.weight]));
-        tensors.flatten().all(|value| value.is_finite())
+    /// The key of the first tensor that holds NaN or infinity, if one does.
+    pub(crate) fn tensor_not_finite(&self) -> Option<String> {
+        self.nodes.iter().find_map(|Node { key, weight, bias, .. }| {
+            let tensors = [("weight", &weight[..]), ("bias", bias.as_deref().unwrap_or_default())];
+            let (name, _) = tensors.iter().find(|(_, all)| !all.iter().all(|v| v.is_finite()))?;
+            Some(format!("{key}.{name}"))
+        })
     }
 
     /// The number of weights and biases.

@@ -12,15 +12,14 @@ use clap::Args;
 use self::choices::Choices;
 use self::destination::{Destination, Kind};
 use self::report::Report;
-use super::answers::{needs_f64, printable};
+use super::answers::{self, needs_f64, printable};
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output;
-use crate::error::require;
 use crate::explain::{Composite, Questions, Study};
 use crate::files::inputs::{self, Inputs};
 use crate::nn::{Model, channels_first};
-use crate::{Device, Error, Result};
+use crate::{Device, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -89,9 +88,7 @@ impl Explain {
         let report = Report::new(&model, &questions, self.preview, options.json);
         let (json, text) = explain_all(&device, &model, questions, &inputs, destination, report)?;
         options.report(json, text)?;
-        let unread: Vec<String> = inputs.failures.iter().map(Error::to_string).collect();
-        require!(unread.is_empty(), "not every input could be read\n{}", unread.join("\n"));
-        Ok(())
+        answers::require_all_read(&inputs.failures)
     }
 }
 
@@ -128,10 +125,8 @@ fn explain_all(
         for case in study.cases(names, &x)? {
             let maps = case.targets.iter().flat_map(|target| &target.maps);
             if !maps.chain([&case.logits]).flatten().all(|value| value.is_finite()) {
-                let name = printable(&case.name);
-                return Err(Error::Numerical(format!(
-                    "{name}: a logit or a relevance is NaN or infinite"
-                )));
+                let result = format!("a logit or a relevance of {} is not finite", case.name);
+                return Err(answers::not_finite(printable(&result), model));
             }
             report.add(&case);
             destination.add(case)?;

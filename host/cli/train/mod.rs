@@ -64,6 +64,8 @@ struct Run<T: Real> {
     saver: Saver,
     /// How many steps to queue before the host next waits for the device.
     stride: usize,
+    /// What to say if the loss stops being finite.
+    advice: String,
 }
 
 impl<T: Real> Run<T> {
@@ -71,6 +73,10 @@ impl<T: Real> Run<T> {
         let Setup { device, out, record, material, progress } = setup;
         let Material { model, data, test, .. } = material;
         let samples = data.sample_count();
+        let advice = match data.sample_not_finite() {
+            Some(sample) => format!("Mend sample {sample} of the data, which is not finite"),
+            None => "Try a lower --lr, or --clip".into(),
+        };
         let mut trainer = Trainer::<T>::new(&device, &model, data, &record.recipe)?;
         if let Some(progress) = progress {
             let damaged =
@@ -83,7 +89,7 @@ impl<T: Real> Run<T> {
         });
         let test = test.transpose()?;
         announce(&model, samples, &record);
-        Ok(Self { trainer, test, record, saver: Saver::new(out), stride: 1 })
+        Ok(Self { trainer, test, record, saver: Saver::new(out), stride: 1, advice })
     }
 
     fn finish(mut self) -> Result<Record> {
@@ -96,7 +102,7 @@ impl<T: Real> Run<T> {
             good => format!("keeps epoch {good}"),
         };
         let out = self.saver.out.display();
-        Err(Error::Numerical(format!("{cause}; {out} {kept}. Try a lower --lr, or --clip")))
+        Err(Error::Numerical(format!("{cause}; {out} {kept}. {}", self.advice)))
     }
 
     fn all_epochs(&mut self) -> Result<()> {
@@ -156,9 +162,11 @@ impl<T: Real> Run<T> {
     /// An epoch's last update comes after its last loss, so the weights need a check of their own.
     fn finite_model(&self) -> Result<Model> {
         let model = self.trainer.network().to_model()?;
-        if !model.is_finite() {
+        if let Some(tensor) = model.tensor_not_finite() {
             let epoch = self.record.epochs.len() + 1;
-            return Err(Error::Numerical(format!("a weight is NaN or infinite in epoch {epoch}")));
+            return Err(Error::Numerical(format!(
+                "`{tensor}` turned NaN or infinite in epoch {epoch}"
+            )));
         }
         Ok(model)
     }

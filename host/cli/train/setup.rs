@@ -165,6 +165,9 @@ fn model_and_data(
 ) -> Result<(Model, Dataset)> {
     if let Some(from) = &flags.from {
         let mut model = flags.description.read(from)?;
+        if let Some(tensor) = model.tensor_not_finite() {
+            return Err(Error::file(from, format!("`{tensor}` holds NaN or infinity")));
+        }
         let data = read(path, Part::Training, Wanted::by(&model), files)?;
         if model.classes.is_empty() {
             model.classes = data.classes.clone();

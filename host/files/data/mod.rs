@@ -123,19 +123,15 @@ fn read_tensors(path: &Path, wanted: Wanted, notes: &mut Vec<String>) -> Parsed<
         Some(wanted.classes.of_numbers(labels.values.iter().map(|&label| label as f64))?)
     };
     shape.check()?;
-    let (broken, samples) = if file.is_f64("x") {
-        let values: Vec<f64> = file.reals("x")?.values;
-        (values.iter().position(|value| !value.is_finite()), Samples::F64(values))
+    let samples = if file.is_f64("x") {
+        Samples::F64(file.reals("x")?.values)
     } else {
-        let values: Vec<f32> = file.reals("x")?.values;
-        (values.iter().position(|value| !value.is_finite()), Samples::F32(values))
+        Samples::F32(file.reals("x")?.values)
     };
-    // Otherwise the loss would turn NaN, and the learning rate would get the blame.
-    if let Some(at) = broken {
-        let (file, sample) = (path.display(), at / shape.elements());
-        notes.push(format!("{file}: sample {sample} holds NaN or infinity"));
-    }
     let data = Dataset::new(Shape::flat(shape.elements()), samples, labels)?;
+    if let Some(sample) = data.sample_not_finite() {
+        notes.push(format!("{}: sample {sample} holds NaN or infinity", path.display()));
+    }
     Ok(data.reshaped(shape)?)
 }
 
