@@ -103,6 +103,6 @@ fn missing_and_cut_off_files_are_named() {
 fn the_input_is_never_overwritten() {
     let folder = folder(&[("op", "conv2d")], &[IMAGE, FILTERS]);
     let before = fs::read(folder.path().join("in")).unwrap();
-    run(&folder, "op in --out ./in").fails(2, "names the input file");
+    run(&folder, "op in --out ./in").fails(2, "is one of the input files");
     assert_eq!(fs::read(folder.path().join("in")).unwrap(), before);
 }

@@ -1,97 +1,28 @@
-//! `warpsmith op`: one operation on the tensors of a file.
+//! Each operation of `op`, from a file's tensors and metadata to its named results.
 
-use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::Args;
-use serde_json::json;
-
-use super::options::Options;
-use super::sizes;
+use crate::cli::sizes;
 use crate::error::require;
 use crate::files::tensors::{Stored, TensorFile, TensorWriter};
 use crate::tensor::{
     Activation, Conv2d, Dense, Gradients, Layout, Padding, Pool2d, Separable, Tensor, cross_entropy,
 };
-use crate::{Device, Error, Precision, Real, Result};
+use crate::{Device, Real, Result};
 
-const OPERATIONS: &str = "dense, conv2d, separable, maxpool2d, avgpool2d or softmax_cross_entropy";
-
-const DETAILS: &str = "\
-FILE has PyTorch's layouts, and its metadata `op` names the operation. [Optional] tensors:
-
-  op                      reads                             writes   and with dy
-  dense, conv2d           x w [b] [dy]                      y        dx dw db
-  separable               x w_dw [b_dw] w_pw [b_pw] [dy]    y        dx dw_dw db_dw dw_pw db_pw
-  maxpool2d, avgpool2d    x [dy]                            y        dx
-  softmax_cross_entropy   x labels                          loss dx
-
-Other metadata: stride, padding, dilation, kernel (each H,W), groups, relu, flip, dtype.
-
-Example:
-  warpsmith op conv.safetensors --out y.safetensors --precision tf32";
-
-#[derive(Args)]
-#[command(after_help = DETAILS)]
-pub struct Op {
-    /// A safetensors file with the inputs
-    file: PathBuf,
-    /// The safetensors file to write
-    #[arg(long)]
-    out: PathBuf,
-}
-
-impl Op {
-    pub fn run(&self, options: &Options) -> Result<()> {
-        let file = TensorFile::open(&self.file)?;
-        let overwrites =
-            self.out.canonicalize().is_ok_and(|out| self.file.canonicalize().ok() == Some(out));
-        require!(!overwrites, "--out names the input file, whose tensors would be lost");
-        let Some(op) = file.metadata("op").map(|op| op.trim().to_lowercase()) else {
-            return Err(file.error(format!("has no metadata `op`; set it to {OPERATIONS}")));
-        };
-        let is_f64 = options.precision() == Precision::F64
-            || file.metadata("dtype").is_some_and(|dtype| dtype.eq_ignore_ascii_case("f64"))
-            || ["x", "w", "w_dw", "w_pw"].iter().any(|name| file.is_f64(name));
-        let precision = if is_f64 { Precision::F64 } else { options.precision() };
-        let device = options.open_device()?.with_precision(precision);
-
-        let job = Job { file, device: &device };
-        let run = if is_f64 { Job::run::<f64> } else { Job::run::<f32> };
-        let shapes = run(&job, &op, &self.out).map_err(|error| match error {
-            Error::Invalid(cause) => job.file.error(cause),
-            other => other,
-        })?;
-
-        let (name, precision) = (device.kind().to_string(), precision.to_string());
-        let mut text = format!("{op} on {name} in {precision}; wrote {}", self.out.display());
-        let mut tensors = serde_json::Map::new();
-        for (name, shape) in shapes {
-            write!(text, "\n  {name:<6}{shape:?}").expect("a string takes any text");
-            tensors.insert(name.to_owned(), json!(shape));
-        }
-        let json = json!({
-            "op": op,
-            "device": name,
-            "tier": device.tier().map(|tier| tier.to_string()),
-            "precision": precision,
-            "out": self.out.to_string_lossy(),
-            "tensors": tensors,
-        });
-        options.report(json, text)
-    }
-}
+pub const OPERATIONS: &str =
+    "dense, conv2d, separable, maxpool2d, avgpool2d or softmax_cross_entropy";
 
 type Results<T> = Vec<(&'static str, Tensor<T>)>;
 
-struct Job<'a> {
-    file: TensorFile,
-    device: &'a Device,
+pub struct Job<'a> {
+    pub file: TensorFile,
+    pub device: &'a Device,
 }
 
 impl Job<'_> {
     /// Writes the results, and returns their names and shapes.
-    fn run<T: Real>(&self, op: &str, out: &Path) -> Result<Vec<(&'static str, Vec<usize>)>> {
+    pub fn run<T: Real>(&self, op: &str, out: &Path) -> Result<Vec<(&'static str, Vec<usize>)>> {
         let results: Results<T> = match op {
             "dense" => self.dense()?,
             "conv2d" => self.conv()?,
@@ -99,7 +30,11 @@ impl Job<'_> {
             "maxpool2d" => self.pool(Pool2d::max)?,
             "avgpool2d" => self.pool(Pool2d::average)?,
             "softmax_cross_entropy" => self.cross_entropy()?,
-            _ => return Err(self.file.error(format!("unknown op `{op}`; expected {OPERATIONS}"))),
+            _ => {
+                return Err(self
+                    .file
+                    .error(format!("unknown op `{op:.40}`; expected {OPERATIONS}")));
+            }
         };
         let (mut writer, mut shapes) = (TensorWriter::default(), Vec::new());
         for (name, tensor) in results {
@@ -213,7 +148,8 @@ impl Job<'_> {
         parse: fn(&str) -> Result<V, &'static str>,
     ) -> Result<Option<V>> {
         let Some(text) = self.file.metadata(key) else { return Ok(None) };
-        let refusal = |cause| self.file.error(format!("metadata `{key}` is {text:?}: {cause}"));
+        let refusal =
+            |cause| self.file.error(format!("metadata `{key}` is \"{text:.40}\": {cause}"));
         parse(text).map(Some).map_err(refusal)
     }
 

@@ -1,0 +1,77 @@
+//! `warpsmith op`: one operation on the tensors of a file.
+
+mod job;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use self::job::{Job, OPERATIONS};
+use super::options::Options;
+use crate::files::atomic;
+use crate::files::tensors::TensorFile;
+use crate::{Error, Precision, Result};
+
+const DETAILS: &str = "\
+FILE has PyTorch's layouts, and its metadata `op` names the operation. [Optional] tensors:
+
+  op                      reads                             writes   and with dy
+  dense, conv2d           x w [b] [dy]                      y        dx dw db
+  separable               x w_dw [b_dw] w_pw [b_pw] [dy]    y        dx dw_dw db_dw dw_pw db_pw
+  maxpool2d, avgpool2d    x [dy]                            y        dx
+  softmax_cross_entropy   x labels                          loss dx
+
+Other metadata: stride, padding, dilation, kernel (each H,W), groups, relu, flip, dtype.
+
+Example:
+  warpsmith op conv.safetensors --out y.safetensors --precision tf32";
+
+#[derive(Args)]
+#[command(after_help = DETAILS)]
+pub struct Op {
+    /// A safetensors file with the inputs
+    file: PathBuf,
+    /// The safetensors file to write
+    #[arg(long)]
+    out: PathBuf,
+}
+
+impl Op {
+    pub fn run(&self, options: &Options) -> Result<()> {
+        let file = TensorFile::open(&self.file)?;
+        atomic::check_writable(&self.out, std::slice::from_ref(&self.file))?;
+        let Some(op) = file.metadata("op").map(|op| op.trim().to_lowercase()) else {
+            return Err(file.error(format!("has no metadata `op`; set it to {OPERATIONS}")));
+        };
+        let is_f64 = options.precision() == Precision::F64
+            || file.metadata("dtype").is_some_and(|dtype| dtype.eq_ignore_ascii_case("f64"))
+            || ["x", "w", "w_dw", "w_pw"].iter().any(|name| file.is_f64(name));
+        let precision = if is_f64 { Precision::F64 } else { options.precision() };
+        let device = options.open_device()?.with_precision(precision);
+
+        let job = Job { file, device: &device };
+        let run = if is_f64 { Job::run::<f64> } else { Job::run::<f32> };
+        let shapes = run(&job, &op, &self.out).map_err(|error| match error {
+            Error::Invalid(cause) => job.file.error(cause),
+            other => other,
+        })?;
+
+        let (name, precision) = (device.kind().to_string(), precision.to_string());
+        let mut text = format!("{op} on {name} in {precision}; wrote {}", self.out.display());
+        let mut tensors = serde_json::Map::new();
+        for (name, shape) in shapes {
+            text += &format!("\n  {name:<6}{shape:?}");
+            tensors.insert(name.to_owned(), json!(shape));
+        }
+        let json = json!({
+            "op": op,
+            "device": name,
+            "tier": device.tier().map(|tier| tier.to_string()),
+            "precision": precision,
+            "out": self.out.to_string_lossy(),
+            "tensors": tensors,
+        });
+        options.report(json, text)
+    }
+}
