@@ -4,9 +4,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
 use std::path::Path;
 
-use image::imageops::FilterType;
+use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
-use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::{
+    DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Pixel, RgbImage,
+    RgbaImage,
+};
 
 use super::{Parsed, has_extension, refuse};
 use crate::nn::Shape;
@@ -117,25 +120,40 @@ fn check_jpeg_ends(source: &mut BufReader<File>) -> Parsed<()> {
 }
 
 /// Crops at the centre to the shape's proportions, then resizes with a bicubic filter.
-fn fit(mut picture: DynamicImage, shape: Shape) -> Vec<u8> {
+fn fit(picture: DynamicImage, shape: Shape) -> Vec<u8> {
     let (width, height) = (shape.width as u32, shape.height as u32);
     let (own_width, own_height) = (picture.width(), picture.height());
     let scale = f64::min(own_width as f64 / width as f64, own_height as f64 / height as f64);
     let kept = |size: u32, own: u32| ((size as f64 * scale).round() as u32).clamp(1, own);
     let (kept_width, kept_height) = (kept(width, own_width), kept(height, own_height));
-    if (kept_width, kept_height) != (own_width, own_height) {
-        let (left, top) = ((own_width - kept_width) / 2, (own_height - kept_height) / 2);
-        picture = picture.crop_imm(left, top, kept_width, kept_height);
+    let (left, top) = ((own_width - kept_width) / 2, (own_height - kept_height) / 2);
+    let part = [left, top, kept_width, kept_height];
+    let has_colour = picture.color().has_color() || picture.color().has_alpha();
+    let bytes = match picture {
+        _ if picture.color().has_alpha() => resized(opaque(picture.into_rgba8()), part, shape),
+        _ if has_colour => resized(picture.into_rgb8(), part, shape),
+        _ => resized(picture.into_luma8(), part, shape),
+    };
+    match (has_colour, shape.channels) {
+        (true, 1) => bytes.chunks_exact(3).map(grey).collect(),
+        (false, 3) => bytes.iter().flat_map(|&value| [value; 3]).collect(),
+        _ => bytes,
     }
-    picture = opaque_bytes(picture);
-    if (kept_width, kept_height) != (width, height) {
-        picture = picture.resize_exact(width, height, FilterType::CatmullRom);
+}
+
+/// The bytes of one part of a picture, at the size of `shape`. Through a view, the part is not
+/// copied, and the filter is compiled here: `image`'s own code is built with little optimisation.
+fn resized<P: Pixel<Subpixel = u8> + 'static>(
+    picture: ImageBuffer<P, Vec<u8>>,
+    [left, top, width, height]: [u32; 4],
+    shape: Shape,
+) -> Vec<u8> {
+    let size = (shape.width as u32, shape.height as u32);
+    if picture.dimensions() == size {
+        return picture.into_raw();
     }
-    match (picture.color().has_color(), shape.channels) {
-        (true, 1) => picture.as_bytes().chunks_exact(3).map(grey).collect(),
-        (false, 3) => picture.as_bytes().iter().flat_map(|&value| [value; 3]).collect(),
-        _ => picture.into_bytes(),
-    }
+    let part = imageops::crop_imm(&picture, left, top, width, height);
+    imageops::resize(&*part, size.0, size.1, FilterType::CatmullRom).into_raw()
 }
 
 /// ITU-R 601 luma, which is what PyTorch's users get from Pillow.
@@ -144,19 +162,10 @@ fn grey(pixel: &[u8]) -> u8 {
     ((weighted.sum::<u32>() + 500) / 1000) as u8
 }
 
-/// Eight-bit grey or RGB. What is transparent becomes white behind a dark subject and black
-/// behind a light one, so that a drawing on an empty canvas never vanishes.
-fn opaque_bytes(picture: DynamicImage) -> DynamicImage {
-    let colour = picture.color();
-    if !colour.has_alpha() {
-        return if colour.has_color() {
-            picture.into_rgb8().into()
-        } else {
-            picture.into_luma8().into()
-        };
-    }
-    let (width, height) = (picture.width(), picture.height());
-    let mut bytes = picture.into_rgba8().into_raw();
+/// What is transparent becomes white behind a dark subject and black behind a light one, so that
+/// a drawing on an empty canvas never vanishes.
+fn opaque(picture: RgbaImage) -> RgbImage {
+    let ((width, height), mut bytes) = (picture.dimensions(), picture.into_raw());
     let lightness = |pixel: &[u8]| (i64::from(grey(pixel)) - 128) * i64::from(pixel[3]);
     let backdrop = if bytes.chunks_exact(4).map(lightness).sum::<i64>() < 0 { 255 } else { 0 };
     let pixels = bytes.len() / 4;
@@ -168,5 +177,5 @@ fn opaque_bytes(picture: DynamicImage) -> DynamicImage {
         }
     }
     bytes.truncate(3 * pixels);
-    RgbImage::from_raw(width, height, bytes).expect("three bytes for each pixel").into()
+    RgbImage::from_raw(width, height, bytes).expect("three bytes for each pixel")
 }
