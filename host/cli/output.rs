@@ -28,8 +28,10 @@ fn deliver(line: impl Display) -> Result<bool> {
     }
 }
 
-/// Prints a line of progress. Work goes on even if nobody reads it.
+/// Prints a line of progress. Work goes on even if nobody reads it. What it quotes from a file
+/// cannot steer the terminal.
 pub fn note(line: impl Display) {
+    let line = line.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
     let _ = writeln!(stderr(), "{line}");
 }
 
