@@ -1,7 +1,7 @@
 //! What can go wrong, sorted by who can put it right.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -59,8 +59,11 @@ impl Error {
 /// Any error, or a message.
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-fn shortfall(bytes: Option<usize>) -> String {
-    bytes.map(|bytes| format!(": {bytes} more bytes were needed")).unwrap_or_default()
+/// Does not allocate.
+fn shortfall(bytes: Option<usize>) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        bytes.map_or(Ok(()), |bytes| write!(f, ": {bytes} more bytes were needed"))
+    })
 }
 
 /// Returns [`Error::Invalid`] with a formatted message unless the condition holds.

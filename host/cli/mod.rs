@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod allocator;
 mod answers;
 mod bench;
 mod classic_mlp;
@@ -15,6 +16,7 @@ mod op;
 mod options;
 mod output;
 mod predict;
+mod quotas;
 mod sizes;
 mod tour;
 mod train;
@@ -24,6 +26,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub use self::allocator::Allocator;
 use self::options::Options;
 use crate::{Error, Result};
 
@@ -85,7 +88,7 @@ enum Command {
 pub fn main() -> ExitCode {
     interrupt::install();
     let Arguments { command, options } = Arguments::parse();
-    match run(command, &options) {
+    match quotas::prepare().and_then(|()| run(command, &options)) {
         Ok(()) if interrupt::requested() => ExitCode::from(interrupt::EXIT_CODE),
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -26,6 +26,17 @@ pub enum Method {
     Adam,
 }
 
+impl Method {
+    /// How many numbers it keeps for each weight.
+    pub(crate) fn moments(self) -> usize {
+        match self {
+            Self::Sgd => 0,
+            Self::Momentum => 1,
+            Self::Adam => 2,
+        }
+    }
+}
+
 /// Updates the weights of one [`Network`], in one launch.
 ///
 /// ```
@@ -63,11 +74,7 @@ impl<T: Real> Optimizer<T> {
     pub(super) fn with_period(network: &Network<T>, method: Method, period: usize) -> Result<Self> {
         let Network { device, plan, .. } = network;
         require!(plan.parameters > 0, "the model has no weights to train");
-        let moments = match method {
-            Method::Sgd => 0,
-            Method::Momentum => 1,
-            Method::Adam => 2,
-        };
+        let moments = method.moments();
         Ok(Self {
             method,
             weight_decay: 0.0,

@@ -63,7 +63,7 @@ pub struct RecipeFlags {
     pub seed: u64,
     /// The rule for an update
     #[arg(long, default_value = "adam", ignore_case = true)]
-    optimizer: Method,
+    pub optimizer: Method,
     /// The learning rate [default: 0.002 for adam, 0.03 for momentum, 0.1 for sgd]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true, value_parser = not_negative)]
     lr: Option<f64>,

@@ -77,7 +77,11 @@ impl<T: Real> Run<T> {
             Some(sample) => format!("Mend sample {sample} of the data, which is not finite"),
             None => "Try a lower --lr, or --clip".into(),
         };
-        let mut trainer = Trainer::<T>::new(&device, &model, data, &record.recipe)?;
+        let trainer = Trainer::<T>::new(&device, &model, data, &record.recipe);
+        if matches!(trainer, Err(Error::OutOfMemory { .. })) {
+            output::note("The run does not fit; a smaller --batch, model or data set needs less");
+        }
+        let mut trainer = trainer?;
         if let Some(progress) = progress {
             let damaged =
                 |cause| Error::file(&Checkpoint::beside(&out), format!("is damaged: {cause}"));

@@ -5,10 +5,10 @@ use std::thread::{self, JoinHandle};
 
 use super::curves;
 use super::record::Record;
-use crate::Result;
 use crate::files::atomic;
 use crate::files::checkpoint::Checkpoint;
 use crate::nn::{Model, Progress};
+use crate::{Error, Result};
 
 pub struct Saver {
     pub out: PathBuf,
@@ -40,9 +40,10 @@ impl Saver {
 
     fn start(&mut self, record: &Record) -> Result<()> {
         self.join()?;
+        let Some((model, progress)) = self.waiting.take() else { return Ok(()) };
         let (out, record) = (self.out.clone(), record.clone());
-        self.writer = (self.waiting.take())
-            .map(|(model, progress)| thread::spawn(move || write(&out, model, progress, &record)));
+        let writer = thread::Builder::new().spawn(move || write(&out, model, progress, &record));
+        self.writer = Some(writer.map_err(|_| Error::OutOfMemory { on_host: true, bytes: None })?);
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use crate::files::checkpoint::Checkpoint;
 use crate::files::data::{self, Classes, DIGITS, Part, Wanted};
 use crate::files::model::FOREIGN_EXTENSIONS;
 use crate::files::{atomic, has_extension};
-use crate::nn::{Dataset, Model, Progress, Samples, Shape, parse_layers, preset};
-use crate::{Device, Error, Precision, Result};
+use crate::nn::{Dataset, Method, Model, Progress, Samples, Shape, parse_layers, preset};
+use crate::{Device, Error, Precision, Result, memory};
 
 pub struct Setup {
     pub device: Device,
@@ -201,11 +201,24 @@ fn model_and_data(
         "the last layer gives {outputs} values, but there are {classes} classes; end with dense:{classes}"
     );
     note_empty_classes(&data, classes);
+    require_room(&model, flags.recipe.optimizer)?;
     model.classes = names;
     model.mean = described.mean.unwrap_or_default();
     model.std = described.std.unwrap_or_default();
     model.initialize(flags.recipe.init, flags.recipe.seed)?;
     Ok((model, data))
+}
+
+/// Drawing the weights takes seconds, so a model that cannot fit is refused before that.
+fn require_room(model: &Model, method: Method) -> Result<()> {
+    // A checkpoint alone holds the model, and the parameters and moments as the device has them.
+    let (weights, copies) = (model.parameter_count(), 2 + method.moments());
+    require!(
+        memory::with_capacity::<f64>(weights * copies).map(std::hint::black_box).is_ok(),
+        "a model of {weights} weights does not fit in memory: training it takes more than {} MB",
+        weights * copies * size_of::<f64>() / 1_000_000
+    );
+    Ok(())
 }
 
 /// A mistyped label would otherwise add classes unnoticed.

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 pub use self::classes::Classes;
 use super::tensors::TensorFile;
 use super::{Parsed, blame, has_extension, picture, refuse, unpack};
+use crate::geometry::element_count;
 use crate::nn::{Dataset, Model, Samples, Shape};
-use crate::{Error, Result};
+use crate::{Error, Result, memory};
 
 /// The name of the built-in data set.
 pub const DIGITS: &str = "digits";
@@ -137,9 +138,11 @@ fn read_tensors(path: &Path, wanted: Wanted, notes: &mut Vec<String>) -> Parsed<
 
 /// Makes room for `more` pixels, or says that they are past the limit or past the memory.
 pub(super) fn reserve(pixels: &mut Vec<u8>, more: &[usize]) -> Parsed<()> {
-    let more = crate::geometry::element_count("the data set", more)?;
-    let total = crate::geometry::element_count("the data set", &[pixels.len() + more])?;
-    Ok(pixels.try_reserve(more).map_err(|_| format!("{total} pixels do not fit in memory"))?)
+    let more = element_count("the data set", more)?;
+    let total = element_count("the data set", &[pixels.len() + more])?;
+    // Doubling may not fit where the data does.
+    let grow = || pixels.try_reserve(more).or_else(|_| pixels.try_reserve_exact(more));
+    Ok(memory::attempt(grow).map_err(|_| format!("{total} pixels do not fit in memory"))?)
 }
 
 impl Dataset {

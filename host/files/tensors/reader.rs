@@ -13,7 +13,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::geometry::element_count;
-use crate::{Error, Real, Result};
+use crate::{Error, Real, Result, memory};
 
 /// The longest header, in bytes.
 pub(super) const MAX_HEADER: u64 = 16 << 20;
@@ -104,7 +104,7 @@ impl TensorFile {
     ) -> Result<Stored<T>> {
         let TensorInfo { dtype, shape, data_offsets } = self.info(name)?;
         let len = element_count(name, shape).map_err(|error| self.error(error))?;
-        let mut values = try_zeroed_vec(len)
+        let mut values = memory::attempt(|| try_zeroed_vec(len))
             .map_err(|()| self.error(format!("`{name}` does not fit in memory")))?;
         let bytes_of = |elements: usize| elements * dtype.bitsize() / 8;
         let unsupported = || self.error(format!("`{name}` has the unsupported type {dtype:?}"));
