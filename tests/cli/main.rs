@@ -5,11 +5,21 @@ mod demo;
 mod doctor;
 mod explain;
 mod flags;
+#[cfg(unix)]
+mod full_disk;
+#[cfg(target_os = "linux")]
+mod limits;
 #[path = "../common/locate.rs"]
 mod locate;
+#[path = "../common/mutate.rs"]
+mod mutate;
+#[cfg(target_os = "linux")]
+mod mutations;
+mod not_finite;
 mod op;
 mod pipes;
 mod program;
 mod tour;
 mod train;
+mod versions;
 mod workplace;

@@ -1,47 +1,34 @@
 //! `warpsmith op` on good and bad files. tests/devices checks its numbers.
 
-use std::fs;
-
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
+use safetensors::SafeTensors;
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::program::{Run, command, finish};
+use crate::workplace::Workplace;
 
 const IMAGE: (&str, &[usize]) = ("x", &[1, 2, 5, 5]);
 const FILTERS: (&str, &[usize]) = ("w", &[3, 2, 3, 3]);
 
 /// A folder whose file `in` has these metadata, and tensors full of ones.
-fn folder(metadata: &[(&str, &str)], shapes: &[(&str, &[usize])]) -> TempDir {
-    let ones = 1.0_f32.to_le_bytes().repeat(100);
-    let tensors = shapes.iter().map(|&(name, shape)| {
-        let bytes = &ones[..4 * shape.iter().product::<usize>()];
-        (name, TensorView::new(Dtype::F32, shape.to_vec(), bytes).unwrap())
-    });
-    let metadata = metadata.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-    let folder = tempfile::tempdir().unwrap();
-    safetensors::serialize_to_file(tensors, Some(metadata), &folder.path().join("in")).unwrap();
-    folder
-}
-
-fn run(folder: &TempDir, arguments: &str) -> Run {
-    finish(command().current_dir(folder).args(arguments.split(' ')))
+fn folder(metadata: &[(&str, &str)], shapes: &[(&str, &[usize])]) -> Workplace {
+    let place = Workplace::new();
+    let tensors = Vec::from_iter(shapes.iter().map(|&(name, shape)| (name, shape, &[1.0][..])));
+    place.write_tensors("in", metadata, &tensors);
+    place
 }
 
 #[track_caller]
-fn refused(folder: TempDir, cause: &str) {
-    run(&folder, "op in --out out").fails(2, cause);
-    assert!(!folder.path().join("out").exists());
+fn refused(folder: Workplace, cause: &str) {
+    folder.run("op in --out out").fails(2, cause);
+    assert!(!folder.path("out").exists());
 }
 
 #[test]
 fn without_dy_or_bias_it_runs_forward_and_says_where() {
     let folder = folder(&[("op", "conv2d")], &[IMAGE, FILTERS]);
-    let done = run(&folder, "--json op in --out out --precision f64");
+    let done = folder.run("--json op in --out out --precision f64");
     assert!(done.stderr.contains("Using --device cpu"), "{done:?}");
     assert_eq!(done.json()["tensors"], json!({"y": [1, 3, 3, 3]}));
-    let bytes = fs::read(folder.path().join("out")).unwrap();
+    let bytes = folder.read("out");
     let written = SafeTensors::deserialize(&bytes).unwrap();
     assert_eq!(written.tensor("y").unwrap().data(), 18.0_f64.to_le_bytes().repeat(27));
 }
@@ -52,7 +39,7 @@ fn metadata_may_be_written_as_python_prints_it() {
         let folder =
             folder(&[("op", "Conv2d"), ("stride", stride), ("relu", relu)], &[IMAGE, FILTERS]);
         assert_eq!(
-            run(&folder, "op in --out out --json").json()["tensors"]["y"],
+            folder.run("op in --out out --json").json()["tensors"]["y"],
             json!([1, 3, 2, 2])
         );
     }
@@ -91,18 +78,18 @@ fn bad_metadata_is_named() {
 #[test]
 fn missing_and_cut_off_files_are_named() {
     let folder = folder(&[("op", "conv2d")], &[IMAGE, FILTERS]);
-    run(&folder, "op absent --out out").fails(2, "absent: ");
-    let bytes = fs::read(folder.path().join("in")).unwrap();
+    folder.run("op absent --out out").fails(2, "absent: ");
+    let bytes = folder.read("in");
     for kept in [0, 20, bytes.len() - 1] {
-        fs::write(folder.path().join("short"), &bytes[..kept]).unwrap();
-        run(&folder, "op short --out out").fails(2, "short: is cut off");
+        folder.write("short", &bytes[..kept]);
+        folder.run("op short --out out").fails(2, "short: is cut off");
     }
 }
 
 #[test]
 fn the_input_is_never_overwritten() {
     let folder = folder(&[("op", "conv2d")], &[IMAGE, FILTERS]);
-    let before = fs::read(folder.path().join("in")).unwrap();
-    run(&folder, "op in --out ./in").fails(2, "is one of the input files");
-    assert_eq!(fs::read(folder.path().join("in")).unwrap(), before);
+    let before = folder.read("in");
+    folder.run("op in --out ./in").fails(2, "is one of the input files");
+    assert_eq!(folder.read("in"), before);
 }

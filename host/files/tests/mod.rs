@@ -2,6 +2,8 @@
 
 mod data_sets;
 mod models;
+#[path = "../../../tests/common/mutate.rs"]
+mod mutate;
 mod mutations;
 mod pictures;
 mod tables;

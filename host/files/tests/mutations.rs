@@ -1,67 +1,48 @@
 //! Each parser gets seeded, damaged copies of a good file. It may refuse them, but never panic.
 
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-use rand_pcg::Pcg64;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::models::{RESNET, started, with_input};
+use super::mutate::{header_mutations, mutations};
 use super::*;
-use crate::Composite;
-use crate::files::model::{Overrides, mlp_text};
+use crate::files::model::{Overrides, lists, mlp_text};
 use crate::files::{inputs, picture};
+use crate::nn::parse_layers;
+use crate::{Composite, Device, Init, Network};
 
-const SPLICES: [&[u8]; 16] = [
-    b"0",
-    b"1",
-    b"-",
-    b",",
-    b";",
-    b"\n",
-    b"\"",
-    b" ",
-    b".",
-    b":",
-    b"\xff\xff",
-    b"\0",
-    b"e99",
-    b"label",
-    b"4294967296",
-    b"18446744073709551615",
-];
+const ROUNDS: usize = 300;
 
-/// `MUTATIONS=100000 cargo test mutations` searches for longer.
-fn rounds() -> usize {
-    std::env::var("MUTATIONS").map_or(300, |rounds| rounds.parse().unwrap())
-}
-
-fn mutated(bytes: &[u8], random: &mut Pcg64) -> Vec<u8> {
-    let mut bytes = bytes.to_vec();
-    for _ in 0..random.random_range(1..=3) {
-        let start = random.random_range(0..=bytes.len());
-        let end = bytes.len().min(start + random.random_range(0..4));
-        match random.random_range(0..8) {
-            0 => bytes.truncate(start),
-            1 => drop(bytes.drain(start..end)),
-            2 | 3 => bytes[start..end].fill(random.random()),
-            4 => bytes[start..end].fill(random.random_range(b'0'..=b'9')),
-            _ => drop(bytes.splice(start..end, SPLICES.choose(random).unwrap().iter().copied())),
-        }
-    }
-    bytes
-}
-
-/// Feeds `read` the good bytes, which it must take, and then mutations, of which some must fail.
-fn survives(good: &[u8], mut read: impl FnMut(&[u8]) -> Result<()>) {
+/// Feeds `read` the good bytes, which it must take, and then the bad ones, of which some must fail.
+fn feed(good: &[u8], bad: impl Iterator<Item = Vec<u8>>, read: impl Fn(&[u8]) -> Result<()>) {
     read(good).unwrap();
-    let mut random = Pcg64::seed_from_u64(good.len() as u64);
-    assert!((0..rounds()).filter(|_| read(&mutated(good, &mut random)).is_err()).count() > 0);
+    let is_refused = |bytes: &Vec<u8>| {
+        let outcome = catch_unwind(AssertUnwindSafe(|| read(bytes)));
+        outcome.unwrap_or_else(|_| panic!("on {}", bytes.escape_ascii())).is_err()
+    };
+    assert!(bad.filter(is_refused).count() > 0);
 }
 
-/// As [`survives`], for the header of a safetensors file, whose stated length is kept right.
-fn header_survives(file: &[u8], mut read: impl FnMut(&[u8]) -> Result<()>) {
-    let len = u64::from_le_bytes(file[..8].try_into().unwrap());
-    let (header, data) = file[8..].split_at(len as usize);
-    survives(header, |header| read(&[&(header.len() as u64).to_le_bytes(), header, data].concat()));
+fn survives(good: &[u8], read: impl Fn(&[u8]) -> Result<()>) {
+    feed(good, mutations(good, ROUNDS), read);
+}
+
+fn header_survives(good: &[u8], read: impl Fn(&[u8]) -> Result<()>) {
+    feed(good, header_mutations(good, ROUNDS), read);
+}
+
+fn text_survives(good: &str, read: impl Fn(&str) -> Result<()>) {
+    survives(good.as_bytes(), |bytes| read(&String::from_utf8_lossy(bytes)));
+}
+
+/// Whatever a reader accepts must also run, if it is small enough to try.
+fn runs(model: Model) -> Result<()> {
+    let values = (0..=model.nodes.len()).map(|value| model.shape(value).elements());
+    if values.sum::<usize>().saturating_mul(model.parameter_count().max(1)) < 1 << 24 {
+        let x = vec![0.5_f32; model.input.elements()];
+        let logits = Network::new(&Device::cpu(), &model, 1).unwrap().logits(&x).unwrap();
+        assert_eq!(logits.len(), model.output_shape().elements());
+    }
+    Ok(())
 }
 
 /// Reads a file as a data set and as inputs.
@@ -76,9 +57,12 @@ fn read_both_ways(folder: &Folder, name: &str, bytes: &[u8]) -> Result<()> {
 #[test]
 fn tables() {
     let folder = Folder::new();
-    for good in
-        ["2,0,10,200,255\n0,7,0,0,3\n", "Title\r\n;a;b;c;d;Label\r\n0;\"1\";2,0;3;4;cat\r\n"]
-    {
+    for good in [
+        "2,0,10,200,255\n0,7,0,0,3\n",
+        "Title\r\n;a;b;c;d;Label\r\n0;\"1\";2,0;3;4;cat\r\n",
+        "# id p1 p0 p3 p2 y\r1 0 1.5 2 3 7\r# id p1 p0 p3 p2 y\r2 4 3 2 1 0\r",
+        "\u{feff}0\t1\t2\t3\tlabel\n9\t8\t7\t6\t1\n",
+    ] {
         survives(good.as_bytes(), |bytes| read_both_ways(&folder, "data.csv", bytes));
     }
 }
@@ -111,9 +95,23 @@ fn safetensors_files() {
     model.save(folder.path("model")).unwrap();
     for good in [&fs::read(folder.path("model")).unwrap(), RESNET] {
         header_survives(good, |bytes| {
-            Model::load(folder.put("model", bytes), &Overrides::default()).map(drop)
+            Model::load(folder.put("model", bytes), &Overrides::default()).and_then(runs)
         });
     }
+}
+
+#[test]
+fn batch_norms_anywhere() {
+    let folder = Folder::new();
+    let good = include_bytes!("../../../tests/fixtures/explain/batchnorm.safetensors");
+    let layers = "conv:3:k3,batchnorm,relu,batchnorm,conv:3:k3:p1,sigmoid,conv:3:k3:p1,maxpool:2,\
+                  batchnorm,flatten,dense:5,batchnorm";
+    let read = |bytes: &[u8], layers: &str| {
+        let flags = Overrides { layers: Some(layers.into()), ..with_input(Shape::new(2, 6, 7)) };
+        Model::load(folder.put("model", bytes), &flags).and_then(runs)
+    };
+    header_survives(good, |bytes| read(bytes, layers));
+    text_survives(layers, |layers| read(good, layers));
 }
 
 #[test]
@@ -121,7 +119,7 @@ fn text_models() {
     let (folder, flags) = (Folder::new(), with_input(Shape::new(1, 4, 4)));
     let layer = "conv stride 1 2 zero_padding true\nweight_dim 4 size_NCHW 1 1 2 2\n1 2 3 4\n0.5\n";
     survives(layer.repeat(2).as_bytes(), |bytes| {
-        Model::load(folder.put("text", bytes), &flags).map(drop)
+        Model::load(folder.put("text", bytes), &flags).and_then(runs)
     });
     // A whole file is slow to read; its start holds all that is particular to it.
     survives(b"406528 522\n0.25\n-1e-3\n", |bytes| {
@@ -147,7 +145,50 @@ fn pictures() {
 #[test]
 fn rules() {
     let model = started(Shape::new(1, 4, 4), "conv:2:k3,dense:2");
-    survives(b"epsilon-plus,1=gamma:0.5,first=box", |bytes| {
-        String::from_utf8_lossy(bytes).parse::<Composite>()?.assign(&model).map(drop)
+    for good in ["epsilon-plus,1=gamma:0.5,first=box", "alpha-beta:2,conv=z+,dense=epsilon:0.1"] {
+        text_survives(good, |text| text.parse::<Composite>()?.assign(&model).map(drop));
+    }
+}
+
+#[test]
+fn layer_lists_print_as_they_parse_and_run() {
+    for good in [
+        "conv:4:k3x2:s1x2:p1:d2:g2,relu,depthwise:k2:psame,globalavgpool,dense:3",
+        "maxpool:3:s2:p1,avgpool:2x1:s1:p0,sigmoid,flatten,dropout:0.25,dense:2",
+    ] {
+        text_survives(good, |text| {
+            let mut model = Model::sequential(Shape::new(2, 7, 6), text)?;
+            assert_eq!(parse_layers(&model.layer_list().unwrap())?, parse_layers(text)?);
+            if model.parameter_count() > 1 << 16 {
+                return Ok(());
+            }
+            model.initialize(Init::He, 1)?;
+            runs(model)
+        });
+    }
+}
+
+#[test]
+fn shapes_and_numbers() {
+    text_survives("(3, 28x28)", |text| {
+        let shape: Shape = text.parse()?;
+        assert_eq!(shape.to_string().parse::<Shape>().unwrap(), shape);
+        Ok(())
     });
+    text_survives("[0.485, 0.456,4e-1]", |text| lists::parse_numbers(text).map(drop));
+}
+
+#[test]
+fn any_class_names_are_saved_as_they_were_read() {
+    let folder = Folder::new();
+    for good in ["a1\r\nb, 2\n'c3'\n", r#"["a1", "b, 2", "c\u0033"]"#, "a1;'b2';c3"] {
+        survives(good.as_bytes(), |bytes| {
+            let mut model = started(Shape::flat(1), "dense:3");
+            model.classes = lists::read_names(&folder.put("names", bytes))?;
+            model.save(folder.path("model"))?;
+            let read = Model::load(folder.path("model"), &Overrides::default()).unwrap();
+            assert_eq!(read.classes, model.classes);
+            Ok(())
+        });
+    }
 }
