@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 use std::{env, fs, io};
 
-use crate::modules::files_ending;
+use crate::folder::files_ending;
 use crate::{CudaBuilderError, Result, at, toolchain};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";

@@ -10,6 +10,7 @@
 //! toolkit. With `WARPSMITH_PTX=skip` it compiles nothing, and only the emulator runs the kernels.
 
 mod compile;
+mod folder;
 mod modules;
 mod sources;
 mod toolchain;
@@ -92,7 +93,7 @@ impl CudaBuilder {
         for tier in TIERS {
             table.push_str("&[");
             if let Some(folder) = &folder {
-                for (name, path) in modules::list(&folder.join(tier.name))? {
+                for (name, path) in folder::list(&folder.join(tier.name))? {
                     writeln!(table, "({name:?}, include_str!({path:?})),").expect("a String grows");
                 }
             }
@@ -124,7 +125,7 @@ impl CudaBuilder {
         let mut files = vec![self.kernels.join("Cargo.toml")];
         for tier in TIERS {
             let compiled = compile::compile(&self.kernels, tier, target)?;
-            modules::write(&compiled.ptx, &folder.join(tier.name))?;
+            folder::write(&compiled.ptx, &folder.join(tier.name))?;
             files.extend(compiled.sources);
         }
         sources::record(folder, files)

@@ -1,47 +1,10 @@
 //! Cuts the compiler's output into one module for each kernel, so that the driver compiles only
 //! the kernels that a program launches.
 
-use std::fs;
-use std::path::{Path, PathBuf, absolute};
-
-use crate::{Result, at};
-
 const ENTRY: &str = ".visible .entry ";
 
-/// Replaces the modules in `folder`.
-pub fn write(ptx: &str, folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).map_err(at(folder))?;
-    for (_, stale) in list(folder)? {
-        fs::remove_file(&stale).map_err(at(&stale))?;
-    }
-    for (name, module) in split(ptx) {
-        let path = folder.join(name).with_extension("ptx");
-        fs::write(&path, module).map_err(at(&path))?;
-    }
-    Ok(())
-}
-
-/// The kernels in `folder`, and their files.
-pub fn list(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    files_ending("ptx", folder)
-}
-
-/// The stem and absolute path of each file with this extension, in order.
-pub fn files_ending(extension: &str, folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let mut files = Vec::new();
-    for entry in absolute(folder).and_then(fs::read_dir).map_err(at(folder))? {
-        let path = entry.map_err(at(folder))?.path();
-        if let Some(stem) =
-            path.file_stem().filter(|_| path.extension() == Some(extension.as_ref()))
-        {
-            files.push((stem.to_string_lossy().into_owned(), path));
-        }
-    }
-    files.sort();
-    Ok(files)
-}
-
-fn split(ptx: &str) -> Vec<(&str, String)> {
+/// The name and the module of each kernel.
+pub fn split(ptx: &str) -> Vec<(&str, String)> {
     let mut pieces = ptx.split(ENTRY);
     let mut common = pieces.next().unwrap_or_default().to_owned();
     let mut entries = Vec::new();

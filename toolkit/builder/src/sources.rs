@@ -55,17 +55,15 @@ mod tests {
 
     #[test]
     fn a_changed_or_missing_source_makes_the_record_stale() {
-        let folder = env::temp_dir().join(format!("warpsmith-sources-{}", std::process::id()));
-        let source = folder.join("lib.rs");
-        fs::create_dir_all(&folder).unwrap();
+        let temporary = tempfile::tempdir().unwrap();
+        let (folder, source) = (temporary.path(), temporary.path().join("lib.rs"));
         fs::write(&source, "fn old() {}").unwrap();
         let hash = hash(std::slice::from_ref(&source)).unwrap();
         fs::write(folder.join(RECORD), format!("{hash}\n{}\n", source.display())).unwrap();
-        assert!(are_unchanged(&folder));
+        assert!(are_unchanged(folder));
         fs::write(&source, "fn new() {}").unwrap();
-        assert!(!are_unchanged(&folder));
+        assert!(!are_unchanged(folder));
         fs::remove_file(&source).unwrap();
-        assert!(!are_unchanged(&folder));
-        fs::remove_dir_all(folder).unwrap();
+        assert!(!are_unchanged(folder));
     }
 }
