@@ -1,8 +1,10 @@
 //! The flags that every command takes.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 
-use clap::{Args, ValueEnum};
+use clap::builder::{PossibleValue, TypedValueParser};
+use clap::{Arg, Args, Command, ValueEnum};
 
 use super::output;
 use crate::error::require;
@@ -12,7 +14,7 @@ use crate::{Device, DeviceKind, Error, Precision, Result, Tier};
 #[command(next_help_heading = "Options of every command")]
 pub struct Options {
     /// Where to compute: auto, cuda, cuda:N, cpu or emulator
-    #[arg(long, global = true, default_value = "auto", value_parser = parse_device)]
+    #[arg(long, global = true, default_value = "auto", value_parser = DeviceParser, hide_possible_values = true)]
     device: DeviceFlag,
     /// The least accuracy wanted of each product
     #[arg(long, global = true, default_value = "f32", ignore_case = true)]
@@ -43,6 +45,27 @@ enum TierFlag {
     Auto,
     Hopper,
     Portable,
+}
+
+/// [`parse_device`], with the names that a shell should offer.
+#[derive(Clone)]
+struct DeviceParser;
+
+impl TypedValueParser for DeviceParser {
+    type Value = DeviceFlag;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        flag: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<DeviceFlag, clap::Error> {
+        parse_device.parse_ref(command, flag, text)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
+        Some(Box::new(["auto", "cuda", "cpu", "emulator"].into_iter().map(PossibleValue::new)))
+    }
 }
 
 fn parse_device(text: &str) -> Result<DeviceFlag, &'static str> {

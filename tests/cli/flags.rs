@@ -34,6 +34,7 @@ fn each_shell_gets_completions_of_commands_and_flags() {
         let script = warpsmith(["completions", shell]).succeeds().stdout;
         assert!(script.contains("explain") && script.contains("weight-decay"), "{script}");
     }
+    assert!(warpsmith(["completions", "bash"]).stdout.contains("auto cuda cpu emulator"));
     warpsmith(["completions", "csh"]).fails(2, "possible values: bash");
 }
 
