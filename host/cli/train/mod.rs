@@ -3,6 +3,7 @@
 mod curves;
 mod flags;
 mod intent;
+mod material;
 mod record;
 mod saver;
 mod setup;
@@ -15,9 +16,10 @@ use serde_json::json;
 
 pub use self::flags::Train;
 use self::flags::word_for;
+use self::material::Material;
 use self::record::{Epoch, Mark, PARTS, Record};
 use self::saver::Saver;
-use self::setup::{Material, Setup};
+use self::setup::Setup;
 use super::options::Options;
 use super::{interrupt, output};
 use crate::files::checkpoint::Checkpoint;

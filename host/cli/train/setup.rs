@@ -5,16 +5,17 @@ use std::thread;
 
 use super::flags::Train;
 use super::intent::{self, Intent};
+use super::material::Material;
 use super::record::{Place, Record};
 use crate::cli::options::Options;
 use crate::cli::{answers, output};
 use crate::error::require;
 use crate::files::checkpoint::Checkpoint;
-use crate::files::data::{self, Classes, DIGITS, Part, Wanted};
+use crate::files::data::DIGITS;
 use crate::files::model::FOREIGN_EXTENSIONS;
 use crate::files::{atomic, has_extension};
-use crate::nn::{Dataset, Method, Model, Progress, Samples, Shape, parse_layers, preset};
-use crate::{Device, Error, Precision, Result, memory};
+use crate::nn::Progress;
+use crate::{Device, Error, Precision, Result};
 
 pub struct Setup {
     pub device: Device,
@@ -25,26 +26,11 @@ pub struct Setup {
     pub progress: Option<Progress>,
 }
 
-/// What is read from disk.
-pub struct Material {
-    pub model: Model,
-    pub data: Dataset,
-    pub test: Option<Dataset>,
-    fingerprint: String,
-    files: Vec<PathBuf>,
-}
-
 impl Setup {
     pub fn fresh(flags: &Train, out: &Path, options: &Options) -> Result<Self> {
         let data = flags.data.as_deref().expect("the parser requires --data with --out");
-        let (device, material) = while_opening(
-            || options.open_device(),
-            || {
-                let mut files = vec![];
-                let (model, data) = model_and_data(flags, data, &mut files)?;
-                Material::new(model, data, flags.test.as_deref(), files)
-            },
-        )?;
+        let (device, material) =
+            while_opening(|| options.open_device(), || Material::fresh(flags, data))?;
         check_outputs(out, flags.plot.as_deref(), &material.files)?;
         let is_f64 = answers::needs_f64(&device, &material.model, &material.data);
         let device = if is_f64 { device.with_precision(Precision::F64) } else { device };
@@ -80,14 +66,8 @@ impl Setup {
         record.test = test?.or(record.test);
         record.plot = plot?.or(record.plot);
 
-        let (device, material) = while_opening(
-            || reopen(record.place, options),
-            || {
-                let mut files = vec![];
-                let data = read(&record.data, Part::Training, Wanted::by(&model), &mut files)?;
-                Material::new(model, data, record.test.as_deref(), files)
-            },
-        )?;
+        let (device, material) =
+            while_opening(|| reopen(record.place, options), || Material::resumed(model, &record))?;
         if material.fingerprint != record.fingerprint {
             let cause = "has changed since the run began; to train on it, start a run with --from";
             return Err(Error::file(&record.data, cause));
@@ -109,18 +89,6 @@ impl Setup {
             std::env::set_current_dir(&folder).map_err(|cause| Error::file(&folder, cause))?;
         }
         Self::fresh(&own, &out, &own_options.moved_by(options))
-    }
-}
-
-impl Material {
-    fn new(
-        model: Model,
-        data: Dataset,
-        test: Option<&Path>,
-        mut files: Vec<PathBuf>,
-    ) -> Result<Self> {
-        let test = test.map(|path| read(path, Part::Test, Wanted::by(&model), &mut files));
-        Ok(Self { test: test.transpose()?, fingerprint: fingerprint(&data), model, data, files })
     }
 }
 
@@ -151,86 +119,6 @@ fn reopen(place: Place, options: &Options) -> Result<Device> {
     Ok(device)
 }
 
-fn read(path: &Path, part: Part, wanted: Wanted, files: &mut Vec<PathBuf>) -> Result<Dataset> {
-    let loaded = data::read(path, part, wanted)?;
-    loaded.notes.iter().for_each(output::note);
-    files.extend(loaded.files);
-    Ok(loaded.data)
-}
-
-fn model_and_data(
-    flags: &Train,
-    path: &Path,
-    files: &mut Vec<PathBuf>,
-) -> Result<(Model, Dataset)> {
-    if let Some(from) = &flags.from {
-        let mut model = flags.description.read(from)?;
-        if let Some(tensor) = model.tensor_not_finite() {
-            return Err(Error::file(from, format!("`{tensor}` holds NaN or infinity")));
-        }
-        let data = read(path, Part::Training, Wanted::by(&model), files)?;
-        if model.classes.is_empty() {
-            model.classes = data.classes.clone();
-        }
-        return Ok((model, data));
-    }
-    let described = flags.description.overrides()?;
-    let name = flags.model.as_ref().or(described.layers.as_ref());
-    if let Some(name) = name.filter(|name| preset(name, Shape::flat(1), 1).is_none()) {
-        let hint = "--model takes mlp, cnn, separable or a layer list";
-        parse_layers(name).map_err(|cause| Error::Invalid(format!("{hint}; {cause}")))?;
-    }
-    let classes = match &described.classes {
-        Some(names) if !names.is_empty() => Classes::Known { count: names.len(), names },
-        _ => Classes::Any,
-    };
-    let data = read(path, Part::Training, Wanted { shape: described.input, classes }, files)?;
-    let names = described.classes.unwrap_or_else(|| data.classes.clone());
-    let classes = data.class_count().max(names.len());
-
-    let name = name.map_or(if data.shape.pixels() > 1 { "cnn" } else { "mlp" }, String::as_str);
-    let layers = preset(name, data.shape, classes);
-    let mut model = Model::sequential(data.shape, layers.as_deref().unwrap_or(name))?;
-    let outputs = model.output_shape().elements();
-    if outputs < classes && names.is_empty() {
-        // Now that it knows the classes, the reader can name the line at fault.
-        data::read(path, Part::Training, Wanted::by(&model))?;
-    }
-    require!(
-        outputs == classes || outputs > classes && names.is_empty(),
-        "the last layer gives {outputs} values, but there are {classes} classes; end with dense:{classes}"
-    );
-    note_empty_classes(&data, classes);
-    require_room(&model, flags.recipe.optimizer)?;
-    model.classes = names;
-    model.mean = described.mean.unwrap_or_default();
-    model.std = described.std.unwrap_or_default();
-    model.initialize(flags.recipe.init, flags.recipe.seed)?;
-    Ok((model, data))
-}
-
-/// Drawing the weights takes seconds, so a model that cannot fit is refused before that.
-fn require_room(model: &Model, method: Method) -> Result<()> {
-    // A checkpoint alone holds the model, and the parameters and moments as the device has them.
-    let (weights, copies) = (model.parameter_count(), 2 + method.moments());
-    require!(
-        memory::with_capacity::<f64>(weights * copies).map(std::hint::black_box).is_ok(),
-        "a model of {weights} weights does not fit in memory: training it takes more than {} MB",
-        weights * copies * size_of::<f64>() / 1_000_000
-    );
-    Ok(())
-}
-
-/// A mistyped label would otherwise add classes unnoticed.
-fn note_empty_classes(data: &Dataset, classes: usize) {
-    let mut is_empty = vec![true; classes];
-    data.labels.iter().flatten().for_each(|&label| is_empty[label as usize] = false);
-    if let empty @ 1.. = is_empty.iter().filter(|&&is_empty| is_empty).count() {
-        let last = classes - 1;
-        output::note(format_args!("No sample belongs to {empty} of the classes 0 to {last}"));
-    }
-}
-
 pub fn check_outputs(out: &Path, plot: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
     if has_extension(out, &FOREIGN_EXTENSIONS) {
         return Err(Error::file(out, "train writes safetensors; end the name in .safetensors"));
@@ -249,16 +137,4 @@ fn anchored(path: &Path) -> Result<PathBuf> {
         return Ok(path.into());
     }
     std::path::absolute(path).map_err(|cause| Error::file(path, cause))
-}
-
-/// The count and a checksum of the samples as they were read, so that unzipping is no change.
-fn fingerprint(data: &Dataset) -> String {
-    let mut checksum = flate2::Crc::new();
-    checksum.update(match &data.samples {
-        Samples::Pixels(pixels) => pixels,
-        Samples::F32(values) => bytemuck::cast_slice(values),
-        Samples::F64(values) => bytemuck::cast_slice(values),
-    });
-    checksum.update(bytemuck::cast_slice(data.labels.as_deref().unwrap_or_default()));
-    format!("{}:{:08x}", data.sample_count(), checksum.sum())
 }
