@@ -36,15 +36,15 @@ fn a_write_that_fails_is_named_and_changes_no_file() {
 fn a_run_that_finds_no_room_resumes_once_there_is() {
     let place = Workplace::new();
     place.write("data.csv", stripes(["0", "1", "2"], 6));
-    let line = "train --data data.csv --model dense:3 --epochs 600 --plot run.svg";
+    let line = "train --data data.csv --model dense:3 --epochs 999 --plot run.svg";
     place.run(&format!("{line} --out whole")).succeeds();
-    // A block is 512 bytes or twice that. Two hold no checkpoint; 32 hold those of early epochs.
-    for (blocks, has_trained) in [(2, false), (32, true)] {
+    // A block is 512 bytes or twice that. Two hold no checkpoint; 48 hold those of early epochs.
+    for (blocks, has_trained) in [(2, false), (48, true)] {
         let out = format!("in-{blocks}");
         let mut command =
             place.command_under(&format!("-f {blocks}"), &format!("{line} --out {out}"));
         let run = finish(&mut command).fails(2, "checkpoint: cannot be written");
-        assert_eq!(run.stderr.contains("epoch   1/600"), has_trained);
+        assert_eq!(run.stderr.contains("epoch   1/999"), has_trained);
         place.run(&format!("train --resume {out}")).succeeds();
         assert!(place.read(&out) == place.read("whole"));
     }
