@@ -1,6 +1,6 @@
 //! The flags of every command.
 
-use crate::program::{command, warpsmith};
+use crate::program::warpsmith;
 
 #[test]
 fn help_has_examples_and_exit_codes() {
@@ -44,7 +44,7 @@ fn ctrl_c_exits_with_130() {
     use std::io::Read;
     use std::process::{Command, Stdio};
 
-    let mut child = command()
+    let mut child = crate::program::command()
         .args(["demo", "conv", "--batch", "512"])
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
