@@ -59,8 +59,13 @@ impl Case {
                 Some(kernel) => stream.launch(kernel, grid, (&x, &mut y))?,
                 None => {
                     let cut = Cut::Rectangle { width: 2, height: 1 };
-                    let layout =
-                        Layout { sizes: [32, 2, 1, 1], pitch: 32, cut, round_to_tf32: false };
+                    let layout = Layout {
+                        sizes: [32, 2, 1, 1],
+                        pitch: 32,
+                        cut,
+                        swizzled: true,
+                        round_to_tf32: false,
+                    };
                     let (map, grid) =
                         (x.slice().tensor_map(&layout)?, grid.with_shared_bytes(1024));
                     stream.launch(faulty_unawaited_tile::KERNEL, grid, (map, &mut y))?;

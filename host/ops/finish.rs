@@ -3,7 +3,7 @@
 use warpsmith_device::Input;
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::finish as kernels;
-use warpsmith_kernels::product::Store;
+use warpsmith_kernels::product::{Mender, Store};
 use warpsmith_kernels::window::Window;
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
@@ -54,12 +54,13 @@ pub fn store<T: Real>(finish: kernels::Finish<T>, window: Window) -> Store<T> {
         transposed: false,
         in_quads,
         is_simple: in_quads && window.is_plain && is_short,
+        mender: Mender { a: Input::EMPTY, window, b: Input::EMPTY, b_rows: 0, gaps: [false; 2] },
     }
 }
 
 /// As [`store`], for a product that is the transpose of `window`.
 pub fn store_transposed<T: Real>(finish: kernels::Finish<T>, window: Window) -> Store<T> {
-    Store { finish, window, transposed: true, in_quads: false, is_simple: false }
+    Store { transposed: true, in_quads: false, is_simple: false, ..store(finish, window) }
 }
 
 pub fn apply<T: Real>(

@@ -39,6 +39,7 @@ pub struct Gpu {
     rearranged_weights: Scratch,
     padded_operands: [Scratch; 2],
     winners: Scratch,
+    between_stages: Scratch,
 }
 
 impl Gpu {
@@ -59,6 +60,7 @@ impl Gpu {
             rearranged_weights: Scratch::default(),
             padded_operands: Default::default(),
             winners: Scratch::default(),
+            between_stages: Scratch::default(),
         })
     }
 
@@ -76,9 +78,10 @@ impl Gpu {
 
     /// Frees the scratch memory, and says how many bytes it had grown to.
     pub fn release_scratch(&self) -> usize {
-        let all = [&self.partial_sums, &self.rearranged_weights, &self.winners]
-            .into_iter()
-            .chain(&self.padded_operands);
+        let all =
+            [&self.partial_sums, &self.rearranged_weights, &self.winners, &self.between_stages]
+                .into_iter()
+                .chain(&self.padded_operands);
         all.map(|scratch| scratch.release(&self.stream)).sum()
     }
 }

@@ -2,17 +2,17 @@
 
 use warpsmith_device::Input;
 use warpsmith_kernels::product::Store;
-use warpsmith_kernels::separable::hopper::{self as tensor_cores, STRIDE_1, STRIDE_2, TILE, patch};
+use warpsmith_kernels::separable::hopper::{SIDE, STRIDE_1, STRIDE_2, Squares, under};
 use warpsmith_kernels::separable::tiled::{Depthwise, separable_64, separable_128_f32};
 use warpsmith_kernels::window::Window;
 use warpsmith_runtime::{Cut, Layout, Slice, SliceMut};
 
 use super::conv::windows::{self, runs, under_runs};
-use super::conv::{depthwise, direct};
+use super::conv::{self, depthwise, direct};
 use super::finish::{parameter, store};
-use super::product::tiled::{self, Side, Variant};
-use super::product::{Operand, exactly, hopper};
+use super::product::{Operand, exactly, tiled, wgmma};
 use super::{Finish, Gpu};
+use crate::finish::Then;
 use crate::geometry::{Conv, Separable, SeparableWeights};
 use crate::{Precision, Real, Result, Tier};
 
@@ -25,11 +25,15 @@ pub fn forward<T: Real>(
     finish: Finish<T>,
     y: SliceMut<T>,
 ) -> Result<()> {
-    let pointwise = separable.pointwise();
+    let (conv, pointwise) = (&separable.depthwise, separable.pointwise());
+    let suits_tensor_cores = (gpu.tier(), T::IS_F64, x.is_aligned()) == (Tier::Hopper, false, true)
+        && depthwise::common_stride(conv).is_some();
+    if suits_tensor_cores && is_mostly_padding(gpu, separable) {
+        return in_two_stages(gpu, precision, separable, x, weights, finish, y);
+    }
     let result = store(parameter(finish, y, 0), windows::output(&pointwise));
     let b = Operand::new(weights.pointwise, windows::weights(&pointwise));
-    let Conv { height, width, .. } = separable.depthwise;
-    let groups = direct::groups(&separable.depthwise, x.is_aligned());
+    let groups = direct::groups(conv, x.is_aligned());
     let a = Depthwise {
         x: x.input(),
         weights: weights.depthwise.input(),
@@ -37,67 +41,84 @@ pub fn forward<T: Real>(
         groups,
         is_common: groups.in_quads
             && weights.depthwise.is_aligned()
-            && [height.taps, width.taps] == [3, 3],
+            && [conv.height.taps, conv.width.taps] == [3, 3],
         relu: separable.relu_between,
     };
-    let rows = pointwise.batch;
-    if let Some((a, result)) = exactly::<(Depthwise<f32>, Store<f32>)>(&(a, result)) {
-        let stride = depthwise::common_stride(&separable.depthwise);
-        if let Some(stride) = stride.filter(|_| gpu.tier() == Tier::Hopper && x.is_aligned()) {
-            let variants = [STRIDE_1, STRIDE_2][stride - 1];
-            let a = patches(&separable.depthwise, x.cast(), a)?;
-            return hopper::launch(gpu, precision, variants, a, b.cast(), result);
-        }
-        let variants = [
-            Variant(separable_64::kernel(), Side::Small),
-            Variant(separable_128_f32::KERNEL, Side::Large),
-        ];
-        return tiled::launch(gpu, &variants, (a, rows), b.cast(), result);
+    if suits_tensor_cores && let Some((a, result)) = exactly(&(a, result)) {
+        return on_tensor_cores(gpu, precision, conv, (x.cast(), a), b.cast(), result);
     }
-    tiled::launch(gpu, &[Variant(separable_64::kernel(), Side::Small)], (a, rows), b, result)
+    let kernels = (separable_64::kernel(), exactly(&separable_128_f32::KERNEL));
+    tiled::launch(gpu, kernels, (a, pointwise.batch), b, result)
 }
 
-/// A 3×3 stage in the form that the tensor-core loop takes.
-fn patches(
+/// Whether images fill less than half of their squares, in a layer that fills the GPU twice over.
+fn is_mostly_padding(gpu: &Gpu, separable: &Separable) -> bool {
+    let (conv, side) = (&separable.depthwise, SIDE as usize);
+    let squares =
+        conv.batch * conv.height.outputs().div_ceil(side) * conv.width.outputs().div_ceil(side);
+    2 * conv.output_pixels() < squares * side * side
+        && squares / 2 * separable.outputs.div_ceil(128) >= 2 * gpu.multiprocessors()
+}
+
+fn in_two_stages<T: Real>(
+    gpu: &Gpu,
+    precision: Precision,
+    separable: &Separable,
+    x: Slice<T>,
+    weights: SeparableWeights<Slice<T>>,
+    finish: Finish<T>,
+    y: SliceMut<T>,
+) -> Result<()> {
+    let then = if separable.relu_between { Then::Relu } else { Then::Keep };
+    let first = Finish { bias: weights.depthwise_bias, then, ..Finish::plain() };
+    let (depthwise, pointwise) = (&separable.depthwise, &separable.pointwise());
+    gpu.between_stages.lend(&gpu.stream, depthwise.output_len(), |mut between| {
+        conv::forward(
+            gpu,
+            precision,
+            depthwise,
+            [x, weights.depthwise],
+            first,
+            between.reborrow(),
+        )?;
+        conv::forward(gpu, precision, pointwise, [between.as_slice(), weights.pointwise], finish, y)
+    })
+}
+
+fn on_tensor_cores(
+    gpu: &Gpu,
+    precision: Precision,
     conv: &Conv,
-    x: Slice<f32>,
-    stage: Depthwise<f32>,
-) -> Result<hopper::Left<tensor_cores::Depthwise>> {
-    let Conv { batch, inputs: channels, height, width, .. } = *conv;
-    let [across, down] = TILE.map(|side| side as usize);
-    let [patch_width, patch_height] = patch(width.stride as u32);
-    let parameter = tensor_cores::Depthwise {
-        weights: stage.weights,
-        bias: stage.bias,
-        patches: Window::new(
-            batch,
-            under_runs(&width, across),
-            under_runs(&height, down),
-            channels,
-            channels,
-        ),
-        pixels: Window::new(
-            batch,
-            runs(width.outputs(), across),
-            runs(height.outputs(), down),
-            1,
-            1,
-        ),
-        relu: stage.relu,
-    };
+    (x, Depthwise { weights, bias, relu, .. }): (Slice<f32>, Depthwise<f32>),
+    b: Operand<f32>,
+    result: Store<f32>,
+) -> Result<()> {
+    let (Conv { batch, inputs, height, width, .. }, side) = (*conv, SIDE as usize);
+    let input =
+        Window::new(batch, under_runs(&width, side), under_runs(&height, side), inputs, inputs);
+    let pixels =
+        Window::new(batch, runs(width.outputs(), side), runs(height.outputs(), side), 1, 1);
+    let patch = under(SIDE, width.stride as u32);
     let map = x.tensor_map(&Layout {
-        sizes: [channels, width.size, height.size, batch].map(|size| size as u32),
-        pitch: channels as u32,
-        cut: Cut::Rectangle { width: patch_width, height: patch_height },
+        sizes: [inputs, width.size, height.size, batch].map(|size| size as u32),
+        pitch: inputs as u32,
+        cut: Cut::Rectangle { width: patch, height: patch },
+        swizzled: false,
         round_to_tf32: false,
     })?;
-    let (rows, row_tiles) = (conv.output_pixels(), parameter.pixels.rows as usize);
-    Ok(hopper::Left {
-        parameter,
-        map,
-        rows,
-        row_tiles,
-        load_cycles: 800 * width.stride,
-        fragment_cycles: 300,
-    })
+    let a = wgmma::Left {
+        rows: conv.output_pixels(),
+        row_tiles: pixels.rows.div_ceil(2) as usize,
+        load_cycles: 600 + 550 * width.stride,
+        fragment_cycles: 700,
+    };
+    let squares = Squares { weights, bias, input, pixels, relu };
+    wgmma::launch(
+        gpu,
+        precision,
+        [STRIDE_1, STRIDE_2][width.stride - 1],
+        (a, map, squares),
+        b,
+        result,
+    )
 }

@@ -27,24 +27,38 @@ pub(super) fn over_splits<T: Real>(
         return launch(result);
     }
     let (rows, pitch) = (jobs.rows as usize, jobs.columns.next_multiple_of(4) as usize);
-    gpu.partial_sums.lend(&gpu.stream, splits * rows * pitch, |mut partials| {
+    of_copies(gpu, [splits, rows, pitch], result, |partials| {
         let copies = Window::plain(splits * rows, pitch, pitch);
-        launch(store(parameter(Finish::plain(), partials.reborrow(), 0), copies))?;
-        let quads = rows * pitch / 4;
+        launch(store(parameter(Finish::plain(), partials, 0), copies))
+    })
+}
+
+/// Has `write` fill `splits` copies of a matrix whose `pitch` is a multiple of four, and adds them
+/// into `result`.
+pub(super) fn of_copies<T: Real>(
+    gpu: &Gpu,
+    [splits, rows, pitch]: [usize; 3],
+    result: Store<T>,
+    write: impl FnOnce(SliceMut<T>) -> Result<()>,
+) -> Result<()> {
+    gpu.partial_sums.lend(&gpu.stream, splits * rows * pitch, |mut partials| {
+        write(partials.reborrow())?;
+        let run = 16 / size_of::<T>();
+        let runs = rows * pitch / run;
         // More lanes for each sum make it shorter, which pays until the GPU is full.
-        let room = (gpu.multiprocessors() * 1024).div_ceil(quads);
+        let room = (gpu.multiprocessors() * 1024).div_ceil(runs);
         let lanes = splits.div_ceil(4).min(room).next_power_of_two().min(16);
         let arguments = (
             partials.as_slice(),
             splits as u32,
-            quads as u32,
-            Divisor::new(pitch / 4),
+            runs as u32,
+            Divisor::new(pitch / run),
             lanes as u32,
             result,
         );
-        // SAFETY: the launch above wrote all of `partials`, and `result` takes a matrix of this size.
+        // SAFETY: `partials` is filled, and `result` takes a matrix of this size.
         Ok(unsafe {
-            gpu.stream.launch(sum_partials::kernel(), Grid::covering(quads * lanes), arguments)
+            gpu.stream.launch(sum_partials::kernel(), Grid::covering(runs * lanes), arguments)
         }?)
     })
 }

@@ -14,7 +14,7 @@ pub enum Then {
     Keep,
     Relu,
     Sigmoid,
-    /// `v` where the other is positive, else 0.
+    /// 0 where the other is zero or less, else `v`.
     ReluSlope,
     /// `v · other · (1 − other)`.
     SigmoidSlope,
@@ -55,8 +55,8 @@ impl<T: warpsmith_device::Pod> Finish<T> {
 }
 
 impl<T: GpuFloat> Finish<T> {
-    /// Finishes and stores `R` runs of `N` sums, whose channels all start at `channel`. Taking
-    /// several runs at once puts their loads in flight together.
+    /// Finishes, stores and returns `R` runs of `N` sums, whose channels all start at `channel`.
+    /// Taking several runs at once puts their loads in flight together.
     ///
     /// # Safety
     /// No other thread stores at these indices.
@@ -67,7 +67,7 @@ impl<T: GpuFloat> Finish<T> {
         indices: [Option<u32>; R],
         channel: u32,
         mut values: [[T; N]; R],
-    ) {
+    ) -> [[T; N]; R] {
         if !self.is_idle {
             // SAFETY: the caller's promise.
             values = unsafe { self.finished(indices, channel, values) };
@@ -78,6 +78,7 @@ impl<T: GpuFloat> Finish<T> {
                 unsafe { self.out.write_vector(index, values[run]) };
             }
         }
+        values
     }
 
     /// # Safety
@@ -108,7 +109,7 @@ impl<T: GpuFloat> Finish<T> {
                 combine(&mut values, other, |v, _| T::ONE.fast_div(T::ONE + (-v).fast_exp()))
             }
             Then::ReluSlope => {
-                combine(&mut values, other, |v, y| if y > T::ZERO { v } else { T::ZERO })
+                combine(&mut values, other, |v, y| if y <= T::ZERO { T::ZERO } else { v })
             }
             Then::SigmoidSlope => combine(&mut values, other, |v, y| v * y * (T::ONE - y)),
             Then::Times => combine(&mut values, other, |v, x| v * x),

@@ -7,45 +7,60 @@ use warpsmith_device::prelude::*;
 use crate::divisor::Divisor;
 use crate::product::{Epilogue, Jobs, Matrix, Store};
 
-/// Adds the `splits` copies of a matrix of `quads_per_row`·4 columns that `partials` holds, each
-/// `quads` long. Each four sums get `lanes` threads, a power of two up to 32.
+/// Adds the `splits` copies of a matrix that `partials` holds, each `runs` runs of 16 bytes long.
+/// Each run gets `lanes` threads, a power of two up to 32.
 #[kernel(starts_early)]
 pub fn sum_partials<T: GpuFloat>(
     partials: Input<T>,
     splits: u32,
-    quads: u32,
-    quads_per_row: Divisor,
+    runs: u32,
+    runs_per_row: Divisor,
     lanes: u32,
     store: Store<T>,
 ) {
-    let (lane, quads_per_warp) = (warp::lane_id(), 32 >> lanes.trailing_zeros());
-    let quad = thread::index_1d() / 32 * quads_per_warp + (lane & (quads_per_warp - 1));
-    let first_split = lane >> quads_per_warp.trailing_zeros();
-    let (row, column) = quads_per_row.div_rem(quad);
+    let sum = if size_of::<T>() == 4 { sum_runs::<T, 4> } else { sum_runs::<T, 2> };
+    sum(partials, splits, runs, runs_per_row, lanes, &store);
+}
+
+#[inline(always)]
+fn sum_runs<T: GpuFloat, const N: usize>(
+    partials: Input<T>,
+    splits: u32,
+    runs: u32,
+    runs_per_row: Divisor,
+    lanes: u32,
+    store: &Store<T>,
+) {
+    let (lane, runs_per_warp) = (warp::lane_id(), 32 >> lanes.trailing_zeros());
+    let run = thread::index_1d() / 32 * runs_per_warp + (lane & (runs_per_warp - 1));
+    let first_split = lane >> runs_per_warp.trailing_zeros();
+    let (row, column) = runs_per_row.div_rem(run);
+    // A row's padding can hold a whole run of `f64`, which no block has written.
+    let exists = run < runs && N as u32 * column < store.columns();
     let row = store.rows([row]);
     warpsmith_device::follow_previous_launch();
 
-    let (mut sum, mut split) = ([T::ZERO; 4], first_split);
-    while split < splits && quad < quads {
-        let terms: [[T; 4]; 4] = from_fn(|i| {
+    let (mut sum, mut split) = ([T::ZERO; N], first_split);
+    while split < splits && exists {
+        let terms: [[T; N]; 4] = from_fn(|i| {
             let split = split + i as u32 * lanes;
             if split < splits {
-                partials.get_vector(4 * (split * quads + quad))
+                partials.get_vector(N as u32 * (split * runs + run))
             } else {
-                [T::ZERO; 4]
+                [T::ZERO; N]
             }
         });
         sum = from_fn(|i| sum[i] + ((terms[0][i] + terms[1][i]) + (terms[2][i] + terms[3][i])));
         split += 4 * lanes;
     }
-    let mut distance = quads_per_warp;
+    let mut distance = runs_per_warp;
     while distance < 32 {
         sum = sum.map(|sum| sum + warp::warp_shuffle_xor(warp::FULL_MASK, sum, distance, 32).0);
         distance *= 2;
     }
-    if first_split == 0 && quad < quads {
-        // SAFETY: one lane stores each quad.
-        unsafe { store.store(&row, 4 * column, [sum]) };
+    if first_split == 0 && exists {
+        // SAFETY: one lane stores each run.
+        unsafe { store.store(&row, N as u32 * column, [sum]) };
     }
 }
 

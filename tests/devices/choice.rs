@@ -11,8 +11,12 @@ pub fn register(suite: &mut Suite) {
     suite.on(runs_kernels, each_kind_of_layer_gets_its_kernels);
     suite.on(runs_kernels, long_sums_are_split_and_odd_matrices_padded);
     suite.on(|target| target.tier == Some(Tier::Hopper), every_tensor_core_kernel_is_exact);
-    suite.on(runs_kernels, large_tiles_are_exact);
+    suite.on(|target| target.tier == Some(Tier::Portable), large_tiles_are_exact);
     suite.on(|target| target.tier == Some(Tier::Hopper), large_first_layers_are_widened);
+    suite.on(
+        |target| target.tier == Some(Tier::Hopper),
+        tiny_images_take_their_separable_stages_in_turn,
+    );
     suite.on(runs_kernels, a_stride_past_the_image_stays_a_small_product);
 }
 
@@ -60,7 +64,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
     assert_runs(
         &device.with_precision(Precision::F64),
         dense,
-        &[either("dmma_64", "product_64_f64")],
+        &[either("dmma_", "product_64_f64")],
     );
 }
 
@@ -71,7 +75,21 @@ fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
     }
 }
 
+/// Checks a case forward, and asserts that this kernel did the work.
+#[track_caller]
+fn assert_forward_runs(device: &Device, precision: Precision, case: Case, kernel: &str) {
+    let device = device.with_precision(precision);
+    let (kernels, ()) = device.trace(|| case.check_forward_exact(&device));
+    assert!(kernels.contains(&kernel), "{case:?} ran {kernels:?}, and no {kernel}");
+}
+
 fn every_tensor_core_kernel_is_exact(device: &Device) {
+    for (rows, columns) in [(32, 32), (64, 32), (64, 64), (128, 64), (96, 128), (128, 128)] {
+        // The smallest tile pays only while half of the multiprocessors stay idle.
+        let jobs = filling(device, if rows == 32 { 2 } else { 4 });
+        let case = Case::dense(jobs * rows - 3, 70, columns - 2);
+        assert_forward_runs(device, Precision::F64, case, &format!("dmma_{rows}x{columns}"));
+    }
     for (precision, name, widths) in [
         (Precision::F32, "f32", &[32, 64, 128][..]),
         (Precision::Tf32, "tf32", &[32, 64, 128, 256]),
@@ -92,25 +110,21 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
                 ),
             ];
             for (family, case, _) in families.into_iter().filter(|(.., exists)| *exists) {
-                let kernel = format!("wgmma_{family}{name}_{width}");
-                let device = device.with_precision(precision);
-                let (kernels, ()) = device.trace(|| case.check_forward_exact(&device));
-                assert!(kernels.contains(&&*kernel), "{case:?} ran {kernels:?}, and no {kernel}");
+                assert_forward_runs(
+                    device,
+                    precision,
+                    case,
+                    &format!("wgmma_{family}{name}_{width}"),
+                );
             }
         }
     }
 }
 
 fn large_tiles_are_exact(device: &Device) {
-    let (precision, kernel) = match device.tier() {
-        Some(Tier::Hopper) => (Precision::F64, "dmma_128"),
-        _ => (Precision::F32, "product_128_f32"),
-    };
     let case =
         Case { activation: Activation::Identity, ..Case::dense(filling(device, 125), 140, 500) };
-    let device = device.with_precision(precision);
-    let (kernels, ()) = device.trace(|| case.check_forward_exact(&device));
-    assert!(kernels.contains(&kernel), "{case:?} ran {kernels:?}, and no {kernel}");
+    assert_forward_runs(device, Precision::F32, case, "product_128_f32");
 }
 
 fn a_stride_past_the_image_stays_a_small_product(device: &Device) {
@@ -119,6 +133,11 @@ fn a_stride_past_the_image_stays_a_small_product(device: &Device) {
         Case::conv(2, [3, 4], [5, 4], 3).strided(100_000),
         &["reverse_weights_f32"],
     );
+}
+
+fn tiny_images_take_their_separable_stages_in_turn(device: &Device) {
+    let case = Case::conv(filling(device, 17), [8, 12], [3, 2], 3).separable(1);
+    assert_forward_runs(device, Precision::F32, case, "depthwise_stride_1");
 }
 
 fn large_first_layers_are_widened(device: &Device) {

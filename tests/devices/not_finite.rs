@@ -1,14 +1,9 @@
 //! NaN and infinite inputs: each gives PyTorch's value or a clear error.
-//!
-//! The CPU is finite exactly where PyTorch is. The kernels have more NaNs in two places, which
-//! [`extra_nans`] names.
-
-use std::ops::Range;
 
 use warpsmith::tensor::{Activation, Layout, Padding, Tensor, cross_entropy};
 use warpsmith::{
-    Composite, Dataset, Device, Error, Explainer, Method, Model, Network, Optimizer, Precision,
-    Recipe, Samples, Shape, Tier, Trainer,
+    Composite, Dataset, Device, DeviceKind, Error, Explainer, Method, Model, Network, Optimizer,
+    Precision, Recipe, Samples, Shape, Tier, Trainer,
 };
 
 use crate::case::{Case, Kind};
@@ -23,10 +18,10 @@ const LABELS: [u32; 3] = [0, 2, 1];
 
 pub fn register(suite: &mut Suite) {
     suite.everywhere(layers_follow_pytorch);
+    suite.on(|target| target.tier == Some(Tier::Hopper), an_infinite_pixel_keeps_to_its_windows);
     suite.everywhere(the_loss_follows_pytorch);
-    // Where a ReLU's output is NaN, the kernels pass no gradient; PyTorch and the CPU pass all.
-    suite.on(|target| target.tier.is_none(), a_relu_follows_pytorch);
-    suite.on(|target| target.tier.is_none(), a_network_follows_pytorch);
+    suite.everywhere(a_relu_follows_pytorch);
+    suite.everywhere(a_network_follows_pytorch);
     suite.everywhere(a_sample_spoils_its_own_explanation_alone);
     suite.everywhere(a_sample_stops_the_trainer_and_spares_the_device);
 }
@@ -34,7 +29,6 @@ pub fn register(suite: &mut Suite) {
 /// The inputs of a case with one poison in one of them, and all that PyTorch made of them.
 struct Poisoned {
     key: String,
-    poison: f64,
     inputs: Vec<Vec<f64>>,
     expected: Vec<f64>,
 }
@@ -49,37 +43,19 @@ impl Poisoned {
         let poisoned = |place: usize, poison| {
             let (key, mut inputs) = (format!("{name}.{place}.{poison}"), clean.clone());
             inputs[place][lens[place] / 2] = poison;
-            Self { expected: saved.values(&key), key, poison, inputs }
+            Self { expected: saved.values(&key), key, inputs }
         };
         places.iter().flat_map(|&place| POISONS.map(|poison| poisoned(place, poison))).collect()
     }
 
-    /// Only the results in `may_be_nan` may be NaN where PyTorch's are finite.
     #[track_caller]
-    fn assert_matched_by(&self, results: &[f64], may_be_nan: Range<usize>) {
+    fn assert_matched_by(&self, results: &[f64]) {
         assert_eq!(results.len(), self.expected.len(), "{}", self.key);
         for (index, (&actual, &expected)) in results.iter().zip(&self.expected).enumerate() {
             let agrees = approx::abs_diff_eq!(actual, expected, epsilon = 1e-5)
-                || !actual.is_finite() && !expected.is_finite()
-                || actual.is_nan() && may_be_nan.contains(&index);
+                || !actual.is_finite() && !expected.is_finite();
             assert!(agrees, "{}[{index}] is {actual}, but PyTorch's is {expected}", self.key);
         }
-    }
-}
-
-/// Which of a layer's results may be NaN on this device although PyTorch's are finite. The first
-/// `outputs` are its output, and the input's gradient follows.
-fn extra_nans(device: &Device, case: &Case, trial: &Poisoned, outputs: usize) -> Range<usize> {
-    let splits_floats = device.tier() == Some(Tier::Hopper) && device.precision() == Precision::F32;
-    if device.tier().is_some() && case.kind == (Kind::Conv { groups: 1 }) {
-        // The input's gradient is a convolution in which zeros stand for missing terms.
-        outputs..outputs + trial.inputs[0].len()
-    } else if splits_floats && trial.poison.is_infinite() && case.activation != Activation::Identity
-    {
-        // The low part of an infinity is NaN, which no activation makes finite again.
-        0..outputs
-    } else {
-        0..0
     }
 }
 
@@ -96,7 +72,7 @@ fn assert_layer_follows(device: &Device, name: &str, case: Case, outputs: usize)
             let output = [&trial.expected[..outputs], &trial.inputs[last]];
             let (y, gradients) = run(&case, device, inputs, Some(output));
             let results = [y, gradients.concat()].concat();
-            trial.assert_matched_by(&results, extra_nans(device, &case, &trial, outputs));
+            trial.assert_matched_by(&results);
         }
     }
 }
@@ -122,6 +98,19 @@ fn layers_follow_pytorch(device: &Device) {
     }
 }
 
+/// A widened layer makes neighbouring pixels at once.
+fn an_infinite_pixel_keeps_to_its_windows(device: &Device) {
+    let batch = if device.kind() == DeviceKind::Emulator { 5 } else { 165 };
+    let case = Case { activation: Activation::Identity, ..Case::conv(batch, [1, 4], [13, 20], 3) };
+    let shapes = case.input_shapes();
+    let mut inputs = Vec::from_iter(shapes.iter().map(|shape| vec![1.0; shape.iter().product()]));
+    inputs[0][45] = f64::INFINITY;
+    let (kernels, (y, _)) = device.trace(|| case.run::<f32>(device, &inputs, None));
+    assert!(kernels.contains(&"widen_weights"), "{kernels:?}");
+    assert!(y == case.run::<f32>(&Device::cpu(), &inputs, None).0);
+    assert_eq!(y.iter().filter(|value| value.is_infinite()).count(), 9 * 4);
+}
+
 fn a_relu_follows_pytorch(device: &Device) {
     assert_layer_follows(device, "relu", Case::dense(3, 5, 3), 9);
 }
@@ -132,7 +121,7 @@ fn the_loss_follows_pytorch(device: &Device) {
         let logits = Tensor::from_slice(device, &[3, 5], &logits).unwrap();
         let found = cross_entropy(&logits, &LABELS).unwrap();
         let gradient = found.gradient.to_vec().unwrap().into_iter().map(f64::from);
-        trial.assert_matched_by(&Vec::from_iter([found.loss].into_iter().chain(gradient)), 0..0);
+        trial.assert_matched_by(&Vec::from_iter([found.loss].into_iter().chain(gradient)));
     }
 }
 
@@ -153,8 +142,8 @@ fn a_network_follows_pytorch(device: &Device) {
         sgd.step(&mut network, 0.5).unwrap();
         let weights = network.weights().unwrap();
         results.extend(KEYS.iter().flat_map(|&key| &weights[key]));
-        // The second sample's map, which is an input's gradient.
-        trial.assert_matched_by(&results, if device.tier().is_some() { 34..59 } else { 0..0 });
+
+        trial.assert_matched_by(&results);
     }
 }
 

@@ -91,23 +91,22 @@ pub fn input_gradient<T: Real>(
     finish: Finish<T>,
     mut dx: SliceMut<T>,
 ) -> Result<()> {
-    let Some(reversed) = Reversed::new::<T>(conv).filter(|_| !has_narrow_groups(conv)) else {
+    let is_wide = !has_narrow_groups(conv);
+    if is_wide && conv.is_pointwise() {
+        return Group::each(conv).try_for_each(|group| {
+            let finish = parameter(finish, dx.reborrow(), group.first_of(conv.inputs));
+            let result = store(finish, windows::input(conv));
+            multiply(gpu, precision, group.dy(dy), group.w(w).transposed(), result)
+        });
+    }
+    let Some(reversed) = is_wide.then(|| Reversed::new::<T>(conv, precision)).flatten() else {
         let finish = parameter(finish, dx, 0);
         return depthwise::input_gradient(gpu, conv, dy, w, finish)
             .unwrap_or_else(|| direct::input_gradient(gpu, conv, dy, w, finish));
     };
     Group::each(conv).try_for_each(|group| {
         let finish = parameter(finish, dx.reborrow(), group.first_of(conv.inputs));
-        if conv.is_pointwise() {
-            return multiply(
-                gpu,
-                precision,
-                group.dy(dy),
-                group.w(w).transposed(),
-                store(finish, windows::input(conv)),
-            );
-        }
-        let dy = group.operand(dy, conv.outputs, reversed.gradients());
+        let dy = group.operand(dy, conv.outputs, reversed.gradients()).with_gaps();
         reversed.with_weights(gpu, w.part(group.first_of(w.len())..w.len()), |weights| {
             multiply(gpu, precision, dy, weights, store(finish, reversed.blocks()))
         })

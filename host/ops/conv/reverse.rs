@@ -9,7 +9,7 @@ use super::windows::runs;
 use crate::geometry::{Axis, Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
 use crate::ops::product::Operand;
-use crate::{Real, Result};
+use crate::{Precision, Real, Result};
 
 /// The new weights may be this many bytes larger than the old.
 const SPARE_BYTES: usize = 16 << 20;
@@ -78,7 +78,7 @@ impl Reversed {
     ///
     /// With few input channels, larger blocks fill the width of a tile and read each gradient
     /// fewer times.
-    pub fn new<T>(conv: &Conv) -> Option<Self> {
+    pub fn new<T>(conv: &Conv, precision: Precision) -> Option<Self> {
         let limit = (conv.weight_len() + SPARE_BYTES / size_of::<T>()).min(MAX_ELEMENTS);
         let steps =
             (1..=MAX_STEP).flat_map(|down| (1..=MAX_STEP).map(move |across| (across, down)));
@@ -89,15 +89,17 @@ impl Reversed {
         });
         let fitting = candidates
             .filter(|candidate| candidate.rows().saturating_mul(candidate.depth()) <= limit);
+        // Loading the gradients costs as much as multiplying by this many more columns.
+        let loading = if precision == Precision::Tf32 { 64 } else { 28 };
         fitting.min_by_key(|candidate| {
             let (x, y) = (
                 conv.width.size.div_ceil(candidate.x.block),
                 conv.height.size.div_ceil(candidate.y.block),
             );
-            // Loading the gradients costs as much as multiplying by 64 more columns.
             let rows = candidate.rows();
             let tiles_wide = rows.next_multiple_of(rows.next_power_of_two().clamp(32, 128));
-            (x * y * candidate.depth()) as u128 * (tiles_wide + 64 * rows.div_ceil(128)) as u128
+            (x * y * candidate.depth()) as u128
+                * (tiles_wide + loading * rows.div_ceil(128)) as u128
         })
     }
 
@@ -151,7 +153,7 @@ impl Reversed {
                     (w, reversal, reversed.reborrow()),
                 )
             }?;
-            work(Operand::new(reversed.as_slice(), Window::plain(rows, depth, depth)))
+            work(Operand::new(reversed.as_slice(), Window::plain(rows, depth, depth)).with_gaps())
         })
     }
 }

@@ -99,7 +99,7 @@ impl Widened {
                 gpu,
                 precision,
                 Operand::new(x, self.input),
-                Operand::new(widened, self.weights),
+                Operand::new(widened, self.weights).with_gaps(),
                 result,
             )
         })

@@ -1,20 +1,22 @@
 //! Matrix products: `C[i][j] = Σₖ A[i][k] · B[j][k]`.
 
-pub mod hopper;
 pub mod tiled;
+pub mod wgmma;
 
+mod double;
 mod plan;
+mod supply;
 
 use std::any::Any;
 
-use warpsmith_kernels::product::tiled::{dmma_64, dmma_128, product_64, product_128_f32};
-use warpsmith_kernels::product::{Matrix, Store};
+use warpsmith_kernels::finish::Then;
+use warpsmith_kernels::product::tiled::{product_64, product_128_f32};
+use warpsmith_kernels::product::{Matrix, Mender, Store};
 use warpsmith_kernels::window::Window;
 use warpsmith_runtime::Slice;
 
 pub use plan::Tiling;
 
-use self::tiled::{Side, Variant};
 use super::Gpu;
 use crate::{Precision, Real, Result, Tier};
 
@@ -24,17 +26,23 @@ pub struct Operand<'a, T> {
     data: Slice<'a, T>,
     window: Window,
     transposed: bool,
+    has_gaps: bool,
 }
 
 impl<'a, T: Real> Operand<'a, T> {
     /// With k along the window's rows.
     pub fn new(data: Slice<'a, T>, window: Window) -> Self {
-        Self { data, window, transposed: false }
+        Self { data, window, transposed: false, has_gaps: false }
     }
 
     /// With k down the window's columns.
     pub fn transposed(self) -> Self {
         Self { transposed: true, ..self }
+    }
+
+    /// For an A whose padding stands for missing terms, or a B whose −0 does.
+    pub fn with_gaps(self) -> Self {
+        Self { has_gaps: true, ..self }
     }
 
     /// The rows of the operand, and its length along k.
@@ -44,7 +52,7 @@ impl<'a, T: Real> Operand<'a, T> {
     }
 
     pub fn matrix(&self) -> Matrix<T> {
-        let Self { data, window, transposed } = *self;
+        let Self { data, window, transposed, .. } = *self;
         Matrix {
             data: data.input(),
             window,
@@ -55,7 +63,8 @@ impl<'a, T: Real> Operand<'a, T> {
 
     /// For use where `T` is known to be `U`.
     pub fn cast<U: Real>(self) -> Operand<'a, U> {
-        Operand { data: self.data.cast(), window: self.window, transposed: self.transposed }
+        let Self { data, window, transposed, has_gaps } = self;
+        Operand { data: data.cast(), window, transposed, has_gaps }
     }
 }
 
@@ -69,31 +78,27 @@ pub fn multiply<T: Real>(
     precision: Precision,
     a: Operand<T>,
     b: Operand<T>,
-    result: Store<T>,
+    mut result: Store<T>,
 ) -> Result<()> {
-    let (rows, _) = a.size();
-    match (gpu.tier(), exactly::<Store<f32>>(&result), exactly::<Store<f64>>(&result)) {
-        (Tier::Hopper, Some(result), _) => {
-            hopper::multiply(gpu, precision, a.cast(), b.cast(), result)
-        }
-        (Tier::Hopper, _, Some(result)) => {
-            let variants =
-                [Variant(dmma_64::KERNEL, Side::Small), Variant(dmma_128::KERNEL, Side::Large)];
-            tiled::launch(gpu, &variants, (a.cast().matrix(), rows), b.cast(), result)
-        }
-        (Tier::Portable, Some(result), _) => {
-            let variants = [
-                Variant(product_64::kernel(), Side::Small),
-                Variant(product_128_f32::KERNEL, Side::Large),
-            ];
-            tiled::launch(gpu, &variants, (a.cast().matrix(), rows), b.cast(), result)
-        }
-        _ => tiled::launch(
-            gpu,
-            &[Variant(product_64::kernel(), Side::Small)],
-            (a.matrix(), rows),
-            b,
-            result,
-        ),
+    // An activation makes some infinite sums finite, so it must not get NaN in their place.
+    let activates = matches!(result.finish.then, Then::Relu | Then::Sigmoid);
+    if (b.has_gaps || activates) && !a.transposed && !b.transposed {
+        result.mender = Mender {
+            a: a.data.input(),
+            window: a.window,
+            b: b.data.input(),
+            b_rows: b.window.rows,
+            gaps: [a.has_gaps, b.has_gaps],
+        };
     }
+    if gpu.tier() == Tier::Hopper {
+        if let Some(result) = exactly(&result) {
+            return wgmma::multiply(gpu, precision, [a.cast(), b.cast()], result);
+        }
+        if let Some(result) = exactly(&result).filter(|_| double::takes(&a) && double::takes(&b)) {
+            return double::multiply(gpu, [a.cast(), b.cast()], result);
+        }
+    }
+    let kernels = (product_64::kernel(), exactly(&product_128_f32::KERNEL));
+    tiled::launch(gpu, kernels, (a.matrix(), a.size().0), b, result)
 }

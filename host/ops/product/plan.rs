@@ -4,8 +4,17 @@
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::product::Jobs;
 
+use crate::ops::Gpu;
+
 /// The launch that adds partial sums costs about this many cycles, before it adds any.
-const SUMMING_CYCLES: usize = 4500;
+const SUMMING_CYCLES: usize = 2500;
+
+/// A launch that needs more than half of the multiprocessors cannot set itself up on idle ones
+/// while the launch before it still runs.
+const CROWDING_CYCLES: usize = 1200;
+
+/// The bytes of partial sums that are written and added in one cycle.
+const SUMMED_PER_CYCLE: usize = 2000;
 
 /// A result cut into tiles.
 #[derive(Clone, Copy)]
@@ -24,13 +33,28 @@ pub struct Cost {
     pub step: usize,
     /// What a job takes beside its steps.
     pub job: usize,
-    /// The partial sums that are written and added in one cycle.
-    pub sums_per_cycle: usize,
-    /// The jobs that run at one time.
-    pub at_once: usize,
+}
+
+/// A kernel, its jobs, and their estimated cycles.
+pub struct Plan<K> {
+    pub kernel: K,
+    pub jobs: Jobs,
+    pub cycles: usize,
+}
+
+impl<K> Plan<K> {
+    pub fn quickest(plans: impl Iterator<Item = Self>) -> Self {
+        plans.min_by_key(|plan| plan.cycles).expect("there is a kernel")
+    }
 }
 
 impl Tiling {
+    /// For a product and a job's step that each have these rows, columns and values of k.
+    pub fn new(product: [usize; 3], tile: [usize; 3]) -> Self {
+        let [row_tiles, column_tiles, steps] = [0, 1, 2].map(|i| product[i].div_ceil(tile[i]));
+        Self { rows: product[0], row_tiles, columns: product[1], column_tiles, steps }
+    }
+
     pub fn tiles(&self) -> usize {
         self.row_tiles * self.column_tiles
     }
@@ -49,20 +73,22 @@ impl Tiling {
         }
     }
 
-    /// The estimated cycles, and the jobs, of the quickest cut into at least `least_splits` parts.
-    /// Splitting stops at two rounds of jobs, which bounds the scratch memory.
-    pub fn quickest(&self, cost: Cost, least_splits: usize) -> (usize, Jobs) {
+    /// The quickest cut into at least `least_splits` parts, with one job at a time on each
+    /// multiprocessor. Splitting stops at two rounds of jobs, which bounds the scratch memory.
+    pub fn plan<T, K>(&self, gpu: &Gpu, kernel: K, cost: Cost, least_splits: usize) -> Plan<K> {
+        let at_once = gpu.multiprocessors();
         let cycles = |splits: usize| {
-            let rounds = (self.tiles() * splits).div_ceil(cost.at_once);
-            let summing =
-                SUMMING_CYCLES + (splits + 1) * self.rows * self.columns / cost.sums_per_cycle;
-            rounds * (self.steps.div_ceil(splits) * cost.step + cost.job)
-                + if splits > 1 { summing } else { 0 }
+            let rounds = (self.tiles() * splits).div_ceil(at_once);
+            let bytes = (splits + 1) * self.rows * self.columns * size_of::<T>();
+            let summing = if splits > 1 { SUMMING_CYCLES + bytes / SUMMED_PER_CYCLE } else { 0 };
+            let crowding = if 2 * self.tiles() * splits > at_once { CROWDING_CYCLES } else { 0 };
+            let job = self.steps.div_ceil(splits) * cost.step + cost.job;
+            rounds.saturating_mul(job).saturating_add(crowding + summing)
         };
-        let most_splits = self.steps.min(2 * cost.at_once / self.tiles());
+        let most_splits = self.steps.min(2 * at_once / self.tiles());
         let splits = (least_splits..=most_splits)
             .min_by_key(|&splits| cycles(splits))
             .unwrap_or(least_splits);
-        (cycles(splits), self.jobs(splits))
+        Plan { kernel, jobs: self.jobs(splits), cycles: cycles(splits) }
     }
 }

@@ -7,6 +7,7 @@
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
+use crate::product::weight_or_gap;
 use crate::window::Window;
 
 /// The side of the square that one block transposes.
@@ -65,7 +66,7 @@ pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: O
         Some(w.get(tap * blocks.channels.get() + input))
     });
     for turn in 0..4 {
-        tile.set(lane * (TILE + 1) + warp + 8 * turn, weights[turn as usize].unwrap_or(T::ZERO));
+        tile.set(lane * (TILE + 1) + warp + 8 * turn, weight_or_gap(weights[turn as usize]));
     }
     thread::sync_threads();
     for turn in 0..4 {

@@ -7,6 +7,7 @@
 use warpsmith_device::prelude::*;
 
 use crate::finish::Finish;
+use crate::product::weight_or_gap;
 
 /// Lengths here are in elements.
 #[derive(Clone, Copy)]
@@ -43,7 +44,7 @@ pub fn widen_weights(w: Input<f32>, bias: Input<f32>, widening: Widening, widene
         let (wide_line, element) = (index / wide_line_len, index % wide_line_len);
         let (pixel, line) = (wide_line / (outputs * lines), wide_line % (outputs * lines));
         let tap = element.wrapping_sub(lead + pixel * shift);
-        if tap < line_len { w.get(line * line_len + tap) } else { 0.0 }
+        weight_or_gap((tap < line_len).then(|| w.get(line * line_len + tap)))
     } else if (index as usize) < widened.len() {
         bias.get((index - widening.weights_len()) % outputs)
     } else {

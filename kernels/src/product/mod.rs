@@ -10,8 +10,10 @@ pub mod tiled;
 
 mod jobs;
 mod matrix;
+mod mend;
 mod store;
 
 pub use jobs::{Job, Jobs};
 pub use matrix::{Matrix, Source, pad_rows};
+pub use mend::{Mender, weight_or_gap};
 pub use store::{Epilogue, Simple, Store};

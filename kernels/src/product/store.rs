@@ -1,7 +1,10 @@
 //! Where the result of a product goes.
 
+use core::array::from_fn;
+
 use warpsmith_device::prelude::*;
 
+use super::Mender;
 use crate::finish::{Finish, Then};
 use crate::window::{Place, Window};
 
@@ -10,21 +13,32 @@ pub trait Epilogue<T> {
     /// What can be worked out about some rows once, for every column.
     type Rows<const R: usize>;
 
-    /// A short epilogue that does the same, if there is one.
+    /// A short epilogue that does the same with these sums, if there is one. A whole warp asks.
     #[inline(always)]
-    fn simple(&self) -> Option<Simple<T>> {
+    fn simple(&self, _sums: &[T]) -> Option<Simple<T>> {
         None
+    }
+
+    /// Whether a run of columns is stored in one access.
+    #[inline(always)]
+    fn takes_runs(&self) -> bool {
+        true
     }
 
     /// A row may lie outside the matrix.
     fn rows<const R: usize>(&self, rows: [u32; R]) -> Self::Rows<R>;
 
-    /// Takes four columns of each row. `column` is in the matrix and a multiple of four; the next
-    /// three may lie outside it.
+    /// Takes a run of 1, 2 or 4 columns of each row. `column` is in the matrix and a multiple of
+    /// `N`; the rest of the run may lie outside it.
     ///
     /// # Safety
     /// No other thread has these elements.
-    unsafe fn store<const R: usize>(&self, rows: &Self::Rows<R>, column: u32, sums: [[T; 4]; R]);
+    unsafe fn store<const R: usize, const N: usize>(
+        &self,
+        rows: &Self::Rows<R>,
+        column: u32,
+        sums: [[T; N]; R],
+    );
 }
 
 /// Finishes the sums and writes them through a window whose positions do not overlap.
@@ -39,9 +53,16 @@ pub struct Store<T> {
     pub in_quads: bool,
     /// Whether [`Simple`] can do the work.
     pub is_simple: bool,
+    pub mender: Mender<T>,
 }
 
 impl<T: GpuFloat> Store<T> {
+    /// The columns of C.
+    #[inline(always)]
+    pub fn columns(&self) -> u32 {
+        if self.transposed { self.window.rows } else { self.window.columns }
+    }
+
     /// [`Epilogue::store`] for one row.
     ///
     /// # Safety
@@ -54,13 +75,14 @@ impl<T: GpuFloat> Store<T> {
 }
 
 impl<T: GpuFloat> Epilogue<T> for Store<T> {
-    type Rows<const R: usize> = [Place; R];
+    type Rows<const R: usize> = ([u32; R], [Place; R]);
 
     #[inline(always)]
-    fn simple(&self) -> Option<Simple<T>> {
+    fn simple(&self, sums: &[T]) -> Option<Simple<T>> {
         let Finish { out, bias, then, .. } = self.finish;
         let floor = if then == Then::Relu { T::ZERO } else { T::NEG_INFINITY };
-        self.is_simple.then_some(Simple {
+        let is_sound = !warp::warp_vote_any(warp::FULL_MASK, self.mender.suspects(sums));
+        (self.is_simple && is_sound).then_some(Simple {
             out,
             rows: self.window.rows,
             pitch: self.window.pitch,
@@ -70,31 +92,40 @@ impl<T: GpuFloat> Epilogue<T> for Store<T> {
     }
 
     #[inline(always)]
-    fn rows<const R: usize>(&self, rows: [u32; R]) -> [Place; R] {
-        self.window.lines(rows, self.transposed)
+    fn takes_runs(&self) -> bool {
+        self.in_quads
     }
 
     #[inline(always)]
-    unsafe fn store<const R: usize>(
+    fn rows<const R: usize>(&self, rows: [u32; R]) -> Self::Rows<R> {
+        (rows, self.window.lines(rows, self.transposed))
+    }
+
+    #[inline(always)]
+    unsafe fn store<const R: usize, const N: usize>(
         &self,
-        rows: &[Place; R],
+        (numbers, rows): &Self::Rows<R>,
         mut column: u32,
-        mut sums: [[T; 4]; R],
+        mut sums: [[T; N]; R],
     ) {
+        if self.mender.suspects(sums.as_flattened()) {
+            sums = self.mender.mend(*numbers, column, sums);
+        }
         let indices = |column| rows.map(|row| self.window.locate(row, column));
         if self.in_quads {
             // SAFETY: the caller's promise, and the window maps no two elements to one index.
-            return unsafe { self.finish.store(indices(self.window.column(column)), column, sums) };
+            unsafe { self.finish.store(indices(self.window.column(column)), column, sums) };
+            return;
         }
         // Shifting the sums along, in place of indexing them, lets this stay a loop.
-        let columns = if self.transposed { self.window.rows } else { self.window.columns };
+        let columns = self.columns();
         loop {
             let [place] = self.window.lines([column], !self.transposed);
             // SAFETY: as above.
-            unsafe { self.finish.store(indices(place), column, sums.map(|quad| [quad[0]])) };
-            sums = sums.map(|[a, b, c, d]| [b, c, d, a]);
+            unsafe { self.finish.store(indices(place), column, sums.map(|run| [run[0]])) };
+            sums = sums.map(|run| from_fn(|i| run[(i + 1) % N]));
             column += 1;
-            if column.is_multiple_of(4) || column >= columns {
+            if column.is_multiple_of(N as u32) || column >= columns {
                 break;
             }
         }
@@ -120,15 +151,15 @@ impl<T: GpuFloat> Epilogue<T> for Simple<T> {
     }
 
     #[inline(always)]
-    unsafe fn store<const R: usize>(
+    unsafe fn store<const R: usize, const N: usize>(
         &self,
         rows: &[Option<u32>; R],
         column: u32,
-        sums: [[T; 4]; R],
+        sums: [[T; N]; R],
     ) {
-        let bias = if self.bias.is_empty() { [T::ZERO; 4] } else { self.bias.get_vector(column) };
+        let bias = if self.bias.is_empty() { [T::ZERO; N] } else { self.bias.get_vector(column) };
         for row in 0..R {
-            let values = [0, 1, 2, 3].map(|i| sums[row][i] + bias[i]);
+            let values: [T; N] = from_fn(|i| sums[row][i] + bias[i]);
             let values = values.map(|value| if value < self.floor { self.floor } else { value });
             if let Some(start) = rows[row] {
                 // SAFETY: the caller's promise.

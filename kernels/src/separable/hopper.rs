@@ -1,8 +1,8 @@
-//! A 3×3 depthwise stage as a loader for the tensor-core main loop.
+//! A 3×3 depthwise stage as a loader for the tensor-core pipeline.
 //!
-//! A job's 128 rows are 16×8 output pixels. A stage holds the patch of input under them, 32
-//! channels deep. Each converter warp convolves a quarter of it in place, a lane for each channel,
-//! so that a lane needs only nine weights and reads each of its inputs once.
+//! A job's 128 rows are two squares of 8×8 output pixels. A stage holds the patches of input under
+//! them, 32 channels deep. Each converter warp convolves half a square, a lane for each channel, so
+//! that a lane needs only nine weights and reads each of its inputs once.
 
 use core::array::from_fn;
 
@@ -15,61 +15,62 @@ use crate::product::hopper::{Copier, DEPTH, Fragments, Loader, Operand, variants
 use crate::product::{Jobs, Store};
 use crate::window::{NOWHERE, Window};
 
-/// The width and height of a job's output pixels.
-pub const TILE: [u32; 2] = [16, 8];
+/// The side of a square.
+pub const SIDE: u32 = 8;
 
-/// The width and height of one converter warp's.
-const QUARTER: [usize; 2] = [8, 4];
+/// The lines of a square that one converter warp makes.
+const LINES: usize = 4;
 
-/// The width and height of the input under a job's pixels.
-pub const fn patch(stride: u32) -> [u32; 2] {
-    [(TILE[0] - 1) * stride + 3, (TILE[1] - 1) * stride + 3]
+/// The inputs under a run of outputs.
+pub const fn under(outputs: u32, stride: u32) -> u32 {
+    (outputs - 1) * stride + 3
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Depthwise {
+pub struct Squares {
     pub weights: Input<f32>,
     /// May be empty.
     pub bias: Input<f32>,
-    /// A row for each job: the input, under a filter that moves a tile at a time.
-    pub patches: Window,
-    /// The output as one channel, with a row for each job and a tap for each of its pixels.
+    /// A row for each square: the input, under a filter that moves a square at a time.
+    pub input: Window,
+    /// The output as one channel, with a row for each square and a tap for each of its pixels.
     pub pixels: Window,
     pub relu: bool,
 }
 
 pub struct Patches<'a, const STRIDE: u32> {
-    stage: &'a Depthwise,
+    squares: &'a Squares,
     map: &'a TensorMap,
 }
 
 impl<'a, const STRIDE: u32> Patches<'a, STRIDE> {
-    const WIDTH: u32 = patch(STRIDE)[0];
-    const LEN: u32 = Self::WIDTH * patch(STRIDE)[1] * DEPTH;
+    const WIDTH: u32 = under(SIDE, STRIDE);
+    const LEN: u32 = Self::WIDTH * Self::WIDTH * DEPTH;
 
     #[inline(always)]
-    fn new(stage: &'a Depthwise, map: &'a TensorMap) -> Self {
-        Self { stage, map }
+    fn new(squares: &'a Squares, map: &'a TensorMap) -> Self {
+        Self { squares, map }
     }
 
-    /// The pixel of the patch at which a quarter's inputs start: a multiple of eight.
+    /// Where a converter warp's inputs start.
     #[inline(always)]
-    fn corner(quarter: u32) -> u32 {
-        STRIDE * (quarter / 2 * QUARTER[1] as u32 * Self::WIDTH + quarter % 2 * QUARTER[0] as u32)
+    fn inputs(warp: u32, stage: Shared<f32>) -> Shared<f32> {
+        let start = warp / 2 * Self::LEN + warp % 2 * LINES as u32 * STRIDE * Self::WIDTH * DEPTH;
+        stage.part(start, Self::LEN)
     }
 
-    /// The pixel of the patch at which line `y` of a quarter's results starts. It lies over inputs
-    /// that no other quarter shares, and that this one has read by then.
+    /// The tile of a converter warp's 32 results. It lies over inputs that no other warp shares,
+    /// and each of its lines over some that this warp has read by then.
     #[inline(always)]
-    fn results(quarter: u32, y: u32) -> u32 {
-        let (down, across) = if STRIDE == 1 { (quarter / 2 * 2, quarter % 2 * 2) } else { (1, 1) };
-        Self::corner(quarter) + (STRIDE * y + down) * Self::WIDTH + across
+    fn results(warp: u32, stage: Shared<f32>) -> Shared<f32> {
+        let shared_lines = warp % 2 * (3 - STRIDE);
+        Self::inputs(warp, stage).part(shared_lines * Self::WIDTH * DEPTH, 32 * DEPTH)
     }
 }
 
 impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
-    const STAGE_LEN: u32 = Self::LEN.next_multiple_of(256);
+    const STAGE_LEN: u32 = (2 * Self::LEN).next_multiple_of(256);
     const PREPARES: bool = true;
 
     #[inline(always)]
@@ -79,29 +80,31 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
 
     #[inline(always)]
     fn load(&self, warp: u32, tile: u32, step: u32, stage: Shared<f32>, landed: Barrier) -> u32 {
-        if warp != 3 {
+        if warp >= 2 {
+            // The converter would otherwise wait for its weights in every step.
+            let weights = self.squares.weights;
+            weights.prefetch((9 * (step * DEPTH + warp::lane_id())).min(weights.len() as u32 - 1));
             return 0;
         }
         if warp::lane_id() == 0 {
-            let [x, y, image] = self.stage.patches.corner(tile);
-            self.map.copy_rectangle([(step * DEPTH) as i32, x, y, image], stage, landed);
+            let [x, y, image] = self.squares.input.corner(2 * tile + warp);
+            let patch = stage.part(warp * Self::LEN, Self::LEN);
+            self.map.copy_rectangle([(step * DEPTH) as i32, x, y, image], patch, landed);
         }
         4 * Self::LEN
     }
 
     #[inline(always)]
-    fn prepare(&self, quarter: u32, step: u32, landed: impl FnOnce() -> Shared<f32>) {
-        let (Depthwise { weights, bias, patches, .. }, lane) =
-            (self.stage, opaque(warp::lane_id()));
+    fn prepare(&self, warp: u32, step: u32, landed: impl FnOnce() -> Shared<f32>) {
+        let (Squares { weights, bias, input, .. }, lane) = (self.squares, opaque(warp::lane_id()));
         let channel = step * DEPTH + lane;
-        let exists = channel < patches.pitch;
+        let exists = channel < input.pitch;
         let filter: [f32; 9] =
-            from_fn(|tap| if exists { weights.get(9 * channel + tap as u32) } else { 0.0 });
+            from_fn(|tap| if exists { weights.get(9 * channel as usize + tap) } else { 0.0 });
         let bias = if exists && !bias.is_empty() { bias.get(channel) } else { 0.0 };
-        let mut sums = [[bias; QUARTER[0]]; QUARTER[1]];
+        let mut sums = [[bias; SIDE as usize]; LINES];
         let stage = landed();
-        let inputs = stage.part(Self::corner(quarter) * DEPTH, Self::LEN);
-        let [across, down] = QUARTER.map(|outputs| (outputs as u32 - 1) * STRIDE + 3);
+        let (inputs, results) = (Self::inputs(warp, stage), Self::results(warp, stage));
         // The output, if any, that has `tap` on an input at `at`.
         let output = |at: u32, tap: u32, outputs: usize| {
             at.checked_sub(tap)
@@ -109,44 +112,47 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
                 .map(|start| (start / STRIDE) as usize)
                 .filter(|&output| output < outputs)
         };
-        for line in 0..down {
-            for column in 0..across {
-                let input = inputs.get(swizzled(line * Self::WIDTH + column, lane));
+        for line in 0..under(LINES as u32, STRIDE) {
+            for column in 0..Self::WIDTH {
+                let input = inputs.get((line * Self::WIDTH + column) * DEPTH + lane);
                 for tap in 0..9 {
                     if let (Some(y), Some(x)) =
-                        (output(line, tap / 3, QUARTER[1]), output(column, tap % 3, QUARTER[0]))
+                        (output(line, tap / 3, LINES), output(column, tap % 3, SIDE as usize))
                     {
                         sums[y][x] = GpuFloat::mul_add(input, filter[tap as usize], sums[y][x]);
                     }
                 }
             }
-            if let Some(y) = output(line, 2, QUARTER[1]) {
-                for x in 0..QUARTER[0] {
-                    let result = if self.stage.relu { relu(sums[y][x]) } else { sums[y][x] };
-                    stage.set(swizzled(Self::results(quarter, y as u32) + x as u32, lane), result);
+            if let Some(y) = output(line, 2, LINES) {
+                warp::sync_warp(warp::FULL_MASK);
+                for x in 0..SIDE {
+                    results.set(y as u32 * SIDE * DEPTH + swizzled(x, lane), sums[y][x as usize]);
                 }
             }
         }
     }
 
-    /// A multiplier warp's 16 rows are two lines of a quarter.
+    /// The ReLU is done here, since the converter sets the pace.
     #[inline(always)]
     fn fragments(&self, warp: u32, _: u32, _: u32, stage: Shared<f32>) -> Fragments {
-        let lane = warp::lane_id();
-        let pixel = Self::results(warp / 2, warp % 2 * 2 + lane / 8 % 2) + lane % 8;
-        from_fn(|slice| load_matrices(stage, swizzled(pixel, 8 * slice as u32 + lane / 16 * 4)))
+        let (lane, results) = (warp::lane_id(), Self::results(warp / 2, stage));
+        let row = warp % 2 * 16 + lane % 16;
+        let fragments: Fragments = from_fn(|slice| {
+            load_matrices(results, swizzled(row, 8 * slice as u32 + lane / 16 * 4))
+        });
+        if self.squares.relu { fragments.map(|slice| slice.map(relu)) } else { fragments }
     }
 
     #[inline(always)]
     fn row(&self, warp: u32, tile: u32, row: u32) -> u32 {
-        let (pixels, quarter) = (&self.stage.pixels, warp / 2);
-        let (x, y) = (quarter % 2 * 8 + row % 8, quarter / 2 * 4 + warp % 2 * 2 + row / 8);
-        pixels.locate(pixels.row(tile), pixels.place(0, x, y, 0)).unwrap_or(NOWHERE)
+        let pixels = &self.squares.pixels;
+        let place = pixels.place(0, row % SIDE, warp % 4 * 2 + row / SIDE, 0);
+        pixels.locate(pixels.row(2 * tile + warp / 4), place).unwrap_or(NOWHERE)
     }
 }
 
 variants! {
-    STRIDE_1: Depthwise => Patches<1>;
+    STRIDE_1: Squares => Patches<1>;
     wgmma_separable_tf32_64: 64, false;
     wgmma_separable_tf32_128: 128, false;
     wgmma_separable_tf32_256: 256, false;
@@ -155,7 +161,7 @@ variants! {
 }
 
 variants! {
-    STRIDE_2: Depthwise => Patches<2>;
+    STRIDE_2: Squares => Patches<2>;
     wgmma_separable_strided_tf32_128: 128, false;
     wgmma_separable_strided_tf32_256: 256, false;
     wgmma_separable_strided_f32_128: 128, true;

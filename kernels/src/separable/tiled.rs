@@ -6,7 +6,7 @@ use warpsmith_device::prelude::*;
 
 use crate::conv::direct::Groups;
 use crate::finish::relu;
-use crate::product::tiled::{FusedSums, THREADS, multiply};
+use crate::product::tiled::{THREADS, multiply};
 use crate::product::{Jobs, Matrix, Source, Store};
 
 #[derive(Clone, Copy)]
@@ -83,11 +83,11 @@ impl<T: GpuFloat> Depthwise<T> {
 /// Launched as [`product_64`](crate::product::tiled::product_64()) is.
 #[kernel(threads = THREADS, blocks = 1)]
 pub fn separable_64<T: GpuFloat>(a: Depthwise<T>, b: Matrix<T>, jobs: Jobs, store: Store<T>) {
-    multiply::<T, 1, FusedSums<T, 1>>(&a, &b, &jobs, &store);
+    multiply::<T, 1>(&a, &b, &jobs, &store);
 }
 
 /// As [`separable_64()`].
 #[kernel(threads = THREADS, blocks = 1)]
 pub fn separable_128_f32(a: Depthwise<f32>, b: Matrix<f32>, jobs: Jobs, store: Store<f32>) {
-    multiply::<f32, 2, FusedSums<f32, 2>>(&a, &b, &jobs, &store);
+    multiply::<f32, 2>(&a, &b, &jobs, &store);
 }

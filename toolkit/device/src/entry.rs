@@ -6,7 +6,9 @@ use core::marker::PhantomData;
 pub struct Entry {
     /// Its name in the PTX.
     pub name: &'static str,
+    /// The most threads in a block.
     pub max_threads: u32,
+    /// Whether the portable tier lacks it.
     pub hopper_only: bool,
     /// Runs one thread on the emulator, given a pointer to the tuple of parameters.
     pub emulate: unsafe fn(*const ()),
@@ -26,6 +28,7 @@ impl<P> Kernel<P> {
         Self { entry, parameters: PhantomData }
     }
 
+    /// Its name and limits.
     pub fn entry(self) -> &'static Entry {
         self.entry
     }

@@ -9,6 +9,7 @@ use crate::transfer;
 
 /// `u32`, which is a register and cheap, or `usize`.
 pub trait Index: Copy {
+    /// The same number.
     fn widened(self) -> usize;
 }
 
@@ -49,11 +50,13 @@ impl<T: Pod> Input<T> {
         Self { start: address as *const T, len }
     }
 
+    /// The number of elements.
     #[inline(always)]
     pub fn len(self) -> usize {
         self.len
     }
 
+    /// Whether there are no elements.
     #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.len == 0
@@ -65,6 +68,7 @@ impl<T: Pod> Input<T> {
         (self.start as usize).is_multiple_of(16)
     }
 
+    /// One element. Only the emulator checks the index.
     #[inline(always)]
     #[track_caller]
     pub fn get(self, index: impl Index) -> T {
@@ -80,6 +84,17 @@ impl<T: Pod> Input<T> {
             gpu => unsafe { transfer::load_read_only(self.address(index)) },
             // SAFETY: the access was checked.
             emulator => unsafe { *self.checked(index, Access::ReadOnly) },
+        }
+    }
+
+    /// Starts to bring an element's cache line into this multiprocessor's cache.
+    #[inline(always)]
+    #[track_caller]
+    pub fn prefetch(self, index: impl Index) {
+        on! {
+            // SAFETY: a hint.
+            gpu => unsafe { core::arch::asm!("prefetch.global.L1 [{}];", in(reg64) self.address(index)) },
+            emulator => _ = self.get(index),
         }
     }
 
@@ -109,11 +124,13 @@ impl<T: Pod> Output<T> {
         Self(unsafe { Input::from_raw_parts(address, len) })
     }
 
+    /// The number of elements.
     #[inline(always)]
     pub fn len(self) -> usize {
         self.0.len()
     }
 
+    /// Whether there are no elements.
     #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.0.is_empty()

@@ -31,23 +31,38 @@ pub trait GpuFloat:
     + SubAssign
     + MulAssign
 {
+    /// 0.
     const ZERO: Self;
+    /// 1.
     const ONE: Self;
+    /// −∞.
     const NEG_INFINITY: Self;
 
+    /// The nearest value.
     fn from_f64(value: f64) -> Self;
+    /// The nearest value.
     fn from_u32(value: u32) -> Self;
+    /// The same value.
     fn to_f64(self) -> f64;
     /// `self · a + b` in one instruction. Rust never fuses `*` and `+` by itself.
     fn mul_add(self, a: Self, b: Self) -> Self;
+    /// The square root.
     fn sqrt(self) -> Self;
+    /// The size, without the sign.
     fn abs(self) -> Self;
+    /// The larger; of a NaN and a number, the number.
     fn max(self, other: Self) -> Self;
+    /// The smaller; of a NaN and a number, the number.
     fn min(self, other: Self) -> Self;
+    /// Whether it is not a number.
     fn is_nan(self) -> bool;
+    /// `e` to this power.
     fn exp(self) -> Self;
+    /// The natural logarithm.
     fn ln(self) -> Self;
+    /// The hyperbolic tangent.
     fn tanh(self) -> Self;
+    /// `self` to the power of `exponent`.
     fn powf(self, exponent: Self) -> Self;
     /// `__expf`: for `f32`, two instructions, with a relative error near 10⁻⁷·(2 + |x|). For `f64`,
     /// twenty, and nearly exact.

@@ -68,11 +68,13 @@ pub fn dynamic_shared_mem<T: Pod>() -> Shared<T> {
 }
 
 impl<T: Pod> Shared<T> {
+    /// The number of elements.
     #[inline(always)]
     pub fn len(self) -> usize {
         self.len as usize
     }
 
+    /// Whether there are no elements.
     #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.len == 0
@@ -91,12 +93,14 @@ impl<T: Pod> Shared<T> {
         Shared { address: self.address, len, element: PhantomData }
     }
 
+    /// One element. Only the emulator checks the index.
     #[inline(always)]
     #[track_caller]
     pub fn get(self, index: impl Index) -> T {
         self.get_vector::<1>(index)[0]
     }
 
+    /// Writes one element. Other threads see it after a barrier.
     #[inline(always)]
     #[track_caller]
     pub fn set(self, index: impl Index, value: T) {

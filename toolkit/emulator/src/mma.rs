@@ -1,10 +1,10 @@
-//! `mma.sync` in TF32.
+//! `mma.sync`.
 
 use std::array::from_fn;
 
 use crate::tensor_core::{TF32_BITS, truncated};
 use crate::thread::require_hopper;
-use crate::warp::exchange;
+use crate::warp::{exchange, lane_id};
 
 /// This lane's part of `mma.sync.m16n8k8`. Lane `4g + t` gives columns `t` and `t + 4` of rows `g`
 /// and `g + 8` of A, and of row `g` of B.
@@ -23,4 +23,32 @@ pub fn mma_tf32(sums: &mut [f32; 4], a: [f32; 4], b: [f32; 2]) {
         let products = a_rows[index / 2].iter().zip(b_rows[index % 2]).map(|(a, b)| a * b);
         *sum = truncated(f64::from(*sum) + products.sum::<f64>());
     }
+}
+
+/// This lane's part of `mma.sync.m16n8k8` in `f64`.
+#[track_caller]
+pub fn mma_f64(sums: &mut [f64; 4], a: [f64; 4], b: [f64; 2]) {
+    require_hopper("mma.sync in f64");
+    let (g, t) = (lane_id() as usize / 4, lane_id() as usize % 4);
+    let rows = [line_of([a[0], a[2]], [g]), line_of([a[1], a[3]], [g])];
+    let columns = line_of(b, [2 * t, 2 * t + 1]);
+    for (index, sum) in sums.iter_mut().enumerate() {
+        let ([row], column) = (rows[index / 2], columns[index % 2]);
+        *sum = row.iter().zip(column).fold(*sum, |sum, (a, b)| a.mul_add(b, sum));
+    }
+}
+
+/// All eight values of k from each of some groups of four lanes, of which lane `t` gives its values
+/// for k = t and k = t + 4.
+#[track_caller]
+fn line_of<const N: usize>(own: [f64; 2], groups: [usize; N]) -> [[f64; 8]; N] {
+    let given = from_fn(|word| (own[word / 2].to_bits() >> (32 * (word % 2))) as u32);
+    exchange(!0, given, |lanes, _| {
+        groups.map(|group| {
+            from_fn(|k| {
+                let words = &lanes[4 * group + k % 4][k / 4 * 2..];
+                f64::from_bits(u64::from(words[1]) << 32 | u64::from(words[0]))
+            })
+        })
+    })
 }

@@ -11,7 +11,7 @@ use crate::fault::{FaultKind, Line, Problem};
 use crate::memory::{Access, shared_bytes, swizzled};
 use crate::scheduler::attempt;
 use crate::thread::require_hopper;
-use crate::warp::{Words, collect, exchange, lane_id};
+use crate::warp::{Words, collect, exchange};
 
 /// The bits of an `f32` that a TF32 product reads.
 pub(crate) const TF32_BITS: u32 = !0x1fff;
@@ -139,32 +139,4 @@ fn multiply(
         block.warps[warp].products.push(products);
     }
     Ok(())
-}
-
-/// This lane's part of `mma.sync.m16n8k8` in `f64`.
-#[track_caller]
-pub fn dmma(sums: &mut [f64; 4], a: [f64; 4], b: [f64; 2]) {
-    require_hopper("mma.sync in f64");
-    let (g, t) = (lane_id() as usize / 4, lane_id() as usize % 4);
-    let rows = [line_of([a[0], a[2]], [g]), line_of([a[1], a[3]], [g])];
-    let columns = line_of(b, [2 * t, 2 * t + 1]);
-    for (index, sum) in sums.iter_mut().enumerate() {
-        let ([row], column) = (rows[index / 2], columns[index % 2]);
-        *sum = row.iter().zip(column).fold(*sum, |sum, (a, b)| a.mul_add(b, sum));
-    }
-}
-
-/// All eight values of k from each of some groups of four lanes, of which lane `t` gives its values
-/// for k = t and k = t + 4.
-#[track_caller]
-fn line_of<const N: usize>(own: [f64; 2], groups: [usize; N]) -> [[f64; 8]; N] {
-    let given = std::array::from_fn(|word| (own[word / 2].to_bits() >> (32 * (word % 2))) as u32);
-    exchange(!0, given, |lanes, _| {
-        groups.map(|group| {
-            std::array::from_fn(|k| {
-                let words = &lanes[4 * group + k % 4][k / 4 * 2..];
-                f64::from_bits(u64::from(words[1]) << 32 | u64::from(words[0]))
-            })
-        })
-    })
 }

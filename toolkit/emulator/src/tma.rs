@@ -1,4 +1,4 @@
-//! The Tensor Memory Accelerator: boxes of an NHWC `f32` tensor, copied with the 128-byte swizzle.
+//! The Tensor Memory Accelerator: boxes of an NHWC `f32` tensor, copied into shared memory.
 
 use std::ops::Range;
 use std::panic::Location;
@@ -22,6 +22,8 @@ pub struct Layout {
     pub pitch: u32,
     /// The shape of a box.
     pub cut: Cut,
+    /// Whether a box becomes a tile with the 128-byte swizzle, and not plain rows.
+    pub swizzled: bool,
     /// Whether values are rounded to TF32 on their way.
     pub round_to_tf32: bool,
 }
@@ -113,8 +115,10 @@ pub unsafe fn copy(
             return Err(OutOfBounds
                 .because(format!("out of bounds: a box of {bytes} bytes copied into {room}")));
         }
-        if !to.is_multiple_of(1024) || channel % 4 != 0 {
-            let what = "misaligned: a box needs 1024 bytes in shared memory, 16 in global";
+        let alignment = if map.layout.swizzled { 1024 } else { 128 };
+        if !to.is_multiple_of(alignment) || channel % 4 != 0 {
+            let what =
+                format!("misaligned: a box needs {alignment} bytes in shared memory, 16 in global");
             return Err(Misaligned.because(what));
         }
         let barrier = mbarrier::find(block, barrier, line)?;
@@ -133,8 +137,13 @@ pub unsafe fn copy(
                 values = values.map(round_to_tf32);
             }
             for (chunk, quad) in (0..).zip(values.as_chunks::<4>().0) {
-                shared_bytes(block, swizzled(to + 128 * row + 16 * chunk), 16)?
-                    .copy_from_slice(quad.map(f32::to_ne_bytes).as_flattened());
+                let address = to + 128 * row + 16 * chunk;
+                shared_bytes(
+                    block,
+                    if map.layout.swizzled { swizzled(address) } else { address },
+                    16,
+                )?
+                .copy_from_slice(quad.map(f32::to_ne_bytes).as_flattened());
             }
         }
         mbarrier::signal(block, barrier, engine, 0, -(bytes as i64))

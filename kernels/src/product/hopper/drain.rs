@@ -40,12 +40,12 @@ pub fn drain<S: Sums>(
     let (start, own_column) = (at(lane / 8, lane % 8 * 4), columns.start + lane % 8 * 4);
     let take = || {
         warp::sync_warp(warp::FULL_MASK);
-        let quads = [0, 4, 8, 12].map(|row| staging.get_vector(start + row * TILE_WIDTH));
+        let quads = [0, 4, 8, 12].map(|row| staging.get_vector::<4>(start + row * TILE_WIDTH));
         warp::sync_warp(warp::FULL_MASK);
         quads
     };
 
-    if let Some(simple) = epilogue.simple() {
+    if let Some(simple) = epilogue.simple(sums.as_ref()) {
         let rows = simple.rows(rows);
         for chunk in 0..S::COLUMNS / 32 {
             put(chunk);
@@ -66,10 +66,25 @@ pub fn drain<S: Sums>(
                 put(chunk);
             }
         }
-        let (quads, column) = (take(), own_column + 32 * wanted);
-        if column < columns.end {
-            // SAFETY: as above.
-            unsafe { epilogue.store(&rows, column, quads) };
+        if epilogue.takes_runs() {
+            let (quads, column) = (take(), own_column + 32 * wanted);
+            if column < columns.end {
+                // SAFETY: as above.
+                unsafe { epilogue.store(&rows, column, quads) };
+            }
+            continue;
         }
+        // One element at a time, neighbouring lanes must still have neighbouring columns.
+        warp::sync_warp(warp::FULL_MASK);
+        for across in (0..opaque(4)).map(|eighth| 8 * eighth + lane % 8) {
+            let sums =
+                [0, 4, 8, 12].map(|row| [staging.get(at(lane / 8, across) + row * TILE_WIDTH)]);
+            let column = columns.start + 32 * wanted + across;
+            if column < columns.end {
+                // SAFETY: as above.
+                unsafe { epilogue.store(&rows, column, sums) };
+            }
+        }
+        warp::sync_warp(warp::FULL_MASK);
     }
 }

@@ -11,6 +11,8 @@
 //!
 //! A passes through registers, so a [`Loader`] may keep it in any layout, or compute it.
 
+pub mod double;
+
 mod convert;
 mod direct;
 mod drain;
@@ -95,6 +97,12 @@ fn own(jobs: &Jobs) -> impl Iterator<Item = Job> {
     core::iter::successors(first, next).map(|index| jobs.get(index))
 }
 
+/// This warp's index. The shuffle tells the compiler that all its lanes take the same branch.
+#[inline(always)]
+fn uniform_warp() -> u32 {
+    warp::warp_shuffle_idx(warp::FULL_MASK, thread::thread_idx_x() / 32, 0, 32).0
+}
+
 /// Does this block's jobs. With `SPLIT`, the result has `f32`'s accuracy and not TF32's.
 #[inline(always)]
 pub fn multiply<A: Loader, S: Sums, const SPLIT: bool>(
@@ -108,8 +116,7 @@ pub fn multiply<A: Loader, S: Sums, const SPLIT: bool>(
     let converts_b = SPLIT || b.is_transposed() || b.gathers();
     let converts = converts_b || A::PREPARES;
 
-    // The shuffle tells the compiler that all lanes of a warp take the same branch.
-    let (warp, _) = warp::warp_shuffle_idx(warp::FULL_MASK, thread::thread_idx_x() / 32, 0, 32);
+    let warp = uniform_warp();
     let shape = const { Shape::new(A::STAGE_LEN, S::COLUMNS, SPLIT) };
     if warp == THREADS / 32 - 1 {
         a.prefetch();
@@ -119,7 +126,10 @@ pub fn multiply<A: Loader, S: Sums, const SPLIT: bool>(
     if warp < 4 {
         release_registers::<56>();
         follow_previous_launch();
-        load::<S>(warp, a, b, jobs, pipeline, gathers);
+        load(jobs, pipeline, gathers, |job, step, stage| {
+            a.load(warp, job.row_tile, step, stage.a(), stage.landed())
+                + b.load_rows(warp, job.column_tile, S::COLUMNS, step, stage.b(), stage.landed())
+        });
     } else if warp < 8 {
         release_registers::<56>();
         follow_previous_launch();
@@ -134,20 +144,18 @@ pub fn multiply<A: Loader, S: Sums, const SPLIT: bool>(
     }
 }
 
+/// A loader warp's work. `copy` starts its share of a step, and returns the bytes of tensor copies.
 #[inline(always)]
-fn load<S: Sums>(
-    warp: u32,
-    a: &impl Loader,
-    b: &Copier,
+fn load(
     jobs: &Jobs,
     mut stage: Pipeline,
     gathers: bool,
+    copy: impl Fn(&Job, u32, Pipeline) -> u32,
 ) {
     for job in own(jobs) {
-        for step in job.steps {
+        for step in job.steps.clone() {
             stage.wait_until_free();
-            let bytes = a.load(warp, job.row_tile, step, stage.a(), stage.landed())
-                + b.load_rows(warp, job.column_tile, S::COLUMNS, step, stage.b(), stage.landed());
+            let bytes = copy(&job, step, stage);
             if gathers {
                 stage.landed().arrive_after_copies();
             }

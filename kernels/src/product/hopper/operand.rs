@@ -88,6 +88,25 @@ impl<'a> Copier<'a> {
         bytes
     }
 
+    /// As [`Copier::load_rows`], where each two elements are an `f64`. That makes a step twice as
+    /// wide if the operand is transposed, and otherwise two steps long.
+    #[inline(always)]
+    pub fn load_doubles(
+        &self,
+        warp: u32,
+        tile: u32,
+        rows: u32,
+        step: u32,
+        to: Shared<f32>,
+        landed: Barrier,
+    ) -> u32 {
+        let (parts, rows) = if self.is_transposed() { (1, 2 * rows) } else { (2, rows) };
+        (0..opaque(parts)).fold(0, |bytes, part| {
+            let to = to.part(part * rows * DEPTH, rows * DEPTH);
+            bytes + self.load_rows(warp, tile, rows, parts * step + part, to, landed)
+        })
+    }
+
     #[inline(always)]
     fn copy(&self, row: u32, column: u32, to: Shared<f32>, landed: Barrier) {
         let window = &self.operand.matrix.window;

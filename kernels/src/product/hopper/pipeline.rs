@@ -6,10 +6,8 @@ use warpsmith_device::prelude::*;
 /// The elements of shared memory that a block may have.
 const SHARED_LEN: u32 = (227 << 10) / 4;
 const MAX_STAGES: u32 = 8;
-/// Each multiplier warp turns its sums around in 16 rows of its own.
-const STAGING_LEN: u32 = 16 * TILE_WIDTH;
-/// Three barriers of two elements for each stage.
-const BARRIERS_LEN: u32 = MAX_STAGES * 3 * 2;
+/// Three barriers for each stage and one for the multipliers, of two elements each.
+const BARRIERS_LEN: u32 = (MAX_STAGES * 3 + 1) * 2;
 
 /// How shared memory is divided: the stages, the warps' staging rows, the barriers.
 #[derive(Clone, Copy)]
@@ -18,21 +16,24 @@ pub struct Shape {
     b_len: u32,
     stage_len: u32,
     stages: u32,
+    staging_len: u32,
 }
 
 impl Shape {
-    /// A split B has a second tile, for its corrections.
+    /// A split B has a second tile, for its corrections. Each multiplier warp turns its sums around
+    /// in 16 rows of its own.
     pub const fn new(a_len: u32, columns: u32, split: bool) -> Self {
         let b_len = columns * TILE_WIDTH;
-        let stage_len = a_len + b_len * if split { 2 } else { 1 };
-        let stages = (SHARED_LEN - 8 * STAGING_LEN - BARRIERS_LEN) / stage_len;
-        assert!(stages >= 2);
-        Self {
-            a_len,
-            b_len,
-            stage_len,
-            stages: if stages < MAX_STAGES { stages } else { MAX_STAGES },
-        }
+        Self::of_parts([a_len, b_len, if split { b_len } else { 0 }], 16 * TILE_WIDTH)
+    }
+
+    /// As many stages of A, B and B's corrections as fit beside each multiplier warp's staging.
+    pub const fn of_parts([a_len, b_len, corrections_len]: [u32; 3], staging_len: u32) -> Self {
+        let stage_len = a_len + b_len + corrections_len;
+        let fitting = (SHARED_LEN - 8 * staging_len - BARRIERS_LEN) / stage_len;
+        assert!(fitting >= 2);
+        let stages = if fitting < MAX_STAGES { fitting } else { MAX_STAGES };
+        Self { a_len, b_len, stage_len, stages, staging_len }
     }
 
     pub const fn shared_bytes(self) -> u32 {
@@ -46,7 +47,7 @@ impl Shape {
 
     #[inline(always)]
     const fn barriers_start(self) -> u32 {
-        self.stages * self.stage_len + 8 * STAGING_LEN
+        self.stages * self.stage_len + 8 * self.staging_len
     }
 }
 
@@ -88,6 +89,9 @@ impl Pipeline {
             stage.freed().init(if threads_write { 256 } else { 8 });
             fence_async_proxy();
         }
+        if thread::thread_idx_x() == 0 {
+            first.meeting().init(256);
+        }
         thread::sync_threads();
         first
     }
@@ -128,8 +132,8 @@ impl Pipeline {
 
     #[inline(always)]
     pub fn staging(self, warp: u32) -> Shared<f32> {
-        let start = self.shape.stages * self.shape.stage_len + warp * STAGING_LEN;
-        shared::dynamic_shared_mem().part(start, STAGING_LEN)
+        let Shape { stages, stage_len, staging_len, .. } = self.shape;
+        shared::dynamic_shared_mem().part(stages * stage_len + warp * staging_len, staging_len)
     }
 
     #[inline(always)]
@@ -152,6 +156,25 @@ impl Pipeline {
     #[inline(always)]
     fn freed(self) -> Barrier {
         self.barrier(2)
+    }
+
+    #[inline(always)]
+    fn meeting(self) -> Barrier {
+        Self { stage: 0, ..self }.barrier(3)
+    }
+
+    /// Each multiplier thread calls this. They all `write` their staging before any of them `read`s,
+    /// and all read before any writes again.
+    #[inline(always)]
+    pub fn exchange<R>(self, write: impl FnOnce(), read: impl FnOnce() -> R) -> R {
+        let meeting = self.meeting();
+        meeting.wait(1);
+        write();
+        meeting.arrive();
+        meeting.wait(0);
+        let result = read();
+        meeting.arrive();
+        result
     }
 
     /// On the first turn this does not wait.

@@ -5,14 +5,15 @@ use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
-use super::{DEPTH, Sums, Tile};
+use super::{DEPTH, Tile};
 
 /// A plain `f32` sum drifts as it grows, so it joins a second one after this many steps.
 const STEPS_PER_RUN: u32 = 32;
 
 type Blocks<T, const Q: usize> = [[[[T; 4]; 4]; Q]; Q];
 
-pub struct FusedSums<T, const Q: usize> {
+/// A thread's part of a job's sums.
+pub struct Sums<T, const Q: usize> {
     total: Blocks<T, Q>,
     run: Blocks<T, Q>,
 }
@@ -33,19 +34,16 @@ fn each_sum<const Q: usize>(mut visit: impl FnMut(usize, usize, usize, usize)) {
     }
 }
 
-impl<T: GpuFloat, const Q: usize> FusedSums<T, Q> {
+impl<T: GpuFloat, const Q: usize> Sums<T, Q> {
     const NOTHING: Blocks<T, Q> = [[[[T::ZERO; 4]; 4]; Q]; Q];
-}
-
-impl<T: GpuFloat, const Q: usize> Sums<T, Q> for FusedSums<T, Q> {
-    const ZERO: Self = Self { total: Self::NOTHING, run: Self::NOTHING };
+    pub const ZERO: Self = Self { total: Self::NOTHING, run: Self::NOTHING };
 
     #[inline(always)]
-    fn add_step(&mut self, a: Tile<T, Q>, b: Tile<T, Q>, step: u32) {
+    pub fn add_step(&mut self, a: Tile<T, Q>, b: Tile<T, Q>, step: u32) {
         let ((row, column), run) = (corner(), &mut self.run);
         for k in 0..DEPTH {
-            let a: [[T; 4]; Q] = from_fn(|p| a.read(k, 0, row + 64 * p as u32));
-            let b: [[T; 4]; Q] = from_fn(|q| b.read(k, 0, column + 64 * q as u32));
+            let a: [[T; 4]; Q] = from_fn(|p| a.read(k, row + 64 * p as u32));
+            let b: [[T; 4]; Q] = from_fn(|q| b.read(k, column + 64 * q as u32));
             each_sum::<Q>(|p, q, i, j| run[p][q][i][j] = a[p][i].mul_add(b[q][j], run[p][q][i][j]));
         }
         if step % STEPS_PER_RUN == STEPS_PER_RUN - 1 {
@@ -53,14 +51,16 @@ impl<T: GpuFloat, const Q: usize> Sums<T, Q> for FusedSums<T, Q> {
         }
     }
 
+    /// Ends a run of steps.
     #[inline(always)]
-    fn close(&mut self) {
+    pub fn close(&mut self) {
         each_sum::<Q>(|p, q, i, j| self.total[p][q][i][j] += self.run[p][q][i][j]);
         self.run = Self::NOTHING;
     }
 
+    /// One of the blocks: its four rows and first column in the job, and its values.
     #[inline(always)]
-    fn block(&self, p: usize, q: usize) -> ([u32; 4], u32, [[T; 4]; 4]) {
+    pub fn block(&self, p: usize, q: usize) -> ([u32; 4], u32, [[T; 4]; 4]) {
         let (row, column) = corner();
         (from_fn(|i| row + (64 * p + i) as u32), column + 64 * q as u32, self.total[p][q])
     }

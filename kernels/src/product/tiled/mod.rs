@@ -4,16 +4,15 @@
 //! one step's tiles, the next step's elements are on their way to its registers.
 
 mod fma;
-mod tensor_f64;
+
 mod tile;
 
 use warpsmith_device::prelude::*;
 
-pub use fma::FusedSums;
 pub use tile::shared_bytes;
 
 use super::{Epilogue, Jobs, Matrix, Source, Store};
-use tensor_f64::TensorSums;
+use fma::Sums;
 use tile::Tile;
 
 pub const THREADS: u32 = 256;
@@ -21,22 +20,9 @@ pub const THREADS: u32 = 256;
 /// The k that one step covers.
 pub const DEPTH: u32 = 16;
 
-/// A thread's part of a job's sums, and the way that it multiplies.
-pub trait Sums<T, const Q: usize> {
-    const ZERO: Self;
-
-    fn add_step(&mut self, a: Tile<T, Q>, b: Tile<T, Q>, step: u32);
-
-    /// Ends the last step.
-    fn close(&mut self) {}
-
-    /// One of `Q`×`Q` blocks of sums: its four rows and first column in the job, and its values.
-    fn block(&self, down: usize, across: usize) -> ([u32; 4], u32, [[T; 4]; 4]);
-}
-
 /// Does this block's job.
 #[inline(always)]
-pub fn multiply<T: GpuFloat, const Q: usize, S: Sums<T, Q>>(
+pub fn multiply<T: GpuFloat, const Q: usize>(
     a: &impl Source<T>,
     b: &impl Source<T>,
     jobs: &Jobs,
@@ -51,7 +37,7 @@ pub fn multiply<T: GpuFloat, const Q: usize, S: Sums<T, Q>>(
     // Turn `i` fetches step `i` into registers, moves step `i − 1` from there into one set of tiles,
     // and multiplies step `i − 2` from the other. Half of the warps multiply first and half last,
     // so that one half's loads and stores hide behind the other's arithmetic.
-    let (mut sums, mut fetched) = (S::ZERO, [[[T::ZERO; 4]; Q]; 2]);
+    let (mut sums, mut fetched) = (Sums::<T, Q>::ZERO, [[[T::ZERO; 4]; Q]; 2]);
     let (steps, multiplies_first) = (job.steps.len() as u32, thread::thread_idx_x() < THREADS / 2);
     let tiles = |step: u32| [0, 1].map(|operand| Tile::new(step % 2 * 2 + operand));
     for turn in 0..steps + 2 {
@@ -100,23 +86,11 @@ pub fn multiply<T: GpuFloat, const Q: usize, S: Sums<T, Q>>(
 /// A block of [`THREADS`] for each job, with [`shared_bytes`] of shared memory.
 #[kernel(threads = THREADS, blocks = 8 / size_of::<T>())]
 pub fn product_64<T: GpuFloat>(a: Matrix<T>, b: Matrix<T>, jobs: Jobs, store: Store<T>) {
-    multiply::<T, 1, FusedSums<T, 1>>(&a, &b, &jobs, &store);
+    multiply::<T, 1>(&a, &b, &jobs, &store);
 }
 
 /// As [`product_64()`]. In `f64` these sums would not fit in registers.
 #[kernel(threads = THREADS, blocks = 1)]
 pub fn product_128_f32(a: Matrix<f32>, b: Matrix<f32>, jobs: Jobs, store: Store<f32>) {
-    multiply::<f32, 2, FusedSums<f32, 2>>(&a, &b, &jobs, &store);
-}
-
-/// As [`product_64()`], on the tensor cores.
-#[kernel(hopper, threads = THREADS, blocks = 2)]
-pub fn dmma_64(a: Matrix<f64>, b: Matrix<f64>, jobs: Jobs, store: Store<f64>) {
-    multiply::<f64, 1, TensorSums<1>>(&a, &b, &jobs, &store);
-}
-
-/// As [`dmma_64()`].
-#[kernel(hopper, threads = THREADS, blocks = 1)]
-pub fn dmma_128(a: Matrix<f64>, b: Matrix<f64>, jobs: Jobs, store: Store<f64>) {
-    multiply::<f64, 2, TensorSums<2>>(&a, &b, &jobs, &store);
+    multiply::<f32, 2>(&a, &b, &jobs, &store);
 }

@@ -56,9 +56,9 @@ impl<T: GpuFloat, const Q: usize> Tile<T, Q> {
         }
     }
 
-    /// `N` rows at `k + lane_k`, where `lane_k` is zero or does not carry into the next four.
+    /// Four rows at one k.
     #[inline(always)]
-    pub fn read<const N: usize>(self, k: u32, lane_k: u32, first_row: u32) -> [T; N] {
-        self.0.get_vector(Self::start(lane_k) + first_row + Self::start(k))
+    pub fn read(self, k: u32, first_row: u32) -> [T; 4] {
+        self.0.get_vector(first_row + Self::start(k))
     }
 }

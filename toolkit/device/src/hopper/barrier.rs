@@ -15,6 +15,7 @@ pub struct Barrier {
 }
 
 impl Barrier {
+    /// The barrier that lives in this element.
     #[inline(always)]
     pub fn at(storage: Shared<u64>, index: u32) -> Self {
         Self { address: storage.address(index) }
@@ -33,6 +34,7 @@ impl Barrier {
         }
     }
 
+    /// Counts one arrival, without waiting.
     #[inline(always)]
     #[track_caller]
     pub fn arrive(self) {

@@ -6,7 +6,6 @@
 mod barrier;
 mod copy;
 
-pub mod dmma;
 pub mod mma;
 pub mod wgmma;
 

@@ -16,6 +16,7 @@ use crate::Shared;
 pub trait Sums: Copy + AsRef<[f32]> + AsMut<[f32]> {
     /// N.
     const COLUMNS: u32;
+    /// All zeros.
     const ZERO: Self;
 
     /// Starts `self = a · bᵀ`, or `+=`, on words `8·slice..8·slice + 8` of the N rows of `b`.

@@ -12,6 +12,7 @@ use crate::{Cut, Error, Grid, Layout, Result};
 const FLOAT32: u32 = 7;
 const TFLOAT32: u32 = 11;
 const NOT_INTERLEAVED: u32 = 0;
+const NOT_SWIZZLED: u32 = 0;
 const SWIZZLE_128_BYTES: u32 = 3;
 const PROMOTE_128_BYTES_TO_L2: u32 = 2;
 const FILL_WITH_ZEROS: u32 = 0;
@@ -120,6 +121,7 @@ impl Gpu {
         };
         self.enter()?;
         let element = if layout.round_to_tf32 { TFLOAT32 } else { FLOAT32 };
+        let swizzle = if layout.swizzled { SWIZZLE_128_BYTES } else { NOT_SWIZZLED };
         let sizes = layout.sizes.map(u64::from);
         let pixel_bytes = 4 * u64::from(layout.pitch);
         let strides = [pixel_bytes, pixel_bytes * sizes[1], pixel_bytes * sizes[1] * sizes[2]];
@@ -131,12 +133,12 @@ impl Gpu {
                 Cut::Rectangle { width, height } => (calls.encode_tiled)(
                     &mut map, element, 4, address, &sizes, &strides,
                     &[BOX_CHANNELS, width, height, 1], &[1; 4],
-                    NOT_INTERLEAVED, SWIZZLE_128_BYTES, PROMOTE_128_BYTES_TO_L2, FILL_WITH_ZEROS,
+                    NOT_INTERLEAVED, swizzle, PROMOTE_128_BYTES_TO_L2, FILL_WITH_ZEROS,
                 ),
                 Cut::Windows { pixels, lower, upper, stride: [x, y] } => (calls.encode_im2col)(
                     &mut map, element, 4, address, &sizes, &strides,
                     &lower, &upper, BOX_CHANNELS, pixels, &[1, x, y, 1],
-                    NOT_INTERLEAVED, SWIZZLE_128_BYTES, PROMOTE_128_BYTES_TO_L2, FILL_WITH_ZEROS,
+                    NOT_INTERLEAVED, swizzle, PROMOTE_128_BYTES_TO_L2, FILL_WITH_ZEROS,
                 ),
             }
         };
