@@ -5,6 +5,7 @@ mod array;
 mod batch;
 mod conv;
 mod dropout;
+mod head;
 mod ladder;
 mod loss;
 mod pool;
@@ -15,6 +16,7 @@ mod update;
 
 pub use array::{Array, Finish, Slice, SliceMut};
 pub use batch::Stock;
+pub use head::Head;
 pub use loss::{Score, Tally};
 pub use relevance::PREDICTED;
 pub use replay::Replay;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::network::{Network, Pass, by_key};
-use super::plan::{Activation, Operation, Plan, Tensor};
-use crate::device::{Array, Clock, Finish, Score, Slice, SliceMut, Tally};
+use super::plan::{Activation, Head, Operation, Plan, Step, Tensor};
+use crate::device::{self, Array, Clock, Finish, Score, Slice, SliceMut, Tally};
 use crate::error::require;
 use crate::finish::Then;
 use crate::geometry::Pool;
@@ -26,6 +26,11 @@ pub(super) struct Learning<T: Real> {
 }
 
 impl<T: Real> Learning<T> {
+    /// Adds a gradient to those since the last update.
+    fn summing<'a>(&self) -> Finish<'a, T> {
+        Finish { accumulate: self.samples > 0, ..Finish::plain() }
+    }
+
     /// The dropout on a tensor, if it has one. Samples are numbered from the last update, so a
     /// batch gets the same masks whether it comes whole or in parts.
     pub fn mask(&self, plan: &Plan, tensor: Tensor, seed: u64) -> Option<Mask> {
@@ -113,41 +118,77 @@ impl<T: Real> Network<T> {
 
     /// Queues the forward pass, the loss and the backward pass for the loaded samples and labels.
     pub(super) fn backpropagate(&mut self, rows: usize) -> Result<()> {
-        self.learning()?;
-        self.forward(rows, Pass::Train)?;
-        self.backward_from_activations(rows)
+        let (device, head, output) = (self.device.clone(), self.plan.head(), self.plan.output());
+        let tally = &self.learning()?.tally;
+        let head = head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), tally));
+        self.forward_to(output - usize::from(head.is_some()), rows, Pass::Train)?;
+        self.backward_from_activations(rows, head)
     }
 
-    /// The second half of [`Network::backpropagate`].
-    pub(super) fn backward_from_activations(&mut self, rows: usize) -> Result<()> {
+    /// The second half of [`Network::backpropagate`]. A `head` has not yet made its logits.
+    pub(super) fn backward_from_activations(
+        &mut self,
+        rows: usize,
+        head: Option<Head>,
+    ) -> Result<()> {
         self.learning()?;
         let mut learning = self.learning.take().expect("allocated above");
-        let outcome = self.backward(rows, &mut learning);
+        let outcome = match &head {
+            Some(head) => self.head_and_loss(head, rows, &mut learning),
+            None => self.loss(rows, &mut learning),
+        };
+        let outcome = outcome.and_then(|()| self.backward(rows, head.is_some(), &mut learning));
         learning.samples += rows;
         self.learning = Some(learning);
         outcome
     }
 
-    fn backward(&self, rows: usize, learning: &mut Learning<T>) -> Result<()> {
-        let (device, plan) = (&self.device, &self.plan);
-        let used = |tensor: Tensor| 0..rows * plan.shapes[tensor].elements();
-        let output = plan.output();
-        device.cross_entropy(
-            self.activation(output, rows),
-            learning.labels.all().part(0..rows),
-            T::one(),
-            learning.deltas[output - 1].all_mut().part(used(output)),
-            &mut learning.tally,
-        )?;
+    fn loss(&self, rows: usize, learning: &mut Learning<T>) -> Result<()> {
+        let output = self.plan.output();
+        let logits = self.activation(output, rows);
+        let delta = learning.deltas[output - 1].all_mut().part(0..logits.len());
+        let labels = learning.labels.all().part(0..rows);
+        self.device.cross_entropy(logits, labels, T::one(), delta, &mut learning.tally)
+    }
 
-        let summing = Finish { accumulate: learning.samples > 0, ..Finish::plain() };
+    /// All of the last step, and the bias gradient of the one before it.
+    fn head_and_loss(
+        &mut self,
+        head: &Head,
+        rows: usize,
+        learning: &mut Learning<T>,
+    ) -> Result<()> {
+        let (hidden, summing) = (self.plan.output() - 1, learning.summing());
+        let [.., x, logits] = &mut self.activations[..] else {
+            unreachable!("a head has an input")
+        };
+        let x = x.all().part(0..rows * head.inputs);
+        let tensors = device::Head {
+            x,
+            weights: self.parameters.all().part(head.weight.clone()),
+            bias: self.parameters.all().part(head.bias.clone()),
+            labels: learning.labels.all().part(0..rows),
+            logits: logits.all_mut().part(0..rows * head.bias.len()),
+            dx: (
+                slope(&self.plan.steps[hidden - 1], x),
+                learning.deltas[hidden - 1].all_mut().part(0..x.len()),
+            ),
+            gradients: (summing, learning.gradients.all_mut().part(head.with_hidden_bias.clone())),
+        };
+        self.device.head(tensors, &mut learning.tally)
+    }
+
+    fn backward(&self, rows: usize, after_head: bool, learning: &mut Learning<T>) -> Result<()> {
+        let (device, plan, summing) = (&self.device, &self.plan, learning.summing());
+        let used = |tensor: Tensor| 0..rows * plan.shapes[tensor].elements();
+        let output = plan.output() - usize::from(after_head);
         // Where branches fork, the first gradient to arrive overwrites and the others add.
         let mut reached = vec![false; output + 1];
         let mut arriving_at = |tensor: Tensor| Finish {
             accumulate: std::mem::replace(&mut reached[tensor], true),
-            ..self.slope(tensor, rows)
+            ..slope(&plan.steps[tensor - 1], self.activation(tensor, rows))
         };
-        for (index, step) in plan.steps.iter().enumerate().rev() {
+        for (index, step) in plan.steps[..output].iter().enumerate().rev() {
             let mask = learning.mask(plan, index + 1, self.dropout_seed);
             let (earlier, later) = learning.deltas.split_at_mut(index);
             if let Some(mask) = mask.filter(|_| step.activation == Activation::None) {
@@ -158,7 +199,9 @@ impl<T: Real> Network<T> {
             if let Operation::Product(product) = &step.operation {
                 let dw = learning.gradients.all_mut().part(product.weight.clone());
                 device.conv_weight_gradient(&product.conv(rows), x, dy, summing, dw)?;
-                if let Some(bias) = product.bias.clone() {
+                if let Some(bias) =
+                    product.bias.clone().filter(|_| !after_head || index + 1 < output)
+                {
                     device.bias_gradient(dy, summing, learning.gradients.all_mut().part(bias))?;
                 }
             }
@@ -197,19 +240,18 @@ impl<T: Real> Network<T> {
             Operation::Copy => self.device.apply(dy, 1, finish, dx),
         }
     }
+}
 
-    /// Takes a gradient back through the activation that made `tensor`, in a training pass.
-    fn slope(&self, tensor: Tensor, rows: usize) -> Finish<'_, T> {
-        let (step, y) = (&self.plan.steps[tensor - 1], self.activation(tensor, rows));
-        match step.activation {
-            Activation::None => Finish::plain(),
-            // A dropped value is zero, so this mask is the dropout's too.
-            Activation::Relu => {
-                let scale = T::of(1.0 / (1.0 - step.dropout));
-                Finish { then: Then::ReluSlope(y), scale, ..Finish::plain() }
-            }
-            Activation::Sigmoid => Finish { then: Then::SigmoidSlope(y), ..Finish::plain() },
+/// Takes a gradient back through the activation with which `step` made `y`, in a training pass.
+fn slope<'a, T: Real>(step: &Step, y: Slice<'a, T>) -> Finish<'a, T> {
+    match step.activation {
+        Activation::None => Finish::plain(),
+        // A dropped value is zero, so this mask is the dropout's too.
+        Activation::Relu => {
+            let scale = T::of(1.0 / (1.0 - step.dropout));
+            Finish { then: Then::ReluSlope(y), scale, ..Finish::plain() }
         }
+        Activation::Sigmoid => Finish { then: Then::SigmoidSlope(y), ..Finish::plain() },
     }
 }
 

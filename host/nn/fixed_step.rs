@@ -56,7 +56,7 @@ impl<T: Real> FixedStep<T> {
         for (own, exact) in own.activations.iter().zip(&mut exact.activations) {
             exact.all_mut().copy_from(&read(own)?)?;
         }
-        exact.backward_from_activations(exact.capacity)?;
+        exact.backward_from_activations(exact.capacity, None)?;
         Ok([
             logits,
             [read(&own.learning()?.gradients)?, exact.learning()?.gradients.all().to_vec()?],

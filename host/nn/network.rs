@@ -178,13 +178,18 @@ impl<T: Real> Network<T> {
 
     /// Queues a pass over the first `rows` samples of the input. It neither allocates nor waits.
     pub(crate) fn forward(&mut self, rows: usize, pass: Pass) -> Result<()> {
+        self.forward_to(self.plan.output(), rows, pass)
+    }
+
+    /// As [`Network::forward`], as far as one tensor.
+    pub(super) fn forward_to(&mut self, last: Tensor, rows: usize, pass: Pass) -> Result<()> {
         let Self { device, plan, activations, .. } = self;
         let parameters = self.parameters.all();
         let weight = |product: &Product| parameters.part(product.weight.clone());
         let bias = |product: &Product| product.bias.clone().map(|bias| parameters.part(bias));
         let used = |tensor: Tensor| 0..rows * plan.shapes[tensor].elements();
         let mut first = 0;
-        while first < plan.steps.len() {
+        while first < last {
             let separable = (pass == Pass::Predict).then(|| plan.separable(first, rows)).flatten();
             let output = first + if separable.is_some() { 2 } else { 1 };
             let step = &plan.steps[output - 1];

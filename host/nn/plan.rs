@@ -59,6 +59,15 @@ pub struct Step {
     pub dropout: f64,
 }
 
+/// A last dense layer, and where its parameters lie.
+pub struct Head {
+    pub inputs: usize,
+    pub weight: Range<usize>,
+    pub bias: Range<usize>,
+    /// From the bias of the layer before it to the end.
+    pub with_hidden_bias: Range<usize>,
+}
+
 /// How a model runs.
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -158,6 +167,29 @@ impl Plan {
     /// The values in all of one sample's activations.
     pub fn elements_per_sample(&self) -> usize {
         self.shapes.iter().map(Shape::elements).sum()
+    }
+
+    /// The last two steps, if they are a classifier's usual end: two dense layers with biases, and
+    /// between them at most an activation, which then carries any dropout.
+    pub fn head(&self) -> Option<Head> {
+        let [.., hidden, last] = &self.steps[..] else { return None };
+        let (Operation::Product(before), Operation::Product(product)) =
+            (&hidden.operation, &last.operation)
+        else {
+            return None;
+        };
+        let (hidden_bias, bias) = (before.bias.clone()?, product.bias.clone()?);
+        let fits = last.input == self.output() - 1
+            && (last.addend, last.dropout) == (None, 0.0)
+            && (hidden.activation != Activation::None || hidden.dropout == 0.0)
+            && hidden_bias.len() == self.shapes[last.input].elements()
+            && product.single == Conv::dense(1, hidden_bias.len(), bias.len());
+        fits.then(|| Head {
+            inputs: hidden_bias.len(),
+            weight: product.weight.clone(),
+            bias,
+            with_hidden_bias: hidden_bias.start..self.parameters,
+        })
     }
 
     /// Steps `index` and `index + 1` as one operation, if they are a depthwise and a 1×1

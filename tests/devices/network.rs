@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.with_shared("reference/models", reference_models_match_pytorch);
     suite.everywhere(gradients_match_finite_differences);
     suite.everywhere(a_batch_in_parts_gives_the_same_gradients);
+    suite.on(|target| target.tier.is_some(), the_last_layer_and_the_loss_are_one_launch);
     suite.everywhere(one_seed_gives_one_mask_on_every_device);
     suite.everywhere(the_loss_is_stable_for_any_number_of_classes);
     suite.everywhere(pixels_are_normalised_and_the_short_batch_counts);
@@ -204,5 +205,32 @@ fn misfit_samples_and_labels_are_refused(device: &Device) {
     ] {
         let message = error.expect(cause).to_string();
         assert!(message.contains(cause), "{message}");
+    }
+}
+
+fn the_last_layer_and_the_loss_are_one_launch(device: &Device) {
+    for (layers, batch) in [
+        ("dense:516,relu,dropout:0.3,dense:16", 5),
+        ("dense:12,sigmoid,dense:3", 149),
+        ("dense:4,dense:1", 9),
+    ] {
+        let model = started(Shape::flat(3), layers);
+        let classes = model.output_shape().elements() as u32;
+        // The second batch is short, and adds to the first.
+        let labels = Vec::from_iter((0..2 * batch as u32 - 2).map(|sample| sample * 7 % classes));
+        let x = random_values(3 * labels.len(), 4);
+        let run = |device: &Device| {
+            let mut network = Network::<f64>::new(device, &model, batch).unwrap();
+            (network.accumulate(&x, &labels).unwrap(), network.gradients().unwrap())
+        };
+        let (kernels, (score, gradients)) = device.trace(|| run(device));
+        let (expected_score, expected) = run(&Device::cpu());
+        assert_eq!(kernels.iter().filter(|&&name| name == "head_f64").count(), 2, "{kernels:?}");
+        assert!(!kernels.iter().any(|name| name.starts_with("cross_entropy")), "{kernels:?}");
+        assert_eq!((score.right, score.samples), (expected_score.right, labels.len()));
+        approx::assert_abs_diff_eq!(score.loss, expected_score.loss, epsilon = 1e-13);
+        for (key, expected) in expected {
+            approx::assert_abs_diff_eq!(gradients[&key][..], expected[..], epsilon = 1e-13);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use warpsmith_device::Pod;
 use warpsmith_device::prelude::*;
 
-pub const THREADS: u32 = 256;
+pub const THREADS: u32 = 512;
 const WARPS: u32 = THREADS / 32;
 
 /// What a block adds to its slot: the loss, the rows classified rightly, and all rows.
@@ -39,6 +39,79 @@ fn across_team<V: Pod, const N: usize>(
     values
 }
 
+/// A thread's part of the totals that its block adds to its slot.
+pub struct Totals {
+    slots: Output<f64>,
+    own: [f64; TOTALS],
+    scratch: Shared<f64>,
+}
+
+impl Totals {
+    #[inline(always)]
+    pub fn open(slots: Output<f64>) -> Self {
+        let mut own = [0.0; TOTALS];
+        if thread::thread_idx_x() == 0 {
+            // SAFETY: only this thread touches the block's slot.
+            own = core::array::from_fn(|total| unsafe { slots.read(Self::place(total)) });
+        }
+        Self { slots, own, scratch: shared_array![f64; TOTALS * WARPS as usize] }
+    }
+
+    #[inline(always)]
+    fn place(total: usize) -> usize {
+        TOTALS * thread::block_idx_x() as usize + total
+    }
+
+    /// Scores a team's row, and gives `gradient` each class with its softmax less its one-hot label.
+    /// A team without a row has no label, but must still take part in the shuffles.
+    #[inline(always)]
+    pub fn add_row<T: GpuFloat>(
+        &mut self,
+        (team, classes): (u32, u32),
+        label: Option<u32>,
+        logit: impl Fn(u32) -> T,
+        gradient: impl Fn(u32, T),
+    ) {
+        let (member, scratch) = (thread::thread_idx_x() & (team - 1), self.scratch);
+        let mine = || (member..classes).step_by(team.max(1) as usize);
+
+        // With the largest logit taken off, no exponential overflows.
+        let largest = mine().map(&logit).fold(T::NEG_INFINITY, T::max);
+        let [largest] = across_team([largest], team, scratch.cast(), T::max);
+        let power = |class| (logit(class) - largest).fast_exp();
+        let (mut sum, mut winner) = (T::ZERO, u32::MAX);
+        for class in mine() {
+            sum += power(class);
+            winner = winner.min(if logit(class) == largest { class } else { u32::MAX });
+        }
+        let [sum] = across_team([sum], team, scratch.cast(), |a, b| a + b);
+        let [winner] = across_team([winner], team, scratch.cast(), u32::min);
+
+        let Some(label) = label else { return };
+        for class in mine() {
+            gradient(class, power(class) / sum - if class == label { T::ONE } else { T::ZERO });
+        }
+        if member == 0 {
+            let gap = if label < classes { (largest - logit(label)).to_f64() } else { f64::NAN };
+            self.own[0] += sum.ln().to_f64() + gap;
+            self.own[1] += f64::from(winner == label);
+            self.own[2] += 1.0;
+        }
+    }
+
+    /// All the block's threads call this.
+    #[inline(always)]
+    pub fn close(self) {
+        let sums = across_team(self.own, THREADS, self.scratch, |a, b| a + b);
+        if thread::thread_idx_x() == 0 {
+            for total in 0..TOTALS {
+                // SAFETY: only this thread touches the block's slot.
+                unsafe { self.slots.write(Self::place(total), sums[total]) };
+            }
+        }
+    }
+}
+
 /// `gradient = scale · (softmax(row) − one-hot(label))` for each row of `classes` logits.
 ///
 /// Each row gets a `team` of threads: a power of two up to 32, or [`THREADS`]. There may be any
@@ -53,57 +126,19 @@ pub fn cross_entropy<T: GpuFloat>(
     gradient: Output<T>,
     totals: Output<f64>,
 ) {
-    let scratch = shared_array![f64; TOTALS * WARPS as usize];
-    let (thread, block) = (thread::thread_idx_x(), thread::block_idx_x());
-    let (member, teams) = (thread & (team - 1), THREADS >> team.trailing_zeros());
-    let rows = labels.len() as u32;
-    let mut own = [0.0; TOTALS];
-    let slot = |total: usize| TOTALS * block as usize + total;
-    if thread == 0 {
-        // SAFETY: only this thread touches the block's slot.
-        own = core::array::from_fn(|total| unsafe { totals.read(slot(total)) });
-    }
-
-    let mut first_row = block * teams;
+    let (rows, teams) = (labels.len() as u32, THREADS >> team.trailing_zeros());
+    let (mut totals, mut first_row) = (Totals::open(totals), thread::block_idx_x() * teams);
     while first_row < rows {
-        // A team past the last row repeats it, since it must still take part in the shuffles.
-        let place = first_row + (thread >> team.trailing_zeros());
-        let (row, is_real) = (place.min(rows - 1), place < rows);
-        let label = labels.get(row);
-        let logit = |class: u32| logits.get(row * classes + class);
-        let mine = || (member..classes).step_by(team.max(1) as usize);
-
-        // With the largest logit taken off, no exponential overflows.
-        let largest = mine().map(logit).fold(T::NEG_INFINITY, T::max);
-        let [largest] = across_team([largest], team, scratch.cast(), T::max);
-        let power = |class| (logit(class) - largest).fast_exp();
-        let (mut sum, mut winner) = (T::ZERO, u32::MAX);
-        for class in mine() {
-            sum += power(class);
-            winner = winner.min(if logit(class) == largest { class } else { u32::MAX });
-        }
-        let [sum] = across_team([sum], team, scratch.cast(), |a, b| a + b);
-        let [winner] = across_team([winner], team, scratch.cast(), u32::min);
-
-        for class in mine().filter(|_| is_real) {
-            let wanted = if class == label { T::ONE } else { T::ZERO };
+        let row = first_row + (thread::thread_idx_x() >> team.trailing_zeros());
+        let start = row.min(rows - 1) * classes;
+        totals.add_row(
+            (team, classes),
+            (row < rows).then(|| labels.get(row)),
+            |class| logits.get(start + class),
             // SAFETY: each class of each row belongs to one thread.
-            unsafe { gradient.write(row * classes + class, scale * (power(class) / sum - wanted)) };
-        }
-        if is_real && member == 0 {
-            let gap = if label < classes { (largest - logit(label)).to_f64() } else { f64::NAN };
-            own[0] += sum.ln().to_f64() + gap;
-            own[1] += f64::from(winner == label);
-            own[2] += 1.0;
-        }
+            |class, value| unsafe { gradient.write(start + class, scale * value) },
+        );
         first_row += thread::grid_dim_x() * teams;
     }
-
-    let sums = across_team(own, THREADS, scratch, |a, b| a + b);
-    if thread == 0 {
-        for total in 0..TOTALS {
-            // SAFETY: only this thread touches the block's slot.
-            unsafe { totals.write(slot(total), sums[total]) };
-        }
-    }
+    totals.close();
 }

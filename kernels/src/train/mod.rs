@@ -5,5 +5,6 @@
 
 pub mod batch;
 pub mod dropout;
+pub mod head;
 pub mod loss;
 pub mod update;
