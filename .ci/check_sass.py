@@ -19,9 +19,9 @@ TUNED = {
     r"wgmma(_.*)?_f32_": [r"HGMMA\.\S*BF16"],
     r"(product|separable)_\d+_f32": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.128"],
     r"(product|separable)_\d+_f64": ["DFMA"],
-    r"dmma_": ["DMMA"],
+    r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
     r"depthwise_": [r"LDG\S*\.128", r"STG\S*\.128"],
-    r"sum_|reverse_weights|apply_": [],
+    r"sum_|reverse_weights|apply_|head_": [],
 }
 
 
