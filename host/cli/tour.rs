@@ -76,9 +76,9 @@ fn explain_a_digit(device: &Device, model: &Model, options: &Options) -> Result<
     digits.names.truncate(1);
     // A fixed name could be another user's, in a shared temporary folder.
     let file = tempfile::Builder::new().prefix("warpsmith-").suffix(".png").tempfile();
-    let kept = file.and_then(|file| Ok(file.keep()?));
-    let (_, path) = kept.map_err(|error| Error::file(&std::env::temp_dir(), error))?;
+    let path = file.map_err(|error| Error::file(&std::env::temp_dir(), error))?.into_temp_path();
     let (summary, text) = explain::to_picture(device, model, &digits, &path)?;
+    path.keep().map_err(|refusal| Error::file(&refusal.path, refusal.error))?;
     options.say("\nWhy? The pixels that spoke for its answer are red, those against it blue")?;
     options.say(text)?;
     Ok(summary)

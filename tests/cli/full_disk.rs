@@ -33,6 +33,14 @@ fn a_write_that_fails_is_named_and_changes_no_file() {
 }
 
 #[test]
+fn the_tour_leaves_no_empty_picture() {
+    let place = Workplace::new();
+    let mut tour = place.command_under("-f 0", "--device cpu");
+    finish(tour.env("TMPDIR", place.path(""))).fails(2, ".png: cannot be written");
+    assert!(place.files().is_empty());
+}
+
+#[test]
 fn a_run_that_finds_no_room_resumes_once_there_is() {
     let place = Workplace::new();
     place.write("data.csv", stripes(["0", "1", "2"], 6));

@@ -1,20 +1,18 @@
 //! `warpsmith bench`: checks each workload against the CPU in `f64`, then times it on the GPU.
 
+mod measure;
 mod workloads;
 
 use clap::Args;
 use serde_json::{Value, json};
 
+use self::measure::{Measurement, References};
 use self::workloads::{Task, Workload};
 use super::options::Options;
-use super::trial::{Trial, Work, norm_ratio};
-use super::{interrupt, output};
+use super::output;
+use super::trial::{self, Work};
 use crate::error::require;
-use crate::explain::Explainer;
-use crate::files::model::resnet18;
-use crate::nn::{FixedStep, Shape};
-use crate::real::widened;
-use crate::{Device, DeviceKind, Error, Precision, Real, Result};
+use crate::{DeviceKind, Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,21 +20,12 @@ Examples:
   warpsmith bench conv/res56 --tier portable --json
   warpsmith bench sweep";
 
-/// A whole network's result may be this many times as far off as one product's.
-const NETWORK_SLACK: f64 = 10.0;
-
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Bench {
     /// Runs the workloads whose names contain this. The sweep runs only if named
     #[arg(default_value = "")]
     filter: String,
-}
-
-struct Measurement {
-    microseconds: f64,
-    error: f64,
-    tolerance: f64,
 }
 
 impl Bench {
@@ -58,26 +47,23 @@ impl Bench {
         };
 
         let (mut rows, mut failed) = (Vec::new(), Vec::new());
-        for Workload { name, precisions, task } in
-            workloads.iter().take_while(|_| !interrupt::requested())
-        {
-            let mut reference = None;
+        let mut references = References::default();
+        for Workload { name, precisions, task } in &workloads {
+            references.begin_workload();
             for &precision in *precisions {
-                let (kernels, measured) = device
-                    .trace(|| measure(task, &device.with_precision(precision), &mut reference));
+                let (kernels, measured) =
+                    device.trace(|| references.measure(task, &device.with_precision(precision)));
                 let Measurement { microseconds, error, tolerance } = measured?;
                 let (scratch, precision, passed) =
                     (gpu.release_scratch(), precision.to_string(), error <= tolerance);
                 if !passed {
                     failed.push(format!("{name} in {precision}"));
                 }
-                if !options.json {
-                    let (megabytes, verdict) =
-                        (scratch as f64 / f64::from(1 << 20), if passed { "" } else { "  FAILED" });
-                    output::print_or_exit(format!(
+                let (megabytes, verdict) =
+                    (scratch as f64 / f64::from(1 << 20), if passed { "" } else { "  FAILED" });
+                options.say(format!(
                         "{name:<24} {precision:<4} {microseconds:>9.1} µs  error {error:<7.1e}  scratch {megabytes:>5.1} MiB{verdict}"
                     ))?;
-                }
                 rows.push(json!({
                     "name": name, "precision": precision, "us": microseconds, "error": error, "passed": passed,
                     "scratch_bytes": scratch, "kernels": distinct(kernels), "task": describe(task),
@@ -87,10 +73,7 @@ impl Bench {
         if options.json {
             output::print(json!(rows))?;
         }
-        if failed.is_empty() {
-            return Ok(());
-        }
-        Err(Error::Numerical(format!("the check failed for {}", failed.join(", "))))
+        trial::require_none_failed(&failed)
     }
 }
 
@@ -98,55 +81,6 @@ fn distinct(mut names: Vec<&str>) -> Vec<&str> {
     names.sort_unstable();
     names.dedup();
     names
-}
-
-/// `reference` carries an operation's inputs and exact results from one precision to the next.
-fn measure<'a>(
-    task: &'a Task,
-    device: &Device,
-    reference: &mut Option<Trial<'a>>,
-) -> Result<Measurement> {
-    let (precision, cpu) = (device.precision(), Device::cpu());
-    match *task {
-        Task::Operation(ref work) => {
-            let trial = match reference {
-                Some(trial) if precision != Precision::F64 => trial,
-                _ => reference.insert(Trial::new(work, precision, &cpu, 0)?),
-            };
-            let outcome = trial.run(device)?;
-            let microseconds = outcome.microseconds.unwrap_or(f64::NAN);
-            Ok(Measurement { microseconds, error: outcome.error, tolerance: precision.tolerance() })
-        }
-        Task::Step { input, layers, batch } if precision == Precision::F64 => {
-            step::<f64>(device, input, layers, batch)
-        }
-        Task::Step { input, layers, batch } => step::<f32>(device, input, layers, batch),
-        Task::Explanation { batch } => {
-            let mut exact = Explainer::<f64>::random(&cpu, resnet18()?, 1, 0)?;
-            let mut explainer = Explainer::<f32>::random(device, resnet18()?, batch, 0)?;
-            exact.queue(1)?;
-            explainer.queue(batch)?;
-            let error =
-                norm_ratio(&widened(&explainer.read_relevance(1)?), &exact.read_relevance(1)?);
-            let microseconds = device.time(|| explainer.queue(batch))?;
-            Ok(Measurement {
-                microseconds,
-                error,
-                tolerance: NETWORK_SLACK * precision.tolerance(),
-            })
-        }
-    }
-}
-
-/// The error is that of the first step's logits or gradients, whichever is worse.
-fn step<T: Real>(device: &Device, input: Shape, layers: &str, batch: usize) -> Result<Measurement> {
-    let mut exact = FixedStep::<f64>::new(&Device::cpu(), input, layers, batch)?;
-    let mut step = FixedStep::<T>::new(device, input, layers, batch)?;
-    let [logits, gradients] =
-        step.first_step_beside(&mut exact)?.map(|[own, exact]| norm_ratio(&own, &exact));
-    let error = if logits > gradients || logits.is_nan() { logits } else { gradients };
-    let tolerance = NETWORK_SLACK * device.precision().tolerance();
-    Ok(Measurement { microseconds: device.time(|| step.queue())?, error, tolerance })
 }
 
 /// What a peer needs in order to do the same work, and what the work's floor follows from.

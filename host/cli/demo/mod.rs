@@ -12,7 +12,7 @@ use self::shape::ShapeFlags;
 use super::options::Options;
 use super::output;
 use super::trial::{self, Trial, Work};
-use crate::{Device, DeviceKind, Error, Result};
+use crate::{Device, DeviceKind, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -113,9 +113,6 @@ pub fn run_all(device: &Device, options: &Options) -> Result<Vec<Value>> {
 
 pub fn all_passed(results: &[Value]) -> Result<()> {
     let failed = results.iter().filter(|result| result["passed"] == false);
-    let names: Vec<_> = failed.filter_map(|result| result["name"].as_str()).collect();
-    if names.is_empty() {
-        return Ok(());
-    }
-    Err(Error::Numerical(format!("the check failed for {}", names.join(", "))))
+    let names = failed.filter_map(|result| result["name"].as_str()).map(String::from);
+    trial::require_none_failed(&Vec::from_iter(names))
 }

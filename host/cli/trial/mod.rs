@@ -10,7 +10,7 @@ use rand_pcg::Pcg64;
 pub use self::work::{Pass, Work};
 use crate::device::Array;
 use crate::real::widened;
-use crate::{Device, DeviceKind, Precision, Real, Result, Tier};
+use crate::{Device, DeviceKind, Error, Precision, Real, Result, Tier};
 
 /// With fewer sums than this, all may cancel to nearly zero, where a relative error means nothing.
 const FEW_SUMS: usize = 32;
@@ -90,13 +90,9 @@ impl<'a> Trial<'a> {
     ) -> Result<Outcome> {
         let (inputs, mut outputs) = (self.inputs_on(device)?, poisoned(self.work, device)?);
         queue(&inputs, &mut outputs)?;
-        let mut error = 0.0_f64;
+        let mut error = 0.0;
         for (output, exact) in outputs.iter().zip(&self.exact) {
-            let ratio = norm_ratio(&widened(&output.all().to_vec()?), exact);
-            // `f64::max` would drop a NaN.
-            if ratio > error || ratio.is_nan() {
-                error = ratio;
-            }
+            error = worse(error, norm_ratio(&widened(&output.all().to_vec()?), exact));
         }
 
         let mut again = || queue(&inputs, &mut outputs);
@@ -125,9 +121,28 @@ pub fn norm_ratio(values: &[f64], exact: &[f64]) -> f64 {
     if distance == 0.0 { 0.0 } else { (distance / norm).sqrt() }
 }
 
+/// The greater of two errors. `f64::max` would drop a NaN.
+pub fn worse(one: f64, other: f64) -> f64 {
+    if one > other || one.is_nan() { one } else { other }
+}
+
+/// Fails if any check did, and names them all.
+pub fn require_none_failed(failed: &[String]) -> Result<()> {
+    if failed.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Numerical(format!("the check failed for {}", failed.join(", "))))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::norm_ratio;
+    use super::{norm_ratio, worse};
+
+    #[test]
+    fn nan_is_the_worst_error() {
+        assert_eq!([worse(1.0, 2.0), worse(2.0, 1.0)], [2.0; 2]);
+        assert!(worse(f64::NAN, f64::INFINITY).is_nan() && worse(f64::INFINITY, f64::NAN).is_nan());
+    }
 
     #[test]
     fn the_error_sees_one_wrong_or_missing_element() {

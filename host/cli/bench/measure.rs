@@ -1,0 +1,90 @@
+//! The error and the time of one workload in one precision.
+
+use super::workloads::Task;
+use crate::cli::trial::{Trial, norm_ratio, worse};
+use crate::explain::Explainer;
+use crate::files::model::resnet18;
+use crate::nn::{FixedStep, Shape};
+use crate::real::widened;
+use crate::{Device, Precision, Real, Result};
+
+/// A whole network's result may be this many times as far off as one product's.
+const NETWORK_SLACK: f64 = 10.0;
+
+const SEED: u64 = 0;
+
+pub struct Measurement {
+    pub microseconds: f64,
+    pub error: f64,
+    pub tolerance: f64,
+}
+
+/// Exact results, which take the CPU long to make and serve more than one measurement.
+#[derive(Default)]
+pub struct References<'a> {
+    /// The current workload's, for `f32` and `tf32` alike.
+    operation: Option<Trial<'a>>,
+    /// That of the first picture, which is the same in a batch of any size.
+    relevance: Option<Vec<f64>>,
+}
+
+impl<'a> References<'a> {
+    pub fn begin_workload(&mut self) {
+        self.operation = None;
+    }
+
+    pub fn measure(&mut self, task: &'a Task, device: &Device) -> Result<Measurement> {
+        let precision = device.precision();
+        match *task {
+            Task::Operation(ref work) => {
+                let trial = match &mut self.operation {
+                    Some(trial) if precision != Precision::F64 => trial,
+                    kept => kept.insert(Trial::new(work, precision, &Device::cpu(), SEED)?),
+                };
+                let outcome = trial.run(device)?;
+                Ok(Measurement {
+                    microseconds: outcome.microseconds.unwrap_or(f64::NAN),
+                    error: outcome.error,
+                    tolerance: precision.tolerance(),
+                })
+            }
+            Task::Step { input, layers, batch } if precision == Precision::F64 => {
+                step::<f64>(device, input, layers, batch)
+            }
+            Task::Step { input, layers, batch } => step::<f32>(device, input, layers, batch),
+            Task::Explanation { batch } => {
+                let exact = match &mut self.relevance {
+                    Some(exact) => exact,
+                    kept => kept.insert(exact_relevance()?),
+                };
+                explanation(device, batch, exact)
+            }
+        }
+    }
+}
+
+/// The error is that of the first step's logits or gradients, whichever is worse.
+fn step<T: Real>(device: &Device, input: Shape, layers: &str, batch: usize) -> Result<Measurement> {
+    let mut exact = FixedStep::<f64>::new(&Device::cpu(), input, layers, batch)?;
+    let mut step = FixedStep::<T>::new(device, input, layers, batch)?;
+    let [logits, gradients] =
+        step.first_step_beside(&mut exact)?.map(|[own, exact]| norm_ratio(&own, &exact));
+    let error = worse(logits, gradients);
+    let tolerance = NETWORK_SLACK * device.precision().tolerance();
+    Ok(Measurement { microseconds: device.time(|| step.queue())?, error, tolerance })
+}
+
+fn exact_relevance() -> Result<Vec<f64>> {
+    let mut exact = Explainer::<f64>::random(&Device::cpu(), resnet18()?, 1, SEED)?;
+    exact.queue(1)?;
+    exact.read_relevance(1)
+}
+
+/// The error is that of the first picture's relevance.
+fn explanation(device: &Device, batch: usize, exact: &[f64]) -> Result<Measurement> {
+    let mut explainer = Explainer::<f32>::random(device, resnet18()?, batch, SEED)?;
+    explainer.queue(batch)?;
+    let error = norm_ratio(&widened(&explainer.read_relevance(1)?), exact);
+    let tolerance = NETWORK_SLACK * device.precision().tolerance();
+    Ok(Measurement { microseconds: device.time(|| explainer.queue(batch))?, error, tolerance })
+}
