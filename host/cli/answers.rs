@@ -61,8 +61,3 @@ pub fn require_all_read(failures: &[Error]) -> Result<()> {
     require!(unread.is_empty(), "not every input could be read\n{}", unread.join("\n"));
     Ok(())
 }
-
-/// A user's name for a class or a file, without what could steer a terminal.
-pub fn printable(name: &str) -> String {
-    name.replace(char::is_control, "\u{fffd}")
-}

@@ -9,7 +9,7 @@ use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output;
 use crate::error::require;
-use crate::files::model::{FOREIGN_EXTENSIONS, Format, conv_text, mlp_text};
+use crate::files::model::{FOREIGN_EXTENSIONS, conv_text, mlp_text};
 use crate::files::{atomic, has_extension};
 use crate::nn::Layer;
 use crate::{Error, Result};
@@ -48,10 +48,10 @@ impl Convert {
             if let Some(tensor) = model.tensor_not_finite() {
                 output::note(format_args!("The model's `{tensor}` holds NaN or infinity"));
             }
-            Format::Safetensors
+            "safetensors"
         } else if conv_text::suits(&model) {
             conv_text::write(target, &model)?;
-            Format::ConvText
+            "convolution layers"
         } else if mlp_text::suits(&model) {
             mlp_text::write(target, &model)?;
             if model.nodes.last().is_some_and(|node| node.layer != Layer::Sigmoid) {
@@ -59,7 +59,7 @@ impl Convert {
                     "The file's network ends in a sigmoid, which keeps the classes' order",
                 );
             }
-            Format::MlpText
+            "MLP weights"
         } else {
             let layers = model.layer_list().unwrap_or("a network with branches".into());
             let cause = format!(
@@ -68,11 +68,6 @@ impl Convert {
                 mlp_text::LAYERS
             );
             return Err(Error::file(source, cause));
-        };
-        let format = match format {
-            Format::Safetensors => "safetensors",
-            Format::MlpText => "MLP weights",
-            Format::ConvText => "convolution layers",
         };
         let (out, weights) = (target.display().to_string(), model.parameter_count());
         let text = format!("Wrote {out}: {format}, {weights} weights");

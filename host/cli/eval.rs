@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::answers::{self, printable};
+use super::answers;
 use super::model_flags::ModelFlags;
 use super::options::Options;
-use super::output;
+use super::output::{self, printable};
 use crate::Result;
 use crate::files::data::{self, Part, Wanted};
 use crate::nn::{Model, ranking};

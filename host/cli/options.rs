@@ -82,6 +82,11 @@ fn parse_device(text: &str) -> Result<DeviceFlag, &'static str> {
     }))
 }
 
+/// The word that stands for `choice` on the command line.
+pub fn word_for(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
 impl Options {
     pub fn precision(&self) -> Precision {
         match self.precision {

@@ -35,6 +35,11 @@ pub fn note(line: impl Display) {
     let _ = writeln!(stderr(), "{line}");
 }
 
+/// A user's name for a class or a file, without what could steer a terminal.
+pub fn printable(name: &str) -> String {
+    name.replace(char::is_control, "\u{fffd}")
+}
+
 /// Whether results may have colour. `--help` follows the same rules, `NO_COLOR` among them.
 pub fn has_colour() -> bool {
     AutoStream::auto(stdout()).current_choice() == ColorChoice::AlwaysAnsi

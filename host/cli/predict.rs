@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::answers::{self, printable};
+use super::answers;
 use super::model_flags::ModelFlags;
 use super::options::Options;
-use super::output;
+use super::output::{self, printable};
 use crate::Result;
 use crate::error::require;
 use crate::files::inputs::{self, Inputs};

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::data::{self, Classes, Loaded, Part, Wanted, folders};
 use super::picture::{self, is_any_picture};
-use super::{Parsed, blame};
+use super::{Parsed, blame, listing};
 use crate::nn::{Dataset, Model, Samples, Shape};
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ pub fn read(paths: &[PathBuf], model: &Model) -> Result<Inputs> {
 
 impl Gathered {
     fn folder(&mut self, folder: &Path, input: Shape) -> Parsed<()> {
-        match folders::pictures_under(folder)? {
+        match listing::pictures_under(folder)? {
             pictures if pictures.is_empty() => self.data_set(folder, input),
             pictures => self.pictures(&pictures, input),
         }

@@ -4,8 +4,9 @@ pub mod atomic;
 pub mod checkpoint;
 pub mod data;
 pub mod inputs;
+mod listing;
 pub mod model;
-pub mod picture;
+mod picture;
 pub mod tensors;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,11 @@ mod unpack;
 
 use std::path::Path;
 
+use crate::error::Cause;
 use crate::{Error, Result};
 
 /// Why a parser stopped. Whoever called it adds the file's name.
-type Parsed<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Parsed<T> = Result<T, Cause>;
 
 /// Returns a formatted cause from a function that gives [`Parsed`].
 macro_rules! refuse {
@@ -44,7 +46,7 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 }
 
 /// Names `path` in an error, unless it already names a file.
-fn blame(path: &Path, cause: Box<dyn std::error::Error + Send + Sync>) -> Error {
+fn blame(path: &Path, cause: Cause) -> Error {
     match cause.downcast::<Error>() {
         Ok(error) if matches!(*error, Error::File { .. }) => *error,
         Ok(error) => Error::file(path, error),

@@ -12,6 +12,7 @@ use image::{
 };
 
 use super::{Parsed, has_extension, refuse};
+use crate::error::Cause;
 use crate::nn::Shape;
 use crate::{Error, Result};
 
@@ -62,7 +63,7 @@ pub fn refit(pixels: &[u8], from: Shape, to: Shape) -> Vec<u8> {
     fit(picture.expect("the pixels fill their shape"), to)
 }
 
-fn unreadable(path: &Path, cause: Box<dyn std::error::Error + Send + Sync>) -> Error {
+fn unreadable(path: &Path, cause: Cause) -> Error {
     Error::file(path, format!("cannot be read as a picture: {}", cause.to_string().trim_end()))
 }
 

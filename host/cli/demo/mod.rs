@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::report::Report;
 use self::shape::ShapeFlags;
-use super::options::Options;
+use super::options::{Options, word_for};
 use super::output;
 use super::trial::{self, Trial, Work};
 use crate::{Device, DeviceKind, Result};
@@ -56,12 +56,6 @@ enum Name {
     Lrp,
 }
 
-impl Name {
-    fn text(self) -> String {
-        self.to_possible_value().expect("no demo is hidden").get_name().to_owned()
-    }
-}
-
 impl Demo {
     pub fn run(&self, options: &Options) -> Result<()> {
         let results = if self.ladder {
@@ -99,7 +93,7 @@ impl Demo {
         let mut results = Vec::new();
         for (name, work) in plan {
             let outcome = Trial::new(work, precision, &reference, self.seed)?.run(device)?;
-            results.push(report.outcome(&name.text(), work, precision, outcome)?);
+            results.push(report.outcome(&word_for(*name), work, precision, outcome)?);
         }
         Ok(results)
     }

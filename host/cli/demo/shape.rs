@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::Name;
 use crate::Result;
+use crate::cli::options::word_for;
 use crate::cli::sizes;
 use crate::cli::trial::Work;
 use crate::error::require;
@@ -62,7 +63,7 @@ impl ShapeFlags {
             ("groups", self.groups.is_some(), name == Name::Conv),
             ("multiplier", self.multiplier.is_some(), per_channel),
         ] {
-            require!(applies || !given, "--{flag} does not apply to demo {}", name.text());
+            require!(applies || !given, "--{flag} does not apply to demo {}", word_for(name));
         }
         Ok(())
     }

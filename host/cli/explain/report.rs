@@ -6,8 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::preview;
-use crate::cli::answers::printable;
-use crate::cli::output;
+use crate::cli::output::{self, printable};
 use crate::explain::flipping::{Curve, REMOVED};
 use crate::explain::heatmap::Painter;
 use crate::explain::{Case, Questions};

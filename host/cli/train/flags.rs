@@ -111,11 +111,6 @@ impl RecipeFlags {
     }
 }
 
-/// The word that stands for `choice` on the command line.
-pub fn word_for(choice: impl ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-}
-
 /// Names the values of one of the library's enums, which stay free of the command line.
 macro_rules! words {
     ($choice:ty { $($variant:ident: $word:literal),+ }) => {

@@ -15,12 +15,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 pub use self::flags::Train;
-use self::flags::word_for;
 use self::material::Material;
 use self::record::{Epoch, Mark, PARTS, Record};
 use self::saver::Saver;
 use self::setup::Setup;
-use super::options::Options;
+use super::options::{Options, word_for};
 use super::{interrupt, output};
 use crate::files::checkpoint::Checkpoint;
 use crate::nn::{Exam, Model, Resident, Trainer};

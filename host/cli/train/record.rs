@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use super::flags::word_for;
+use crate::cli::options::word_for;
 use crate::nn::Recipe;
 use crate::{Device, DeviceKind, Precision, Score, Tier};
 

@@ -3,8 +3,9 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Classes, Part, folders, reserve};
+use super::{Classes, Part, reserve};
 use crate::Error;
+use crate::files::listing::list;
 use crate::files::{Parsed, refuse, some_of, unpack};
 use crate::nn::{Dataset, Samples, Shape};
 
@@ -98,12 +99,12 @@ fn is_idx(name: &str) -> bool {
 /// The IDX files in a folder, the unpacked one first where there are both. Some archives put each
 /// file in a folder of the same name, and torchvision puts them all in `raw`.
 fn idx_files(folder: &Path) -> Parsed<Vec<PathBuf>> {
-    let listing = folders::list(folder)?;
+    let listing = list(folder)?;
     let mut files = listing.files;
     for inner in listing.folders {
         let name = plain_name(&inner);
         if name == "raw" || is_idx(&name) {
-            files.extend(folders::list(&inner)?.files);
+            files.extend(list(&inner)?.files);
         }
     }
     files.retain(|file| is_idx(&plain_name(file)));
@@ -139,7 +140,7 @@ fn find_labels(images: &Path) -> Parsed<PathBuf> {
     if plain_name(folder) == own {
         folder = folder.parent().unwrap_or(folder);
     }
-    let mut beside = idx_files(folder)?.into_iter().chain(folders::list(folder)?.files);
+    let mut beside = idx_files(folder)?.into_iter().chain(list(folder)?.files);
     match beside.find(|file| name != own && plain_name(file) == name) {
         Some(file) => Ok(file),
         None if name == own => refuse!("has no `images` in its name, to find the `labels` by"),

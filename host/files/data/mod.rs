@@ -5,15 +5,15 @@ mod csv;
 mod digits;
 pub(super) mod folders;
 mod idx;
+mod tensors;
 
 use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 pub use self::classes::Classes;
-use super::tensors::TensorFile;
 use super::{Parsed, blame, has_extension, picture, refuse, unpack};
 use crate::geometry::element_count;
-use crate::nn::{Dataset, Model, Samples, Shape};
+use crate::nn::{Dataset, Model, Shape};
 use crate::{Error, Result, memory};
 
 /// The name of the built-in data set.
@@ -87,9 +87,9 @@ fn read_file(path: &Path, wanted: Wanted) -> Parsed<Loaded> {
     let data = match source.fill_buf()? {
         [] => refuse!("is empty"),
         _ if has_extension(path, &["safetensors", "pt", "pth"]) => {
-            read_tensors(path, wanted, &mut notes)?
+            tensors::read(path, wanted, &mut notes)?
         }
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => read_tensors(path, wanted, &mut notes)?,
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => tensors::read(path, wanted, &mut notes)?,
         [0, 0, ..] => idx::read(source, path, wanted.classes, &mut files)?,
         _ if picture::is_any_picture(path) => {
             refuse!("is one picture; a data set is a folder with a folder of them for each class")
@@ -100,40 +100,6 @@ fn read_file(path: &Path, wanted: Wanted) -> Parsed<Loaded> {
         _ => csv::read(source, wanted, &mut notes)?,
     };
     Ok(Loaded { data, files, notes })
-}
-
-fn read_tensors(path: &Path, wanted: Wanted, notes: &mut Vec<String>) -> Parsed<Dataset> {
-    let file = TensorFile::open(path)?;
-    let (count, shape) = match *file.shape("x")? {
-        [count, len] => (count, Shape::flat(len)),
-        [count, height, width] => (count, Shape::new(1, height, width)),
-        [count, channels, height, width] => (count, Shape::new(channels, height, width)),
-        ref other => refuse!("`x` has the shape {other:?}, not [samples, channels, height, width]"),
-    };
-    let channels_last = shape.channels == shape.height && shape.height > 4 && shape.width <= 3;
-    if channels_last && wanted.shape != Some(shape) {
-        refuse!("`x` seems to have its channels last; save x.permute(0, 3, 1, 2).contiguous()");
-    }
-    let labels = if wanted.classes.are_ignored() {
-        None
-    } else {
-        let labels = file.integers("labels")?;
-        if labels.values.len() != count {
-            refuse!("`labels` has the shape {:?}, but `x` has {count} samples", labels.shape);
-        }
-        Some(wanted.classes.of_numbers(labels.values.iter().map(|&label| label as f64))?)
-    };
-    shape.check()?;
-    let samples = if file.is_f64("x") {
-        Samples::F64(file.reals("x")?.values)
-    } else {
-        Samples::F32(file.reals("x")?.values)
-    };
-    let data = Dataset::new(Shape::flat(shape.elements()), samples, labels)?;
-    if let Some(sample) = data.sample_not_finite() {
-        notes.push(format!("{}: sample {sample} holds NaN or infinity", path.display()));
-    }
-    Ok(data.reshaped(shape)?)
 }
 
 /// Makes room for `more` pixels, or says that they are past the limit or past the memory.

@@ -46,8 +46,7 @@ pub struct Overrides {
 }
 
 /// The kinds of file that hold a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+enum Format {
     Safetensors,
     MlpText,
     ConvText,
@@ -55,7 +54,7 @@ pub enum Format {
 
 impl Format {
     /// The kind of an existing file, by how it starts.
-    pub fn of(path: &Path) -> Self {
+    fn of(path: &Path) -> Self {
         let first =
             words::Words::open(path).and_then(|mut words| words.word("").map(<[u8]>::to_vec));
         match first.as_deref() {
