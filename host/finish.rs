@@ -32,6 +32,38 @@ pub enum Then<S> {
     Dividing(S),
 }
 
+/// The function that a layer applies last, in the same kernel as its product.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// None.
+    #[default]
+    Identity,
+    /// `max(v, 0)`. Its slope at zero is 0.
+    Relu,
+    /// `1 / (1 + e⁻ᵛ)`.
+    Sigmoid,
+}
+
+impl Activation {
+    pub(crate) fn forward<S>(self) -> Then<S> {
+        match self {
+            Self::Identity => Then::Keep,
+            Self::Relu => Then::Relu,
+            Self::Sigmoid => Then::Sigmoid,
+        }
+    }
+
+    /// Takes a gradient back through this function, which gave `y`.
+    pub(crate) fn slope<S>(self, y: S) -> Then<S> {
+        match self {
+            Self::Identity => Then::Keep,
+            Self::Relu => Then::ReluSlope(y),
+            Self::Sigmoid => Then::SigmoidSlope(y),
+        }
+    }
+}
+
 impl<S, T: Real> Finishing<S, T> {
     /// Stores the sums as they are.
     pub fn plain() -> Self {

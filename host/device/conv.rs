@@ -1,32 +1,10 @@
 //! Convolutions, which include dense layers, forward and backward.
 
+use super::checks::{check_conv, check_finish, check_len};
 use super::{Backend, Device, Finish, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{Conv, Separable, SeparableWeights};
 use crate::{Real, Result, cpu, ops};
-
-pub(super) fn check_len(name: &str, len: usize, expected: usize) -> Result<()> {
-    require!(len == expected, "{name} has {len} elements, but this shape needs {expected}");
-    Ok(())
-}
-
-/// Checks that `finish` suits an output of `len` elements with `channels` channels.
-pub(super) fn check_finish<T: Real>(finish: Finish<T>, len: usize, channels: usize) -> Result<()> {
-    if let Some(bias) = finish.bias {
-        check_len("the bias", bias.len(), channels)?;
-    }
-    for tensor in [finish.addend, finish.then.tensor()].into_iter().flatten() {
-        check_len("a tensor fused with the output", tensor.len(), len)?;
-    }
-    Ok(())
-}
-
-pub(super) fn check_conv(conv: &Conv, input: usize, weight: usize, output: usize) -> Result<()> {
-    conv.check()?;
-    check_len("the input", input, conv.input_len())?;
-    check_len("the weight", weight, conv.weight_len())?;
-    check_len("the output", output, conv.output_len())
-}
 
 impl Device {
     /// `y = finish(x ⋆ w)`.

@@ -1,10 +1,9 @@
 //! A classifier's last dense layer with its loss and its backward pass. The kernels have this as
 //! one launch; it equals those operations done one after another, which is how the CPU does it.
 
-use super::conv::{check_finish, check_len};
+use super::checks::{check_finish, check_len};
 use super::{Device, Finish, Slice, SliceMut, Tally};
 use crate::error::require;
-
 use crate::{Error, Real, Result, ops};
 
 /// The tensors of [`Device::head`].

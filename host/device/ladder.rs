@@ -1,7 +1,7 @@
 //! The teaching kernels. Each computes `y = relu(x ⋆ w + bias)` from `[x, w, bias]`; the CPU has
 //! none of its own, since [`Device::conv_forward`] is their reference.
 
-use super::conv::{check_conv, check_len};
+use super::checks::{check_conv, check_len};
 use super::{Device, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{Conv, Separable};

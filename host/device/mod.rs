@@ -3,6 +3,7 @@
 
 mod array;
 mod batch;
+mod checks;
 mod conv;
 mod dropout;
 mod head;

@@ -1,6 +1,6 @@
 //! Max and average pooling, forward and backward.
 
-use super::conv::{check_finish, check_len};
+use super::checks::{check_finish, check_len};
 use super::{Backend, Device, Finish, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::Pool;

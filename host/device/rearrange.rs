@@ -1,6 +1,6 @@
 //! Copies between layouts.
 
-use super::conv::check_len;
+use super::checks::check_len;
 use super::{Backend, Device, Slice, SliceMut};
 use crate::geometry::Rearrangement;
 use crate::{Real, Result, cpu, ops};

@@ -1,6 +1,6 @@
 //! The element-wise work of relevance propagation that no product's epilogue can do.
 
-use super::conv::check_len;
+use super::checks::check_len;
 use super::{Backend, Device, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{Conv, element_count};

@@ -3,7 +3,6 @@
 use image::RgbImage;
 
 use super::Account;
-
 use super::heatmap::Painter;
 use crate::nn::probabilities;
 

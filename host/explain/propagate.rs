@@ -5,7 +5,7 @@ use super::stage::Stage;
 use crate::device::{Array, Finish, Slice, SliceMut};
 use crate::finish::Then;
 use crate::geometry::Conv;
-use crate::nn::{Activation, Network, Operation, Step, Tensor};
+use crate::nn::{Network, Operation, Step, Tensor};
 use crate::operands::SumParts;
 use crate::{Device, Real, Result};
 
@@ -70,11 +70,7 @@ impl<T: Real> StepBack<'_, T> {
         let dy = start(&later[0], self.activation(index + 1).len());
         let arriving_at = |tensor: Tensor, accumulate| {
             let made_by = tensor.checked_sub(1).map(|step| network.plan().steps[step].activation);
-            let then = match made_by {
-                Some(Activation::Relu) => Then::ReluSlope(self.activation(tensor)),
-                Some(Activation::Sigmoid) => Then::SigmoidSlope(self.activation(tensor)),
-                Some(Activation::None) | None => Then::Keep,
-            };
+            let then = made_by.map_or(Then::Keep, |made_by| made_by.slope(self.activation(tensor)));
             Finish { then, accumulate, ..Finish::plain() }
         };
         if let Some(addend) = self.step().addend {

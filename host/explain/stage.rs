@@ -2,8 +2,9 @@
 
 use super::flow::{Flow, Known, Preparer};
 use super::{Composite, Rule};
+use crate::finish::{Activation, STABILISER};
 use crate::geometry::PoolKind;
-use crate::nn::{Activation, Model, Network, Operation};
+use crate::nn::{Model, Network, Operation};
 use crate::{Device, Real, Result};
 
 pub struct Stage<T: Real> {
@@ -30,7 +31,7 @@ pub fn prepare<T: Real>(
     for step in steps {
         let keeps_sign = !matches!(step.operation, Operation::Product(_)) && step.addend.is_none();
         nonnegative
-            .push(step.activation != Activation::None || keeps_sign && nonnegative[step.input]);
+            .push(step.activation != Activation::Identity || keeps_sign && nonnegative[step.input]);
     }
     // Whether a tensor has no relevance where it is zero. Then what a ReLU cut off does not matter.
     let mut vanishes = vec![true; steps.len() + 1];
@@ -48,7 +49,7 @@ pub fn prepare<T: Real>(
             (Operation::Pool(pool), _)
                 if pool.kind == PoolKind::Average && !composite.is_gradient() =>
             {
-                Flow::Proportional(crate::finish::STABILISER)
+                Flow::Proportional(STABILISER)
             }
             _ => Flow::Gradient,
         };
@@ -62,7 +63,7 @@ pub fn prepare<T: Real>(
         stages.push(Stage {
             rule,
             flow,
-            recomputes: reads_sums && step.activation != Activation::None && !is_cut,
+            recomputes: reads_sums && step.activation != Activation::Identity && !is_cut,
             addend_is_reached: step.addend.is_some_and(&mut reach),
             input_is_reached: reach(step.input),
         });

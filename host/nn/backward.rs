@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::network::{Network, Pass, by_key};
-use super::plan::{Activation, Head, Operation, Plan, Step, Tensor};
+use super::plan::{Head, Operation, Plan, Step, Tensor};
 use crate::device::{self, Array, Clock, Finish, Score, Slice, SliceMut, Tally};
 use crate::error::require;
-use crate::finish::Then;
+use crate::finish::Activation;
 use crate::geometry::Pool;
 use crate::operands::Mask;
 use crate::{Error, Real, Result};
@@ -191,7 +191,7 @@ impl<T: Real> Network<T> {
         for (index, step) in plan.steps[..output].iter().enumerate().rev() {
             let mask = learning.mask(plan, index + 1, self.dropout_seed);
             let (earlier, later) = learning.deltas.split_at_mut(index);
-            if let Some(mask) = mask.filter(|_| step.activation == Activation::None) {
+            if let Some(mask) = mask.filter(|_| step.activation == Activation::Identity) {
                 device.dropout(mask, &learning.clock, later[0].all_mut().part(used(index + 1)))?;
             }
             let (x, dy) = (self.activation(step.input, rows), later[0].all().part(used(index + 1)));
@@ -199,9 +199,8 @@ impl<T: Real> Network<T> {
             if let Operation::Product(product) = &step.operation {
                 let dw = learning.gradients.all_mut().part(product.weight.clone());
                 device.conv_weight_gradient(&product.conv(rows), x, dy, summing, dw)?;
-                if let Some(bias) =
-                    product.bias.clone().filter(|_| !after_head || index + 1 < output)
-                {
+                let head_summed_the_bias = after_head && index + 1 == output;
+                if let Some(bias) = product.bias.clone().filter(|_| !head_summed_the_bias) {
                     device.bias_gradient(dy, summing, learning.gradients.all_mut().part(bias))?;
                 }
             }
@@ -244,14 +243,12 @@ impl<T: Real> Network<T> {
 
 /// Takes a gradient back through the activation with which `step` made `y`, in a training pass.
 fn slope<'a, T: Real>(step: &Step, y: Slice<'a, T>) -> Finish<'a, T> {
-    match step.activation {
-        Activation::None => Finish::plain(),
-        // A dropped value is zero, so this mask is the dropout's too.
-        Activation::Relu => {
-            let scale = T::of(1.0 / (1.0 - step.dropout));
-            Finish { then: Then::ReluSlope(y), scale, ..Finish::plain() }
-        }
-        Activation::Sigmoid => Finish { then: Then::SigmoidSlope(y), ..Finish::plain() },
+    // A dropped value is zero, so a ReLU's mask is the dropout's too.
+    let dropout = if step.activation == Activation::Relu { step.dropout } else { 0.0 };
+    Finish {
+        then: step.activation.slope(y),
+        scale: T::of(1.0 / (1.0 - dropout)),
+        ..Finish::plain()
     }
 }
 
@@ -262,8 +259,7 @@ mod tests {
     use approx::assert_abs_diff_eq;
 
     use crate::Device;
-    use crate::nn::{INPUT, parse_layers};
-    use crate::nn::{Init, Layer, Model, Network, Shape};
+    use crate::nn::{INPUT, Init, Layer, Model, Network, Shape, parse_layers};
 
     /// A ResNet in small: an identity shortcut, a projected one, and a sum that cannot be fused.
     fn residual() -> Model {

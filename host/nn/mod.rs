@@ -31,7 +31,7 @@ pub use logits::{probabilities, ranking};
 pub use model::{INPUT, Model, Node, Value};
 pub use network::{Network, Pass};
 pub use optimizer::{Method, Optimizer};
-pub use plan::{Activation, Operation, Plan, Product, Step, Tensor};
+pub use plan::{Operation, Plan, Product, Step, Tensor};
 pub use presets::preset;
 pub use recipe::{Recipe, Schedule};
 pub use resident::{Exam, Resident};

@@ -6,11 +6,10 @@ use std::fmt;
 use rayon::prelude::*;
 
 use super::backward::Learning;
-use super::plan::{Activation, Operation, Plan, Product, Step, Tensor};
+use super::plan::{Operation, Plan, Product, Tensor};
 use super::{Model, Shape, channels_first, channels_last};
 use crate::device::{Array, Finish, Slice, SliceMut};
 use crate::error::require;
-use crate::finish::Then;
 use crate::geometry::{MAX_ELEMENTS, Pool, SeparableWeights, element_count};
 use crate::real::widened;
 use crate::{Device, Real, Result, memory};
@@ -196,7 +195,8 @@ impl<T: Real> Network<T> {
             let (earlier, later) = activations.split_at_mut(output);
             let read = |tensor: Tensor| earlier[tensor].all().part(used(tensor));
             let (x, y) = (read(plan.steps[first].input), later[0].all_mut().part(used(output)));
-            let finish = Finish { addend: step.addend.map(read), ..activating(step) };
+            let (addend, then) = (step.addend.map(read), step.activation.forward());
+            let finish = Finish { addend, then, ..Finish::plain() };
             match (separable, &step.operation) {
                 (Some((separable, [depthwise, pointwise])), _) => {
                     let weights = SeparableWeights {
@@ -236,15 +236,6 @@ impl<T: Real> fmt::Debug for Network<T> {
             .field("batch", &self.capacity)
             .finish_non_exhaustive()
     }
-}
-
-fn activating<'a, T: Real>(step: &Step) -> Finish<'a, T> {
-    let then = match step.activation {
-        Activation::None => Then::Keep,
-        Activation::Relu => Then::Relu,
-        Activation::Sigmoid => Then::Sigmoid,
-    };
-    Finish { then, ..Finish::plain() }
 }
 
 /// The model's weights as one array. Reordering a dense layer's weights here, once, is what lets a

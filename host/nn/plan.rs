@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Layer, Model, Node, Shape};
 use crate::Result;
 use crate::error::require;
+use crate::finish::Activation;
 use crate::geometry::{Conv, Pool, PoolKind, Separable};
 
 /// Names an activation: 0 for the input, `i + 1` for what step `i` gives.
@@ -36,13 +37,6 @@ pub enum Operation {
     Pool(Pool),
     /// Carries a sum, an activation or a dropout that no earlier step could take.
     Copy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    None,
-    Relu,
-    Sigmoid,
 }
 
 /// `output = dropout(activation(operation(input) + addend))`.
@@ -93,7 +87,8 @@ impl Plan {
             places.push((tensor, readers[index + 1] == 1 && !still_shared));
         }
         let result = places[model.nodes.len()].0;
-        let is_plain = plan.steps.last().is_some_and(|step| step.activation == Activation::None);
+        let is_plain =
+            plan.steps.last().is_some_and(|step| step.activation == Activation::Identity);
         if result != plan.steps.len() || !is_plain {
             plan.push(model.nodes.len() - 1, Operation::Copy, result, plan.shapes[result]);
         }
@@ -140,7 +135,7 @@ impl Plan {
     }
 
     fn push(&mut self, node: usize, operation: Operation, input: Tensor, shape: Shape) -> Tensor {
-        let activation = Activation::None;
+        let activation = Activation::Identity;
         self.steps.push(Step { node, operation, input, addend: None, activation, dropout: 0.0 });
         self.shapes.push(shape);
         self.steps.len()
@@ -181,7 +176,7 @@ impl Plan {
         let (hidden_bias, bias) = (before.bias.clone()?, product.bias.clone()?);
         let fits = last.input == self.output() - 1
             && (last.addend, last.dropout) == (None, 0.0)
-            && (hidden.activation != Activation::None || hidden.dropout == 0.0)
+            && (hidden.activation != Activation::Identity || hidden.dropout == 0.0)
             && hidden_bias.len() == self.shapes[last.input].elements()
             && product.single == Conv::dense(1, hidden_bias.len(), bias.len());
         fits.then(|| Head {
@@ -219,7 +214,7 @@ impl Step {
     /// Whether `layer` can join the end of this step.
     fn can_take(&self, layer: Layer) -> bool {
         let has_epilogue = !matches!(self.operation, Operation::Pool(_));
-        let is_linear = has_epilogue && self.activation == Activation::None;
+        let is_linear = has_epilogue && self.activation == Activation::Identity;
         self.dropout == 0.0
             && match layer {
                 Layer::Dropout(_) => self.activation != Activation::Sigmoid,

@@ -39,12 +39,13 @@ pub use self::dense::Dense;
 pub use self::layout::Layout;
 pub use self::loss::{CrossEntropy, cross_entropy};
 pub use self::pool::Pool2d;
-pub use self::product::{Activation, Gradients};
+pub use self::product::Gradients;
 pub use self::separable::{Separable, SeparableGradients};
 pub use self::window::Padding;
 pub(crate) use self::window::Window;
 use crate::device::{Array, Slice, SliceMut};
 use crate::error::require;
+pub use crate::finish::Activation;
 use crate::geometry::element_count;
 use crate::{Device, Real, Result};
 

@@ -2,22 +2,9 @@
 
 use super::Tensor;
 use crate::device::Finish;
-use crate::finish::Then;
+use crate::finish::Activation;
 use crate::geometry::Conv;
 use crate::{Real, Result};
-
-/// The function that a layer applies last, in the same kernel as its product.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Activation {
-    /// None.
-    #[default]
-    Identity,
-    /// `max(v, 0)`. Its slope at zero is 0.
-    Relu,
-    /// `1 / (1 + e⁻ᵛ)`.
-    Sigmoid,
-}
 
 /// The gradients of a loss, each shaped as the tensor that it belongs to.
 #[derive(Debug)]
@@ -51,11 +38,7 @@ impl<'a, T: Real> Product<'a, T> {
     }
 
     pub fn finish(&self) -> Finish<'a, T> {
-        let then = match self.activation {
-            Activation::Identity => Then::Keep,
-            Activation::Relu => Then::Relu,
-            Activation::Sigmoid => Then::Sigmoid,
-        };
+        let then = self.activation.forward();
         Finish { bias: self.bias.map(Tensor::all), then, ..Finish::plain() }
     }
 
@@ -72,11 +55,8 @@ impl<'a, T: Real> Product<'a, T> {
         dy: &Tensor<T>,
     ) -> Result<Gradients<T>> {
         let (device, w, plain) = (&x.device, self.weight, Finish::plain());
-        let slope = match self.activation {
-            Activation::Identity => None,
-            Activation::Relu => Some(Then::ReluSlope(y.all())),
-            Activation::Sigmoid => Some(Then::SigmoidSlope(y.all())),
-        };
+        let slope =
+            (self.activation != Activation::Identity).then(|| self.activation.slope(y.all()));
         let through = |then| {
             x.output(&dy.shape, |dz| {
                 device.apply(dy.all(), conv.outputs, Finish { then, ..plain }, dz)

@@ -1,0 +1,29 @@
+//! The checks of lengths that operations share. The kernels' safety rests on them.
+
+use super::Finish;
+use crate::error::require;
+use crate::geometry::Conv;
+use crate::{Real, Result};
+
+pub fn check_len(name: &str, len: usize, expected: usize) -> Result<()> {
+    require!(len == expected, "{name} has {len} elements, but this shape needs {expected}");
+    Ok(())
+}
+
+/// Checks that `finish` suits an output of `len` elements with `channels` channels.
+pub fn check_finish<T: Real>(finish: Finish<T>, len: usize, channels: usize) -> Result<()> {
+    if let Some(bias) = finish.bias {
+        check_len("the bias", bias.len(), channels)?;
+    }
+    for tensor in [finish.addend, finish.then.tensor()].into_iter().flatten() {
+        check_len("a tensor fused with the output", tensor.len(), len)?;
+    }
+    Ok(())
+}
+
+pub fn check_conv(conv: &Conv, input: usize, weight: usize, output: usize) -> Result<()> {
+    conv.check()?;
+    check_len("the input", input, conv.input_len())?;
+    check_len("the weight", weight, conv.weight_len())?;
+    check_len("the output", output, conv.output_len())
+}
