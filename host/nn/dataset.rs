@@ -90,8 +90,16 @@ impl Dataset {
         Some(at? / self.shape.elements())
     }
 
-    pub(crate) fn require_labels(&self) -> Result<()> {
+    /// Refuses a data set without labels, or whose labels mean other classes than a model's `names`.
+    pub(super) fn require_labels(&self, names: &[String]) -> Result<()> {
         require!(self.labels.is_some(), "the data set has no labels");
+        for (label, (own, name)) in self.classes.iter().zip(names).enumerate() {
+            require!(
+                own == name,
+                "class {label} is `{own:.40}` in the data set, but `{name:.40}` in the model; pass \
+                 the model to `Dataset::load` to match them by name"
+            );
+        }
         Ok(())
     }
 

@@ -128,9 +128,10 @@ impl<T: Real> Exam<T> {
 }
 
 impl<T: Real> Network<T> {
-    /// The loss and the accuracy on a labelled data set, without dropout.
+    /// The loss and the accuracy on a labelled data set, without dropout. If both the data set and
+    /// the model name their classes, the names must agree.
     pub fn evaluate(&mut self, data: Dataset) -> Result<Score> {
-        data.require_labels()?;
+        data.require_labels(&self.outline.classes)?;
         let data = Resident::new(self, data)?;
         Exam::whole(self, &data)?.score(self, &data)
     }

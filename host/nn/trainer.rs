@@ -44,14 +44,20 @@ pub struct Progress {
 }
 
 impl<T: Real> Trainer<T> {
-    /// Moves `model` and `data` to `device`.
+    /// Copies `model` and moves `data` to `device`.
+    ///
+    /// A model without class names takes the data set's, if there is one for each output. If both
+    /// have names, they must agree.
     pub fn new(device: &Device, model: &Model, data: Dataset, recipe: &Recipe) -> Result<Self> {
-        data.require_labels()?;
+        data.require_labels(&model.classes)?;
         check_rate(recipe.rate)?;
         let (training, held_back) = split(data.sample_count(), recipe)?;
         let recipe = Recipe { batch: recipe.batch.min(training.len()), ..recipe.clone() };
         let network = Network::new(device, model, recipe.batch)?;
         let mut network = network.with_dropout_seed(recipe.seed);
+        if model.classes.is_empty() && data.classes.len() == model.output_shape().elements() {
+            network.outline.classes = data.classes.clone();
+        }
         let period = training.len().div_ceil(recipe.batch);
         require!(
             u32::try_from(period.saturating_mul(recipe.epochs)).is_ok(),

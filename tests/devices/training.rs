@@ -29,6 +29,7 @@ pub fn register(suite: &mut Suite) {
         a_wide_network_follows_the_cpu_with_one_launch_per_update,
     );
     suite.everywhere(a_loss_that_is_not_finite_stops_the_trainer);
+    suite.on(|target| target.kind == DeviceKind::Cpu, a_trained_model_knows_its_classes_by_name);
 }
 
 fn optimisers_match_pytorch_step_for_step(device: &Device) {
@@ -126,4 +127,24 @@ fn a_loss_that_is_not_finite_stops_the_trainer(device: &Device) {
         matches!(&error, Err(Error::Numerical(cause)) if cause.contains("epoch 1")),
         "{error:?}"
     );
+}
+
+fn a_trained_model_knows_its_classes_by_name(device: &Device) {
+    let (model, data, recipe) = stripes();
+    let named =
+        |names: [&str; 3]| data.clone().with_classes(names.map(String::from).into()).unwrap();
+    let (own, swapped) = (named(["top", "middle", "low"]), named(["top", "low", "middle"]));
+    let trainer = Trainer::<f32>::new(device, &model, own.clone(), &recipe).unwrap();
+    let trained = trainer.network().to_model().unwrap();
+    assert_eq!(trained.class_name(2), "low");
+
+    let mut network = Network::<f32>::new(device, &trained, 8).unwrap();
+    assert_eq!(network.evaluate(own).unwrap(), network.evaluate(data).unwrap());
+    for error in [
+        network.evaluate(swapped.clone()).unwrap_err(),
+        Trainer::<f32>::new(device, &trained, swapped, &recipe).unwrap_err(),
+    ] {
+        let cause = "class 1 is `low` in the data set, but `middle` in the model";
+        assert!(error.to_string().starts_with(cause), "{error}");
+    }
 }
