@@ -21,11 +21,13 @@ pub enum Init {
 }
 
 impl Model {
-    /// Draws new weights for every layer. The same seed gives the same weights.
+    /// Draws new weights for every layer. The same seed gives the same weights. A layer that had
+    /// no bias gets one.
     pub fn initialize(&mut self, init: Init, seed: u64) -> Result<()> {
         let mut random = Pcg64::seed_from_u64(seed);
-        for node in &mut self.nodes {
-            let Some(shape) = &node.weight_shape else { continue };
+        // Nothing is replaced until all has found room.
+        let mut drawn = vec![];
+        for shape in self.nodes.iter().filter_map(|node| node.weight_shape.as_ref()) {
             let taps: usize = shape[2..].iter().product();
             let (inputs, outputs) = ((shape[1] * taps) as f64, (shape[0] * taps) as f64);
             let draw = |_| match init {
@@ -33,9 +35,11 @@ impl Model {
                 Init::Xavier => random.random_range(-1.0..1.0) * (6.0 / (inputs + outputs)).sqrt(),
                 Init::Lecun => random.sample::<f64, _>(StandardNormal) / inputs.sqrt(),
             };
-            node.weight = memory::collect((0..shape.iter().product()).map(draw))?;
-            node.bias = Some(memory::zeros(shape[0])?);
+            let weight = memory::collect((0..shape.iter().product()).map(draw))?;
+            drawn.push((weight, Some(memory::zeros(shape[0])?)));
         }
+        let weighted = self.nodes.iter_mut().filter(|node| node.weight_shape.is_some());
+        weighted.zip(drawn).for_each(|(node, tensors)| (node.weight, node.bias) = tensors);
         Ok(())
     }
 }

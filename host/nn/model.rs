@@ -2,7 +2,7 @@
 
 use super::{Layer, Shape, parse_layers};
 use crate::error::require;
-use crate::{Error, Result};
+use crate::{Error, Result, memory};
 
 /// The most layers in a model.
 pub const MAX_LAYERS: usize = 4096;
@@ -59,7 +59,16 @@ impl Model {
     }
 
     /// The layers of a list such as `flatten,dense:64,relu,dense:10`, one after the other and
-    /// keyed by position as in a PyTorch `Sequential`. They have no weights yet.
+    /// keyed by position as in a PyTorch `Sequential`. They have no weights yet: call
+    /// [`Model::initialize`], or [`Model::set_tensor`] for each weight and any bias.
+    ///
+    /// | Layer | Options |
+    /// |---|---|
+    /// | `conv:OUT:kK`, `depthwise:kK` | stride `:s2`, padding `:p1` or `:psame`, dilation `:d2`; for `conv`, groups `:g4` |
+    /// | `maxpool:K`, `avgpool:K` | stride (by default `K`) and padding |
+    /// | `dense:OUT`, `dropout:P`, `relu`, `sigmoid`, `flatten`, `globalavgpool` | |
+    ///
+    /// A filter's size, stride, padding and dilation may each be a pair, as in `k3x5`.
     pub fn sequential(input: Shape, layers: &str) -> Result<Self> {
         let mut model = Self::empty(input)?;
         for (index, layer) in parse_layers(layers)?.into_iter().enumerate() {
@@ -175,6 +184,8 @@ impl Model {
     }
 
     /// Replaces the tensor with a PyTorch key such as `0.weight` or `0.bias`, in PyTorch's layout.
+    ///
+    /// [`Model::save`] rounds it to `f32`, unless the model came from an `f64` file or network.
     pub fn set_tensor(&mut self, key: &str, values: &[f64]) -> Result<()> {
         let unknown = || Error::Invalid(format!("the model has no tensor `{key}`"));
         let (layer, name) = key.rsplit_once('.').ok_or_else(unknown)?;
@@ -185,7 +196,12 @@ impl Model {
             _ => return Err(unknown()),
         };
         require!(values.len() == len, "`{key}` takes {len} values, not {}", values.len());
-        *if name == "bias" { node.bias.insert(vec![]) } else { &mut node.weight } = values.to_vec();
+        let values = memory::collect(values.iter().copied())?;
+        if name == "bias" {
+            node.bias = Some(values);
+        } else {
+            node.weight = values;
+        }
         Ok(())
     }
 
@@ -220,6 +236,7 @@ impl Model {
                 "layer {key}: a batchnorm can only be loaded with its statistics, not trained"
             );
             let Some(shape) = weight_shape else { continue };
+            require!(!weight.is_empty(), "layer {key} has no weights yet; initialize or set them");
             require!(
                 weight.len() == shape.iter().product::<usize>(),
                 "{key}.weight has {} values, but `{layer}` needs the shape {shape:?}",

@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     suite.on(runs_kernels, a_failed_pass_leaves_no_gradient_or_loss_behind);
     suite.on(runs_kernels, an_explainer_keeps_its_rules_and_goes_on);
     suite.on(|target| target.kind == DeviceKind::Cpu, a_full_host_refuses_each_large_array);
+    suite.on(|target| target.kind == DeviceKind::Cpu, a_full_host_leaves_a_model_as_it_was);
     suite.everywhere(a_full_host_refuses_a_copy_from_the_device);
     suite.alone(|target| matches!(target.kind, DeviceKind::Cuda(_)), a_full_gpu_is_survived);
 }
@@ -181,6 +182,14 @@ fn a_full_host_refuses_each_large_array(device: &Device) {
     let column = filled(device, &[512, 1]).unwrap();
     assert_host_is_full(granting(0, || Dense::new(&column).forward(&column)));
     assert_eq!(Dense::new(&column).forward(&column).unwrap().shape(), [512, 512]);
+}
+
+fn a_full_host_leaves_a_model_as_it_was(_: &Device) {
+    let before = small::model(Shape::flat(256), "dense:256,dense:256");
+    let (mut model, ones) = (before.clone(), vec![1.0; 256 * 256]);
+    assert_host_is_full(granting(1, || model.initialize(Init::Lecun, 2)));
+    assert_host_is_full(granting(0, || model.set_tensor("1.weight", &ones)));
+    assert!(model == before);
 }
 
 fn a_full_host_refuses_a_copy_from_the_device(device: &Device) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use warpsmith::{
-    Dataset, Device, DeviceKind, Method, Model, Network, Optimizer, Overrides, Samples, Shape,
+    Dataset, Device, DeviceKind, Method, Model, Network, Optimizer, Overrides, Real, Samples, Shape,
 };
 
 use crate::compare::{assert_exact, assert_max_relative};
@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(gradients_match_finite_differences);
     suite.everywhere(a_batch_in_parts_gives_the_same_gradients);
     suite.on(|target| target.tier.is_some(), the_last_layer_and_the_loss_are_one_launch);
+    suite.on(|target| target.tier.is_some(), any_other_ending_is_launched_in_parts);
     suite.everywhere(one_seed_gives_one_mask_on_every_device);
     suite.everywhere(the_loss_is_stable_for_any_number_of_classes);
     suite.everywhere(pixels_are_normalised_and_the_short_batch_counts);
@@ -201,36 +202,91 @@ fn misfit_samples_and_labels_are_refused(device: &Device) {
         (sgd.step(&mut network, 0.1).err(), "no gradients"),
         (Network::<f32>::new(device, &model, 0).err(), "batch size is zero"),
         (Network::<f32>::new(device, &model, usize::MAX).err(), "past the limit"),
-        (Network::<f32>::new(device, &unweighted, 1).err(), "0.weight has 0 values"),
+        (Network::<f32>::new(device, &unweighted, 1).err(), "layer 0 has no weights yet"),
     ] {
         let message = error.expect(cause).to_string();
         assert!(message.contains(cause), "{message}");
     }
 }
 
+/// Takes two batches through `model`, of which the second is short, and compares all that they give
+/// with the CPU's in `f64`. Returns the number of fused launches.
+fn heads_launched<T: Real + Into<f64>>(
+    device: &Device,
+    model: &Model,
+    batch: usize,
+    tolerance: f64,
+) -> usize {
+    let classes = model.output_shape().elements() as u32;
+    let labels = Vec::from_iter((0..2 * batch as u32 - 2).map(|sample| sample * 7 % classes));
+    let x = random_values(model.input_shape().elements() * labels.len(), 4);
+    let x = Vec::from_iter(x.into_iter().map(|value| T::from(value).unwrap()));
+    let exact_x = Vec::from_iter(x.iter().map(|&value| value.into()));
+
+    let mut network = Network::<T>::new(device, model, batch).unwrap();
+    let mut exact = Network::<f64>::new(&Device::cpu(), model, batch).unwrap();
+    let (kernels, score) = device.trace(|| network.accumulate(&x, &labels).unwrap());
+    let expected = exact.accumulate(&exact_x, &labels).unwrap();
+    let layers = model.layer_list().unwrap();
+    assert_eq!((score.right, score.samples), (expected.right, labels.len()), "{layers}");
+    assert_max_relative(&layers, &[score.loss], &[expected.loss], tolerance);
+    let gradients = network.gradients().unwrap();
+    for (key, expected) in exact.gradients().unwrap() {
+        assert_max_relative(&format!("{layers}: {key}"), &gradients[&key], &expected, tolerance);
+    }
+    let count = |start| kernels.iter().filter(|name| name.starts_with(start)).count();
+    assert_eq!(count("head") + count("cross_entropy"), 2, "{layers}: {kernels:?}");
+    count("head")
+}
+
+/// A model whose biases are not zero, and absent from the layer with the key `unbiased`.
+fn with_biases(input: Shape, layers: &str, unbiased: Option<&str>) -> Model {
+    let weights =
+        Network::<f64>::new(&Device::cpu(), &started(input, layers), 1).unwrap().weights();
+    let mut model = Model::sequential(input, layers).unwrap();
+    for (key, values) in weights.unwrap() {
+        match key.strip_suffix(".bias") {
+            None => model.set_tensor(&key, &values).unwrap(),
+            layer if layer == unbiased => {}
+            Some(_) => model.set_tensor(&key, &random_values(values.len(), 5)).unwrap(),
+        }
+    }
+    model
+}
+
 fn the_last_layer_and_the_loss_are_one_launch(device: &Device) {
     for (layers, batch) in [
         ("dense:516,relu,dropout:0.3,dense:16", 5),
+        ("dense:2048,relu,dense:13", 3),
         ("dense:12,sigmoid,dense:3", 149),
         ("dense:4,dense:1", 9),
+        ("dense:8,dense:2", 33),
+        ("dropout:0.2,dense:5,sigmoid,dense:8,relu,flatten,dropout:0.5,dense:5", 3),
+        ("conv:3:k1,dropout:0.2,conv:8:k2,relu,conv:4:k1", 4),
     ] {
-        let model = started(Shape::flat(3), layers);
-        let classes = model.output_shape().elements() as u32;
-        // The second batch is short, and adds to the first.
-        let labels = Vec::from_iter((0..2 * batch as u32 - 2).map(|sample| sample * 7 % classes));
-        let x = random_values(3 * labels.len(), 4);
-        let run = |device: &Device| {
-            let mut network = Network::<f64>::new(device, &model, batch).unwrap();
-            (network.accumulate(&x, &labels).unwrap(), network.gradients().unwrap())
-        };
-        let (kernels, (score, gradients)) = device.trace(|| run(device));
-        let (expected_score, expected) = run(&Device::cpu());
-        assert_eq!(kernels.iter().filter(|&&name| name == "head_f64").count(), 2, "{kernels:?}");
-        assert!(!kernels.iter().any(|name| name.starts_with("cross_entropy")), "{kernels:?}");
-        assert_eq!((score.right, score.samples), (expected_score.right, labels.len()));
-        approx::assert_abs_diff_eq!(score.loss, expected_score.loss, epsilon = 1e-13);
-        for (key, expected) in expected {
-            approx::assert_abs_diff_eq!(gradients[&key][..], expected[..], epsilon = 1e-13);
-        }
+        let model = with_biases(Shape::new(1, 2, 2), layers, None);
+        assert_eq!(heads_launched::<f64>(device, &model, batch, 1e-13), 2, "{layers}");
+        assert_eq!(heads_launched::<f32>(device, &model, batch, 2e-5), 2, "{layers}");
+    }
+}
+
+fn any_other_ending_is_launched_in_parts(device: &Device) {
+    for (layers, unbiased) in [
+        ("dense:3", None),
+        ("dense:8,relu,dense:3", Some("0")),
+        ("dense:8,relu,dense:3", Some("2")),
+        ("dense:6,relu,dense:3", None),
+        ("dense:2052,relu,dense:3", None),
+        ("dense:8,relu,dense:17", None),
+        ("dense:8,dropout:0.3,dense:3", None),
+        ("dense:8,sigmoid,dropout:0.3,dense:3", None),
+        ("dense:8,relu,dense:3,dropout:0.3", None),
+        ("dense:8,relu,dense:3,sigmoid", None),
+        ("conv:4:k1,relu,dense:3", None),
+        ("conv:8:k2,relu,conv:4:k1:g2", None),
+        ("conv:8:k2,relu,conv:3:k3:p1", None),
+    ] {
+        let model = with_biases(Shape::new(1, 2, 2), layers, unbiased);
+        assert_eq!(heads_launched::<f64>(device, &model, 5, 1e-13), 0, "{layers}");
     }
 }
