@@ -68,7 +68,8 @@ impl Device {
         Ok(Self { backend: Backend::Kernels(Arc::new(Gpu::open(index, tier)?)), ..Self::cpu() })
     }
 
-    /// The same device, multiplying `f32` tensors at another precision.
+    /// The same device, multiplying `f32` tensors at another precision. They get no more than
+    /// [`Precision::F32`], and `f64` tensors never less than [`Precision::F64`].
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
     }

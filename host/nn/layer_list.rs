@@ -58,6 +58,7 @@ fn parse_layer(entry: &str) -> Result<Layer> {
 }
 
 fn whole(text: &str) -> Result<usize> {
+    let text = text.trim();
     text.parse().map_err(|_| Error::Invalid(format!("`{text:.30}` is not a whole number in range")))
 }
 
@@ -84,7 +85,7 @@ impl<'a> Options<'a> {
     }
 
     fn get(&self, letter: char) -> Option<&'a str> {
-        self.0.iter().find_map(|field| field.strip_prefix(letter))
+        self.0.iter().find_map(|field| field.strip_prefix(letter)).map(str::trim)
     }
 
     fn filter(&self) -> Result<Window> {
@@ -184,7 +185,7 @@ mod tests {
     #[test]
     fn case_spaces_order_and_defaults_do_not_matter() {
         assert_eq!(
-            reprint(" Conv:8:P1:s1:K3X3 , ReLU,maxpool:k2:s2,"),
+            reprint(" Conv:8:P 1:s1:K3 X 3 , ReLU,maxpool:k2:s2,"),
             "conv:8:k3:p1,relu,maxpool:2"
         );
     }

@@ -44,7 +44,8 @@ pub struct Recipe {
     pub seed: u64,
     /// The optimiser.
     pub method: Method,
-    /// The full learning rate.
+    /// The full learning rate. That of [`Recipe::for_samples`] suits Adam; with another method, start
+    /// from 0.1 for SGD and 0.03 for momentum.
     pub rate: f64,
     /// How the rate changes.
     pub schedule: Schedule,

@@ -80,7 +80,7 @@ impl<T: Real> Tensor<T> {
         self.all().to_vec()
     }
 
-    /// The same values in the same order, under another shape.
+    /// The same values in the same order, under another shape. A refusal drops the tensor.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
         let same_len = element_count("a tensor", shape)? == self.array.len();
         require!(same_len, "a tensor of shape {:?} cannot become {shape:?}", self.shape);
