@@ -45,7 +45,7 @@ pub const FLAGS: &[&str] = &[
 
 pub struct Compiled {
     pub ptx: String,
-    /// Every source file that went into it, dependencies' included.
+    /// Every source file that went into it, those of `path` dependencies included.
     pub sources: Vec<PathBuf>,
 }
 

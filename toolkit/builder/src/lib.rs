@@ -9,6 +9,8 @@
 //! It needs Rust's own sources (`rustup component add rust-src`, or `RUST_SRC_PATH`), and no CUDA
 //! toolkit. With `WARPSMITH_PTX=skip` it compiles nothing, and only the emulator runs the kernels.
 
+#![warn(missing_docs, missing_debug_implementations)]
+
 mod compile;
 mod folder;
 mod modules;
@@ -66,6 +68,7 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> CudaBuilderError {
 }
 
 /// Builds one crate of kernels for both tiers. Paths are relative to the current folder.
+#[derive(Clone, Debug)]
 pub struct CudaBuilder {
     kernels: PathBuf,
     prebuilt: Option<PathBuf>,
@@ -123,8 +126,9 @@ impl CudaBuilder {
     /// sources. The compiler's own files go to `target`.
     pub fn compile_into(&self, folder: &Path, target: &Path) -> Result<()> {
         let mut files = vec![self.kernels.join("Cargo.toml")];
-        for tier in TIERS {
-            let compiled = compile::compile(&self.kernels, tier, target)?;
+        // Nothing is written until all compile, or the old record would vouch for a new tier.
+        let builds = TIERS.iter().map(|tier| compile::compile(&self.kernels, tier, target));
+        for (tier, compiled) in TIERS.iter().zip(builds.collect::<Result<Vec<_>>>()?) {
             folder::write(&compiled.ptx, &folder.join(tier.name))?;
             files.extend(compiled.sources);
         }

@@ -11,12 +11,11 @@ use crate::{Result, at};
 
 const RECORD: &str = "sources.txt";
 
-/// Records those of `files` that lie under the current folder; the others belong to dependencies.
+/// Paths are relative to the current folder, so that the record holds in any copy of the project.
 pub fn record(folder: &Path, files: Vec<PathBuf>) -> Result<()> {
     let root = env::current_dir().map_err(at(folder))?;
-    let own = files.iter().map(|file| file.strip_prefix(&root).unwrap_or(file));
-    let own = BTreeSet::from_iter(own.filter(|file| file.is_relative()).map(Path::to_owned));
-    let files = Vec::from_iter(own);
+    let relative = |file| pathdiff::diff_paths(&file, &root).unwrap_or(file);
+    let files = Vec::from_iter(BTreeSet::from_iter(files.into_iter().map(relative)));
     let mut text = hash(&files)? + "\n";
     text.extend(files.iter().map(|file| file.to_string_lossy().replace('\\', "/") + "\n"));
     let path = folder.join(RECORD);
@@ -52,6 +51,17 @@ fn hash(files: &[PathBuf]) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sources_outside_the_current_folder_are_recorded_too() {
+        let (temporary, here) = (tempfile::tempdir().unwrap(), env::current_dir().unwrap());
+        let beside = here.parent().unwrap().join("macros/src/lib.rs");
+        record(temporary.path(), vec![here.join("src/lib.rs"), beside, "Cargo.toml".into()])
+            .unwrap();
+        let expected = ["../macros/src/lib.rs", "Cargo.toml", "src/lib.rs"].map(PathBuf::from);
+        assert_eq!(listed(temporary.path()).unwrap(), expected);
+        assert!(are_unchanged(temporary.path()));
+    }
 
     #[test]
     fn a_changed_or_missing_source_makes_the_record_stale() {
