@@ -1,8 +1,8 @@
 //! Finds a GPU, and decides which kernels it can run.
 
+use cust::CudaApiVersion;
 use cust::device::{Device, DeviceAttribute};
-use cust::error::CudaError;
-use cust::{CudaApiVersion, CudaFlags, sys};
+use cust::sys::{self, CUresult};
 
 use super::Attempt;
 use crate::{Card, Error, Result, Tier};
@@ -48,15 +48,20 @@ fn start_driver() -> Result<Version> {
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Unavailable("no GPU: no CUDA driver is installed".into()));
     }
-    // This fails with the toolkit's stub library too, and after an update until the next reboot.
-    let started = cust::init(CudaFlags::empty()).and_then(|()| CudaApiVersion::get());
-    let version = started.map_err(|cause| {
-        Error::Unavailable(match cause {
-            CudaError::NoDevice => "no GPU: the CUDA driver finds none".into(),
-            _ => format!("no GPU: the CUDA driver did not start ({cause:?}); try `nvidia-smi`"),
-        })
-    })?;
+    // SAFETY: the library is there, and the call takes no memory.
+    require_started(unsafe { sys::cuInit(0) })?;
+    let version = CudaApiVersion::get().to("tell its version")?;
     Ok((version.major() as u32, version.minor() as u32))
+}
+
+/// `cust::init` has no name for the usual causes: the toolkit's stub library, and an update of the
+/// driver with no reboot since.
+fn require_started(status: CUresult) -> Result<()> {
+    Err(Error::Unavailable(match status {
+        CUresult::CUDA_SUCCESS => return Ok(()),
+        CUresult::CUDA_ERROR_NO_DEVICE => "no GPU: the CUDA driver finds none".into(),
+        _ => format!("no GPU: the CUDA driver did not start ({status:?}); try `nvidia-smi`"),
+    }))
 }
 
 /// The `wanted` tier if the card and its driver can run it; with none wanted, the best that they can.
@@ -93,6 +98,21 @@ mod tests {
         let name = "a card".into();
         let card = Card { name, compute_capability, multiprocessors: 1, memory_bytes: 1, driver };
         choose_tier(&card, wanted)
+    }
+
+    #[test]
+    fn a_driver_that_does_not_start_is_unavailable_and_says_why() {
+        require_started(CUresult::CUDA_SUCCESS).unwrap();
+        for (status, cause) in [
+            (CUresult::CUDA_ERROR_NO_DEVICE, "finds none"),
+            (CUresult::CUDA_ERROR_STUB_LIBRARY, "STUB_LIBRARY"),
+            (CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "DRIVER_MISMATCH"),
+        ] {
+            let refusal = require_started(status);
+            let is_named =
+                matches!(&refusal, Err(Error::Unavailable(text)) if text.contains(cause));
+            assert!(is_named, "{refusal:?}");
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
 use cust::context::{Context, CurrentContext, ResourceLimit};
+use cust::error::CudaError;
 use cust::module::{Module, ModuleJitOption, OptLevel};
 use cust::sys::{self, CUfunction_attribute, CUjit_option};
 use parking_lot::Mutex;
@@ -42,7 +43,13 @@ impl Gpu {
             let cause = "this program was built with WARPSMITH_PTX=skip, so it has no GPU kernels";
             return Err(Error::Unavailable(cause.into()));
         }
-        let context = Context::new(device).to("open the GPU")?;
+        let context = match Context::new(device) {
+            Err(CudaError::ContextAlreadyInUse) => {
+                let cause = format!("another program holds GPU {index}; `nvidia-smi` shows which");
+                return Err(Error::Unavailable(cause));
+            }
+            opened => opened.to("open the GPU")?,
+        };
         let hopper = (tier == Tier::Hopper).then(hopper::Calls::find).transpose()?;
         Ok(Self { card, tier, hopper, ptx, modules: Mutex::default(), context })
     }
@@ -83,7 +90,7 @@ impl Gpu {
                 .to("make room to print")?;
         }
         let module = Module::from_ptx(ptx, &jit_options(ptx)).map_err(|cause| match cause {
-            cust::error::CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
+            CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
             _ => Error::Ptx { kernel, log: refusal(ptx) },
         })?;
         let function = module.get_function(kernel).to("find a kernel")?;
