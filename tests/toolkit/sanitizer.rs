@@ -3,6 +3,7 @@
 use std::panic::Location;
 
 use libtest_mimic::Trial;
+use warpsmith_device::prelude::*;
 use warpsmith_kernels::specimens::sound::{specimen_add, specimen_long_history, specimen_shared};
 use warpsmith_runtime::{Buffer, Error, Fault, FaultKind, Grid, Result, Stream, Tier};
 
@@ -23,6 +24,8 @@ pub fn register(suite: &mut Suite) {
     suite.on_emulator(only_what_was_written_may_be_read);
     suite.on_emulator(an_input_may_not_be_written_or_dropped);
     suite.on_emulator(static_arrays_count_toward_the_limit);
+    suite.on_emulator(static_arrays_have_a_limit_of_their_own);
+    suite.on_emulator(a_generic_helper_has_an_array_of_each_size);
 }
 
 fn fault_of(result: Result<()>) -> Fault {
@@ -115,9 +118,38 @@ fn an_input_may_not_be_written_or_dropped(stream: &Stream) -> Result<()> {
 
 fn static_arrays_count_toward_the_limit(stream: &Stream) -> Result<()> {
     let (x, mut y) = (Buffer::zeros(stream, 64)?, Buffer::zeros(stream, 64)?);
-    let grid = Grid::new(1, 64).with_shared_bytes(stream.context().tier().shared_limit());
+    // The arrays are shorter than this, but dynamic shared memory starts at a multiple of 1024.
+    let grid = Grid::new(1, 64).with_shared_bytes(stream.context().tier().shared_limit() - 1023);
     // SAFETY: a thread for each element.
     let fault = fault_of(unsafe { stream.launch(specimen_shared::KERNEL, grid, (&x, &mut y)) });
     assert!(fault.what.contains("of shared memory, but the card has"), "{fault}");
     Ok(())
+}
+
+fn filled<const N: usize>(value: u32) -> Shared<u32> {
+    let array = shared_array![u32; N];
+    (0..N).for_each(|i| array.set(i, value));
+    array
+}
+
+/// One thread. It has 48 KiB of static arrays, or if `greedy` a little more, and no PTX.
+#[kernel]
+fn hoard(greedy: bool) {
+    let arrays = [filled::<4>(1), filled::<12_284>(2)];
+    assert_eq!(arrays.map(|array| array.get(0_u32)), [1, 2]);
+    if greedy {
+        filled::<1>(3);
+    }
+}
+
+fn static_arrays_have_a_limit_of_their_own(stream: &Stream) -> Result<()> {
+    // SAFETY: one thread.
+    let fault = fault_of(unsafe { stream.launch(hoard::KERNEL, Grid::new(1, 1), (true,)) });
+    assert!(fault.what.starts_with("49156 bytes of static shared memory"), "{fault}");
+    Ok(())
+}
+
+fn a_generic_helper_has_an_array_of_each_size(stream: &Stream) -> Result<()> {
+    // SAFETY: one thread.
+    unsafe { stream.launch(hoard::KERNEL, Grid::new(1, 1), (false,)) }
 }

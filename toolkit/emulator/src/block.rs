@@ -25,8 +25,8 @@ pub(crate) struct Block {
     pub thread: usize,
     /// Dynamic shared memory, then each static array.
     pub shared: Vec<u8>,
-    /// Where the static array declared at each source position starts.
-    pub static_arrays: HashMap<Line, u32>,
+    /// Where each static array starts, by its source position and, as that may be generic, its bytes.
+    pub static_arrays: HashMap<(Line, usize), u32>,
     pub barrier: Meeting,
     /// The first thread to wait at the barrier, and its line.
     pub barrier_opener: Option<(usize, Line)>,

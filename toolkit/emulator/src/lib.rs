@@ -20,6 +20,7 @@ mod history;
 mod order;
 mod sanitizer;
 mod scheduler;
+mod stacks;
 mod stall;
 
 #[doc(hidden)]

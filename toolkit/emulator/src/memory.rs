@@ -12,6 +12,12 @@ use crate::scheduler::attempt;
 /// Fills memory that nothing wrote. As a float of any width it is NaN.
 pub(crate) const POISON: u8 = 0xff;
 
+/// `ptxas` refuses a kernel with more static shared memory, whatever the card.
+const MOST_STATIC_BYTES: usize = 48 << 10;
+
+/// A GPU puts dynamic shared memory after the static arrays, at a multiple of this.
+const DYNAMIC_ALIGNMENT: usize = 1024;
+
 /// What an access does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -126,14 +132,21 @@ pub(crate) fn shared_bytes(
 /// The address of the static shared array that is declared where the caller stands.
 #[track_caller]
 pub fn static_shared(bytes: usize) -> u32 {
-    let declaration = Location::caller();
+    let declaration = (Location::caller(), bytes);
     attempt(|block| {
-        if let Some(&address) = block.static_arrays.get(declaration) {
+        if let Some(&address) = block.static_arrays.get(&declaration) {
             return Ok(address);
         }
         let address = block.grow_shared(bytes);
         block.static_arrays.insert(declaration, address);
-        let (used, limit) = (block.shared.len(), block.launch.shared_limit as usize);
+        let dynamic = block.launch.dynamic_shared_bytes as usize;
+        let fixed = block.shared.len() - dynamic.next_multiple_of(16);
+        if fixed > MOST_STATIC_BYTES {
+            let most = format!("no card takes more than {MOST_STATIC_BYTES}");
+            return Err(format!("{fixed} bytes of static shared memory, but {most}").into());
+        }
+        let used = fixed.next_multiple_of(DYNAMIC_ALIGNMENT) + dynamic;
+        let limit = block.launch.shared_limit as usize;
         if used > limit {
             return Err(format!("{used} bytes of shared memory, but the card has {limit}").into());
         }

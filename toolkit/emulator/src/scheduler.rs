@@ -1,23 +1,21 @@
 //! Runs each thread until it waits, and wakes it when what it waits for has happened.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::ptr;
 
-use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use crate::block::{self, Block};
 use crate::fault::{Line, Problem};
+use crate::stacks::Stacks;
 use crate::{Fault, FaultKind, Launch, WARP, stall};
 
-const STACK_BYTES: usize = 256 << 10;
 /// After this many atomics that change nothing, polling threads count as stuck.
 const MOST_IDLE_POLLS: u32 = 1 << 20;
 
 thread_local! {
     static YIELDER: Cell<*const Yielder<(), Pause>> = const { Cell::new(ptr::null()) };
-    static SPARE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
 /// What a thread waits for.
@@ -69,10 +67,12 @@ enum Thread {
 /// and the kernel does not call this function itself.
 pub unsafe fn run(launch: Launch, kernel: &dyn Fn()) -> Result<(), Fault> {
     let blocks = launch.grid.iter().map(|&size| size as usize).product();
-    block::set_running(Some(Block::new(launch)));
+    let block = Block::new(launch);
+    let mut stacks = Stacks::for_threads(block.threads());
+    block::set_running(Some(block));
     let result = (0..blocks).try_for_each(|number| {
         block::with(|block| block.start(number));
-        run_block(kernel)
+        run_block(kernel, &mut stacks)
     });
     let unwritten = block::with(|block| block.unwritten.take());
     block::set_running(None);
@@ -84,14 +84,14 @@ pub unsafe fn run(launch: Launch, kernel: &dyn Fn()) -> Result<(), Fault> {
     }
 }
 
-fn run_block(kernel: &dyn Fn()) -> Result<(), Fault> {
+fn run_block(kernel: &dyn Fn(), stacks: &mut Stacks) -> Result<(), Fault> {
     let mut threads = Vec::new();
     threads.resize_with(block::with(|block| block.threads()), || Thread::NotStarted);
     let mut progressed = true;
     while std::mem::take(&mut progressed) {
         block::with(|block| block.sweeps += 1);
         for (warp, lanes) in threads.chunks_mut(WARP).enumerate() {
-            while advance_warp(warp, lanes, kernel)? {
+            while advance_warp(warp, lanes, kernel, stacks)? {
                 progressed = true;
             }
         }
@@ -107,7 +107,12 @@ fn run_block(kernel: &dyn Fn()) -> Result<(), Fault> {
 }
 
 /// Gives a turn to each lane that can run, and says whether any could.
-fn advance_warp(warp: usize, lanes: &mut [Thread], kernel: &dyn Fn()) -> Result<bool, Fault> {
+fn advance_warp(
+    warp: usize,
+    lanes: &mut [Thread],
+    kernel: &dyn Fn(),
+    stacks: &mut Stacks,
+) -> Result<bool, Fault> {
     let mut progressed = false;
     for (index, thread) in (warp * WARP..).zip(lanes) {
         let runnable = block::with(|block| {
@@ -120,8 +125,8 @@ fn advance_warp(warp: usize, lanes: &mut [Thread], kernel: &dyn Fn()) -> Result<
         });
         if runnable {
             *thread = match std::mem::replace(thread, Thread::Done) {
-                Thread::Waiting(coroutine, ..) => resume(coroutine)?,
-                _ => resume(start(kernel)?)?,
+                Thread::Waiting(coroutine, ..) => resume(coroutine, stacks)?,
+                _ => resume(start(kernel, stacks)?, stacks)?,
             };
             progressed = true;
         }
@@ -129,13 +134,10 @@ fn advance_warp(warp: usize, lanes: &mut [Thread], kernel: &dyn Fn()) -> Result<
     Ok(progressed)
 }
 
-fn start(kernel: &dyn Fn()) -> Result<Coroutine<(), Pause, ()>, Fault> {
-    let stack = match SPARE_STACKS.with_borrow_mut(Vec::pop) {
-        Some(stack) => stack,
-        None => DefaultStack::new(STACK_BYTES).map_err(|cause| {
-            report(format!("no memory for a thread's stack: {cause}").into(), None)
-        })?,
-    };
+fn start(kernel: &dyn Fn(), stacks: &mut Stacks) -> Result<Coroutine<(), Pause, ()>, Fault> {
+    let stack = stacks
+        .take()
+        .map_err(|cause| report(format!("no memory for a thread's stack: {cause}").into(), None))?;
     // SAFETY: `run_block` drops every coroutine before it returns, so none outlives `kernel`.
     let kernel: &'static dyn Fn() = unsafe { std::mem::transmute(kernel) };
     Ok(Coroutine::with_stack(stack, move |yielder, ()| {
@@ -144,7 +146,7 @@ fn start(kernel: &dyn Fn()) -> Result<Coroutine<(), Pause, ()>, Fault> {
     }))
 }
 
-fn resume(mut coroutine: Coroutine<(), Pause, ()>) -> Result<Thread, Fault> {
+fn resume(mut coroutine: Coroutine<(), Pause, ()>, stacks: &mut Stacks) -> Result<Thread, Fault> {
     match catch_unwind(AssertUnwindSafe(|| coroutine.resume(()))) {
         Ok(CoroutineResult::Yield(Pause::Wait(wait, location))) => {
             Ok(Thread::Waiting(coroutine, wait, location))
@@ -153,7 +155,7 @@ fn resume(mut coroutine: Coroutine<(), Pause, ()>) -> Result<Thread, Fault> {
             Err(report(*problem, Some(location)))
         }
         Ok(CoroutineResult::Return(())) => {
-            SPARE_STACKS.with_borrow_mut(|stacks| stacks.push(coroutine.into_stack()));
+            stacks.put_back(coroutine.into_stack());
             block::with(|block| block.idle_polls = 0);
             Ok(Thread::Done)
         }

@@ -32,10 +32,24 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug)]
 pub enum Cut {
     /// A rectangle of one image.
-    Rectangle { width: u32, height: u32 },
+    Rectangle {
+        /// The pixels along x, at most 256.
+        width: u32,
+        /// The pixels along y, at most 256.
+        height: u32,
+    },
     /// The pixels under one filter tap for `pixels` filter positions in a row (im2col). Along x and
     /// y the positions run from `lower` to `size − 1 + upper`, and then on into the next image.
-    Windows { pixels: u32, lower: [i32; 2], upper: [i32; 2], stride: [u32; 2] },
+    Windows {
+        /// The rows of a box, at most 1024.
+        pixels: u32,
+        /// The first position along x and y, from −128 to 127.
+        lower: [i32; 2],
+        /// How far the last position lies past the last pixel, from −128 to 127.
+        upper: [i32; 2],
+        /// The step from one position to the next, at most 8.
+        stride: [u32; 2],
+    },
 }
 
 /// What the emulator keeps in the 128 bytes of a tensor map.

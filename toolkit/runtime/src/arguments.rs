@@ -61,7 +61,7 @@ impl<T: Pod> Argument<Output<T>> for &mut Buffer<T> {
     }
 }
 
-/// A tuple with an [`Argument`] for each parameter in the tuple `P`. Tuples of one to twelve
+/// A tuple with an [`Argument`] for each parameter in the tuple `P`. Tuples of up to twelve
 /// implement it, and nothing else can.
 #[diagnostic::on_unimplemented(message = "the kernel takes `{P}`, but was given `{Self}`")]
 pub trait Arguments<P>: Sealed<P> {
@@ -77,23 +77,26 @@ pub trait Arguments<P>: Sealed<P> {
 pub trait Sealed<P> {}
 
 macro_rules! tuples {
-    () => {};
+    () => {
+        tuples!(@one);
+    };
     ($first_argument:ident $first:ident $($argument:ident $parameter:ident)*) => {
         tuples!(@one $first_argument $first $($argument $parameter)*);
         tuples!($($argument $parameter)*);
     };
-    (@one $($argument:ident $parameter:ident)+) => {
-        impl<$($parameter, $argument),+> Sealed<($($parameter,)+)> for ($($argument,)+) {}
+    (@one $($argument:ident $parameter:ident)*) => {
+        impl<$($parameter, $argument),*> Sealed<($($parameter,)*)> for ($($argument,)*) {}
 
-        #[expect(non_snake_case, reason = "each value is named after its type")]
-        impl<$($parameter, $argument: Argument<$parameter>),+> Arguments<($($parameter,)+)> for ($($argument,)+) {
-            fn into_parameters(self) -> ($($parameter,)+) {
-                let ($($argument,)+) = self;
-                ($($argument.into_parameter(),)+)
+        #[allow(non_snake_case, reason = "each value is named after its type")]
+        #[allow(clippy::unused_unit, reason = "a kernel may have no parameters")]
+        impl<$($parameter, $argument: Argument<$parameter>),*> Arguments<($($parameter,)*)> for ($($argument,)*) {
+            fn into_parameters(self) -> ($($parameter,)*) {
+                let ($($argument,)*) = self;
+                ($($argument.into_parameter(),)*)
             }
 
-            fn addresses(($($parameter,)+): &($($parameter,)+)) -> Vec<*mut c_void> {
-                vec![$(std::ptr::from_ref($parameter).cast_mut().cast()),+]
+            fn addresses(($($parameter,)*): &($($parameter,)*)) -> Vec<*mut c_void> {
+                vec![$(std::ptr::from_ref($parameter).cast_mut().cast()),*]
             }
         }
     };

@@ -43,6 +43,9 @@ unsafe impl Sync for Graph {}
 impl Graph {
     /// Records the launches that `work` makes on `stream`, without running them. Meanwhile this
     /// thread is refused any allocation, copy or wait, and any launch on another stream.
+    ///
+    /// Other threads wait to use this stream, and on a GPU to launch or allocate at all, so `work`
+    /// must not wait for one of them.
     pub fn record<E: From<Error>>(
         stream: &Stream,
         work: impl FnOnce() -> Result<(), E>,
@@ -67,6 +70,13 @@ impl Graph {
             Some((executable, queue)) => queue.replay(executable),
             None => emulated.iter().try_for_each(|launch| launch()),
         })
+    }
+}
+
+impl Drop for Graph {
+    /// As for a [`Buffer`](crate::Buffer): this may be the last owner of some memory.
+    fn drop(&mut self) {
+        self.recording.allocations.iter().for_each(keep_alive);
     }
 }
 

@@ -39,16 +39,17 @@ impl Grid {
             sizes.iter().zip(limits).all(|(size, limit)| (1..=limit).contains(size))
         };
         let Self { blocks, threads, shared_bytes } = *self;
+        let most_threads = entry.max_threads.min(1024);
         let cause = if entry.hopper_only && tier != Tier::Hopper {
             "it exists only in the hopper tier".into()
         } else if !within(blocks, [i32::MAX as u32, 65_535, 65_535]) {
             format!(
                 "no GPU takes a grid of {blocks:?} blocks: each size is from 1 to 65,535, or along x to 2³¹ − 1"
             )
-        } else if !within(threads, [1024, 1024, 64])
-            || threads.iter().product::<u32>() > entry.max_threads
-        {
-            format!("it takes 1 to {} threads in a block, not {threads:?}", entry.max_threads)
+        } else if !within(threads, [1024; 3]) || threads.iter().product::<u32>() > most_threads {
+            format!("it takes 1 to {most_threads} threads in a block, not {threads:?}")
+        } else if threads[2] > 64 {
+            format!("no GPU takes more than 64 threads along z, as in {threads:?}")
         } else if shared_bytes > tier.shared_limit() {
             format!("{shared_bytes} bytes of shared memory is past {}", tier.shared_limit())
         } else {

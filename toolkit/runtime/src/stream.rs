@@ -132,9 +132,11 @@ impl Stream {
     /// The names of the kernels that `work` launches, and its result.
     pub fn trace<R>(&self, work: impl FnOnce() -> R) -> (Vec<&'static str>, R) {
         let traced = self.0.traced.lock();
-        traced.replace(Some(Vec::new()));
+        let outer = traced.replace(Some(Vec::new()));
         let result = work();
-        (traced.take().unwrap_or_default(), result)
+        let names = traced.take().unwrap_or_default();
+        traced.replace(outer.map(|earlier| [&earlier[..], &names].concat()));
+        (names, result)
     }
 
     /// Keeps other threads from queueing anything in the middle of `work`.

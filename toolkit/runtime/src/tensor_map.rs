@@ -15,7 +15,12 @@ impl Slice<'_, f32> {
                 [width, height].iter().all(|side| (1..=256).contains(side))
             }
             Cut::Windows { pixels, lower, upper, stride } => {
+                let has_positions = |axis: usize| {
+                    i64::from(lower[axis])
+                        < i64::from(layout.sizes[axis + 1]) + i64::from(upper[axis])
+                };
                 (1..=1024).contains(&pixels)
+                    && (0..2).all(has_positions)
                     && lower.iter().chain(&upper).all(|&corner| i8::try_from(corner).is_ok())
                     && stride.iter().all(|stride| (1..=8).contains(stride))
             }

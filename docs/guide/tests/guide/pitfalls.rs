@@ -25,7 +25,7 @@ fn a_barrier_in_a_branch_is_a_fault() {
 }
 
 #[test]
-fn an_opaque_guard_still_guards() {
+fn a_barrier_between_two_equal_guards_is_reached_by_all() {
     let expected = (0..32).map(|lane| if lane < 20 && lane ^ 16 < 20 { lane ^ 16 } else { 0 });
     assert_eq!(run(guard_twice::KERNEL).unwrap(), Vec::from_iter(expected));
 }
