@@ -229,10 +229,15 @@ fn heads_launched<T: Real + Into<f64>>(
     let expected = exact.accumulate(&exact_x, &labels).unwrap();
     let layers = model.layer_list().unwrap();
     assert_eq!((score.right, score.samples), (expected.right, labels.len()), "{layers}");
-    assert_max_relative(&layers, &[score.loss], &[expected.loss], tolerance);
+    let assert_close = |what: &str, actual: &[f64], expected: &[f64]| {
+        assert_max_relative(&format!("{layers}: {what}"), actual, expected, tolerance);
+        approx::assert_abs_diff_eq!(actual, expected, epsilon = tolerance);
+    };
+    assert_close("the loss", &[score.loss], &[expected.loss]);
     let gradients = network.gradients().unwrap();
     for (key, expected) in exact.gradients().unwrap() {
-        assert_max_relative(&format!("{layers}: {key}"), &gradients[&key], &expected, tolerance);
+        let actual = Vec::from_iter(gradients[&key].iter().map(|&value| value.into()));
+        assert_close(&key, &actual, &expected);
     }
     let count = |start| kernels.iter().filter(|name| name.starts_with(start)).count();
     assert_eq!(count("head") + count("cross_entropy"), 2, "{layers}: {kernels:?}");
