@@ -38,6 +38,7 @@ fn every_spelling_gives_the_clean_result() {
         "a,b,c,d, LABEL \n0,10,200,255,2\n7,0,0,3,0\n".into(),
         "1x1,1x2,2x1,2x2,answer\n0,10,200,255,2\n7,0,0,3,0\n".into(),
         ",label,p1,p2,p3,p4\n0,2,0,10,200,255\n1,0,7,0,0,3\n".into(),
+        "#,label,p1,p2,p3,p4\n0,2,0,10,200,255\n1,0,7,0,0,3\n".into(),
         "p4,p10,label,note,p1,p2\n200,255,2,,0,10\n0,3,0,faint,7,0\n".into(),
         ",,2,0,10,200,255\n,,0,7,0,0,3\n".into(),
     ];
@@ -127,4 +128,44 @@ fn an_endless_row_is_refused() {
         table(vec![b'0'; 9 << 20], Wanted::default()),
         "has a row that is past the limit",
     );
+}
+
+#[test]
+fn a_first_column_that_is_not_the_labels_is_refused_unless_named() {
+    let read = |header: &str, first: fn(usize) -> usize| {
+        let rows = (0..200).map(|row| format!("{},5,5,5,{}\n", first(row), row % 3));
+        table(header.to_owned() + &String::from_iter(rows), Wanted::default())
+    };
+    for header in ["", "V1,V2,V3,V4,V5\n", "a,b,c,d,e\n"] {
+        assert_refused(read(header, |_| 0), "the last column");
+        assert_refused(read(header, |row| if row == 50 { 3 } else { 0 }), "the last column");
+        assert_refused(read(header, |row| row * 89 % 256), "the last column");
+        assert_refused(read(header, |row| row), "counts the rows");
+        assert_refused(read(header, |row| row + 1), "counts the rows");
+        assert_eq!(read(header, |row| usize::from(row % 10 == 0)).unwrap().class_count(), 2);
+    }
+    assert_eq!(read("label,a,b,c,d\n", |_| 0).unwrap().class_count(), 1);
+    assert_eq!(read("label,a,b,c,d\n", |row| row).unwrap().class_count(), 200);
+    let each_digit = String::from_iter((0..10).map(|digit| format!("{digit},5,5,5,5\n")));
+    assert_eq!(table(each_digit, Wanted::default()).unwrap().class_count(), 10);
+}
+
+#[test]
+fn a_hash_may_be_a_label() {
+    let read = |text: &str| table(text, Wanted::default()).map(|data| data.labels.unwrap());
+    let text = "#,0,10,200,255\n+,7,0,0,3\n#\n# 4 more\n#,1,1,1,1\n";
+    assert_eq!(read(text).unwrap(), [0, 1, 0]);
+    assert_eq!(read(&format!("label,a,b,c,d\n{text}")).unwrap(), [0, 1, 0]);
+    assert_refused(read(&format!("{text}#,1,x,1,1\n")), "line 6: `x` in column 3");
+    assert_eq!(read("0,10,200,255,#\n7,0,0,3,+\n").unwrap(), [0, 1]);
+    let spaced = text.replace(',', " ");
+    assert_eq!(read(&format!("# 3 2 2\n+ 0 0 0 0\n{spaced}")).unwrap(), [1, 0, 1, 0]);
+    assert_refused(read(&spaced), "line 1 may be a comment or have the label `#`");
+}
+
+#[test]
+fn titles_have_a_limit() {
+    let read = |titles| table("title\n".repeat(titles) + CLEAN, Wanted::default());
+    assert_eq!(read(100).unwrap(), pixels(SQUARE, &VALUES, &[2, 0]));
+    assert_refused(read(101), "the limit of 100 rows of titles");
 }

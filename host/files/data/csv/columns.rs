@@ -15,7 +15,7 @@ const LABEL_NAMES: [&str; 8] =
     ["label", "labels", "class", "target", "digit", "category", "y", "class_id"];
 
 /// Columns that count the rows, as pandas, R and Kaggle write them.
-const INDEX_NAMES: [&str; 7] = ["", "unnamed: 0", "index", "id", "imageid", "image_id", "row"];
+const INDEX_NAMES: [&str; 8] = ["", "#", "unnamed: 0", "index", "id", "imageid", "image_id", "row"];
 
 /// What stands for a missing number. A first sample full of these must not pass for a header.
 const GAPS: [&str; 8] = ["nan", "inf", "-inf", "na", "n/a", "#n/a", "null", "none"];
@@ -38,7 +38,10 @@ pub struct Columns {
 
 /// The row's cells in lower case, up to the last that is not empty.
 fn names_in(rows: &Rows) -> Vec<String> {
-    let name = |cell| String::from_utf8_lossy(cell).trim_start_matches(['#', ' ']).to_lowercase();
+    let name = |cell| match String::from_utf8_lossy(cell) {
+        name if name == "#" => name.into(),
+        name => name.trim_start_matches(['#', ' ']).to_lowercase(),
+    };
     let mut names: Vec<String> = rows.cells().map(name).collect();
     // NumPy writes `# ` before a header, which makes a cell if spaces separate them.
     if rows.cells().next() == Some(b"#") && rows.is_spaced() {
@@ -91,10 +94,13 @@ fn is_sample(rows: &Rows, has_header: bool) -> Parsed<bool> {
 impl Columns {
     /// Reads up to the first sample, which it leaves as the current row.
     pub fn find(rows: &mut Rows, wanted: Wanted) -> Parsed<Self> {
+        const EXPECTED: &str = "each row should be a label, then pixels from 0 to 255";
         let mut header: Vec<String> = vec![];
-        for _ in 0..MAX_PREAMBLE {
+        // The width and line of a comment that is all numbers.
+        let mut doubtful = None;
+        for _ in 0..=MAX_PREAMBLE {
             if !rows.advance()? {
-                break;
+                refuse!("has no samples: {EXPECTED}");
             }
             if rows.cells().nth(MAX_COLUMNS).is_some() {
                 refuse!("line {} is past the limit of {MAX_COLUMNS} columns", rows.line());
@@ -102,17 +108,24 @@ impl Columns {
             let has_label = header.len() > 2 && header.iter().any(|name| is_label(name));
             let mut names = names_in(rows);
             if is_sample(rows, header.len() == names.len())? {
+                if let Some((_, line)) = doubtful.filter(|&(width, _)| width == names.len()) {
+                    refuse!("line {line} may be a comment or have the label `#`; use commas");
+                }
                 // Cells that the header names count even if they are empty.
                 if (names.len()..=rows.cells().count()).contains(&header.len()) {
                     names.resize(header.len(), String::new());
                 }
                 return Self::of(header, &names, rows.line(), wanted);
             }
+            let is_marked = rows.is_spaced() && rows.cells().next() == Some(b"#");
+            if is_marked && rows.cells().skip(1).all(|cell| number(cell).is_some()) {
+                doubtful = Some((rows.cells().count(), rows.line()));
+            }
             if names.len() > header.len() || (names.len() == header.len() && !has_label) {
                 header = names;
             }
         }
-        refuse!("has no samples: each row should be a label, then pixels from 0 to 255")
+        refuse!("has no samples within the limit of {MAX_PREAMBLE} rows of titles: {EXPECTED}")
     }
 
     fn of(mut header: Vec<String>, sample: &[String], line: u64, wanted: Wanted) -> Parsed<Self> {
@@ -152,13 +165,15 @@ impl Columns {
         self.roles.iter().filter(|role| matches!(role, Role::Pixel(_))).count()
     }
 
-    pub fn has_header(&self) -> bool {
-        !self.header.is_empty()
+    /// Whether the first column was taken for the labels though no header calls it so.
+    pub fn label_is_assumed(&self) -> bool {
+        let first = self.roles.iter().find(|role| !matches!(role, Role::Unused));
+        matches!(first, Some(Role::Label)) && !self.header.iter().any(|name| is_label(name))
     }
 
     /// Whether the current row is a comment, or the header again, as in files that were joined.
     pub fn is_aside(&self, rows: &Rows) -> bool {
-        rows.is_comment() || (self.has_header() && names_in(rows) == self.header)
+        rows.is_comment() || (!self.header.is_empty() && names_in(rows) == self.header)
     }
 }
 

@@ -31,8 +31,9 @@ pub fn read(
         let start = pixels.values.len();
         pixels.values.resize(start + len, 0);
         let read = pixels.read_row(&rows, &columns, start);
-        // Only a row that is not plain numbers is worth a second look.
-        let is_plain = read.as_ref().is_ok_and(|label| label.is_none_or(|l| number(l).is_some()));
+        // Only a row that is not plainly a sample is worth a second look.
+        let is_label = |cell: &[u8]| cell == b"#" || number(cell).is_some();
+        let is_plain = read.as_ref().is_ok_and(|label| label.is_none_or(is_label));
         if !is_plain && columns.is_aside(&rows) {
             pixels.values.truncate(start);
         } else {
@@ -47,10 +48,8 @@ pub fn read(
         }
     }
     let pixels = pixels.finish(notes)?;
-    if !columns.has_header() && labels.seem_to_be_pixels(&pixels, len) {
-        refuse!(
-            "every label is 0; if the labels are the last column, add a header that says `label`"
-        );
+    if columns.label_is_assumed() {
+        labels.check_column(&pixels, len, wanted.classes)?;
     }
     let mut data = Dataset::new(Shape::flat(len), Samples::Pixels(pixels), None)?;
     if !wanted.classes.are_ignored() {
@@ -161,12 +160,33 @@ impl Labels {
         Ok(())
     }
 
-    /// Whether the first column is a blank corner pixel and the last one holds the labels.
-    fn seem_to_be_pixels(&self, pixels: &[u8], len: usize) -> bool {
+    /// Refuses a first column that holds row numbers, or pixels while the last holds the labels.
+    fn check_column(&self, pixels: &[u8], len: usize, classes: Classes) -> Parsed<()> {
+        let numbers = self.distinct.iter().map(|(name, _)| number(name.as_bytes()));
+        let Some(numbers) = numbers.collect::<Option<Vec<f64>>>() else { return Ok(()) };
+        let rows = self.samples.len();
+        // One sample of each class counts up, too.
+        let one_of_each = if let Classes::Known { count, .. } = classes { count } else { 10 };
+        let counts_up = numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+        if rows > one_of_each.max(10) && numbers.len() == rows && counts_up {
+            refuse!(
+                "the first column counts the rows; add a header that says `id` there, and `label` \
+                 above the labels"
+            );
+        }
         let last = || pixels.chunks_exact(len).map(|sample| sample[len - 1]);
-        matches!(&self.distinct[..], [(only, _)] if number(only.as_bytes()) == Some(0.0))
-            && self.samples.len() >= 5
-            && last().max().is_some_and(|most| (1..100).contains(&most))
+        let lit_first = self.samples.iter().filter(|&&at| numbers[at as usize] != 0.0).count();
+        let lit_last = last().filter(|&pixel| pixel != 0).count();
+        // A drawing's corner is nearly always blank, and a photo's has any value.
+        let is_blank = 20 * lit_first <= rows && lit_last > 4 * lit_first;
+        let is_varied = (100..=256).contains(&numbers.len()) && 4 * lit_last > rows;
+        if rows >= 5 && (is_blank || is_varied) && last().all(|pixel| pixel < 100) {
+            refuse!(
+                "the first column looks like pixels, as if the labels are the last column; write \
+                 `label` above them in a header"
+            );
+        }
+        Ok(())
     }
 
     /// The class of each sample, and the names of the classes.

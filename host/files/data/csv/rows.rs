@@ -68,9 +68,12 @@ impl Rows {
         self.records.max(self.reader.position().line() - 1)
     }
 
-    /// Whether the row starts with `# `. A spreadsheet's `#N/A` does not.
+    /// Whether the row starts with `# `. A spreadsheet's `#N/A` does not, nor the label in `#,0,7`.
     pub fn is_comment(&self) -> bool {
-        matches!(self.cells().next(), Some([b'#'] | [b'#', b' ', ..]))
+        match self.cells().next() {
+            Some(b"#") => self.is_spaced() || self.cells().all(|cell| number(cell).is_none()),
+            first => first.is_some_and(|cell| cell.starts_with(b"# ")),
+        }
     }
 
     pub fn is_spaced(&self) -> bool {
