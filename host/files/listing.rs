@@ -29,17 +29,25 @@ pub fn list(folder: &Path) -> Result<Listing> {
     Ok(listing)
 }
 
-/// The pictures under a folder, in any format, readable or not.
+/// The pictures under a folder, in any format, readable or not, but for `explain`'s heatmaps.
 pub fn pictures_under(folder: &Path) -> Result<Vec<PathBuf>> {
     fn gather(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
         if depth > MAX_DEPTH {
             return Err(Error::file(folder, format!("is more than {MAX_DEPTH} folders deep")));
         }
         let Listing { files, folders } = list(folder)?;
-        found.extend(files.into_iter().filter(|file| picture::is_any_picture(file)));
+        let is_input = |file: &PathBuf| !is_heatmap(file) && picture::is_any_picture(file);
+        found.extend(files.into_iter().filter(is_input));
         folders.iter().try_for_each(|inner| gather(inner, depth + 1, found))
     }
     let mut found = vec![];
     gather(folder, 0, &mut found)?;
     Ok(found)
+}
+
+/// Whether the name is such as `cat.relevance.png` or `cat.relevance-2.png`.
+fn is_heatmap(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.strip_suffix(".png").unwrap_or_default();
+    stem.ends_with(".relevance") || stem.trim_end_matches(char::is_numeric).ends_with(".relevance-")
 }

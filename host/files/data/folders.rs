@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::{Loaded, Part, Wanted, reserve};
+use super::{Classes, Loaded, Part, Wanted, reserve};
 use crate::files::listing::{list, pictures_under};
-use crate::files::{Parsed, picture, refuse};
+use crate::files::{Parsed, picture, refuse, some_of};
 use crate::nn::{Dataset, Samples, Shape};
 use crate::{Error, Result};
 
@@ -42,6 +42,7 @@ pub fn read(folder: &Path, part: Part, wanted: Wanted) -> Parsed<Loaded> {
         inner = list(folder)?.folders;
     }
     let (mut names, mut files, mut labels, mut notes) = (vec![], vec![], vec![], vec![]);
+    let mut doubt = None;
     for class in &inner {
         let (pictures, others): (Vec<_>, Vec<_>) =
             pictures_under(class)?.into_iter().partition(|file| picture::is_picture(file));
@@ -53,6 +54,7 @@ pub fn read(folder: &Path, part: Part, wanted: Wanted) -> Parsed<Loaded> {
             notes.push(format!("Left out {}, which has no pictures", class.display()));
             continue;
         }
+        doubt = doubt.or_else(|| doubt_of_level(class, &pictures));
         labels.extend(std::iter::repeat_n(names.len(), pictures.len()));
         names.push(name_of(class));
         files.extend(pictures);
@@ -63,7 +65,16 @@ pub fn read(folder: &Path, part: Part, wanted: Wanted) -> Parsed<Loaded> {
              or safetensors file, name the file"
         );
     }
+    notes.extend(doubt);
     let naming = wanted.classes.of_names(&names).map_err(|(_, cause)| cause)?;
+    // `names` are in alphabetical order.
+    if matches!(wanted.classes, Classes::Known { names: [], .. }) && !naming.classes.is_sorted() {
+        notes.push(format!(
+            "The model's classes have no names, so the folders are taken in numerical order. If \
+             PyTorch's ImageFolder numbered them, give its order with --classes: {}",
+            some_of(&names)
+        ));
+    }
     let shape = match wanted.shape {
         Some(shape) => picture_shape(shape)?,
         None => usual_shape(&files, &mut notes)?,
@@ -76,6 +87,18 @@ pub fn read(folder: &Path, part: Part, wanted: Wanted) -> Parsed<Loaded> {
     let mut data = Dataset::new(shape, Samples::Pixels(pixels), Some(labels))?;
     data.classes = naming.names;
     Ok(Loaded { data, files, notes })
+}
+
+/// A note if all the pictures of `class` are in several subfolders, which may be the real classes.
+fn doubt_of_level(class: &Path, pictures: &[PathBuf]) -> Option<String> {
+    if pictures.iter().any(|picture| picture.parent() == Some(class)) {
+        return None;
+    }
+    let inner = Vec::from_iter(list(class).ok()?.folders.iter().map(|inner| name_of(inner)));
+    (inner.len() > 1).then(|| {
+        let (class, inner) = (class.display(), some_of(&inner));
+        format!("Taking {class} as one class; if its folders ({inner}) are the classes, give it as the data")
+    })
 }
 
 /// The pictures that a model with this input takes.

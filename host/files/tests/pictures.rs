@@ -172,3 +172,46 @@ fn inputs_keep_their_order_and_name_what_is_unreadable() {
     assert!(matches!(&failures[..], [b, gone] if b.contains("b.png") && gone.contains("gone.png")));
     assert_refused(inputs::read(&paths[1..2], &model), "gone.png");
 }
+
+#[test]
+fn numbered_folders_that_pytorch_orders_otherwise_are_pointed_out() {
+    let read = |classes: [u8; 3], names: &[&str]| {
+        let folder = Folder::new();
+        for class in classes {
+            folder.put(&format!("{class}/a.png"), dot(class));
+        }
+        let model = classifier(DOT, names);
+        let loaded = data::read(&folder.path(""), Part::Test, Wanted::by(&model)).unwrap();
+        (loaded.data.labels.unwrap(), loaded.notes)
+    };
+    let (labels, notes) = read([1, 2, 10], &[]);
+    assert_eq!(labels, [0, 2, 1]);
+    assert!(notes[0].ends_with("--classes: 1, 10, 2"), "{notes:?}");
+    assert_eq!(read([1, 2, 10], &["1", "10", "2"]), (vec![0, 1, 2], vec![]));
+    assert_eq!(read([1, 2, 3], &[]), (vec![0, 1, 2], vec![]));
+}
+
+#[test]
+fn classes_that_hold_only_folders_are_pointed_out() {
+    let notes = |files: [&str; 4]| {
+        let folder = Folder::new();
+        for file in files {
+            folder.put(&format!("{file}.png"), dot(0));
+        }
+        data::read(&folder.path(""), Part::Training, Wanted::default()).unwrap().notes
+    };
+    let sets = notes(["set_a/cat/1", "set_a/dog/1", "set_b/cat/1", "set_b/dog/1"]);
+    assert!(matches!(&sets[..], [note] if note.contains("its folders (cat, dog)")), "{sets:?}");
+    assert_eq!(notes(["cat/1", "cat/old/1", "cat/new/1", "dog/images/1"]), [""; 0]);
+}
+
+#[test]
+fn heatmaps_in_a_folder_are_not_inputs() {
+    let folder = Folder::new();
+    for name in ["a", "a.relevance", "a.relevance-12", "relevance"] {
+        folder.put(&format!("cat/{name}.png"), dot(0));
+    }
+    assert_eq!(folder.data("", Wanted::default()).unwrap().sample_count(), 2);
+    let paths = ["cat", "cat/a.relevance.png"].map(|name| folder.path(name));
+    assert_eq!(inputs::read(&paths, &classifier(DOT, &[])).unwrap().names.len(), 3);
+}
