@@ -8,7 +8,7 @@ use super::data::{self, Classes, Loaded, Part, Wanted, folders};
 use super::picture::{self, is_any_picture};
 use super::{Parsed, blame, listing};
 use crate::nn::{Dataset, Model, Samples, Shape};
-use crate::{Error, Result};
+use crate::{Error, Real, Result, memory};
 
 /// The samples of every input that could be read, in the order of the inputs.
 #[derive(Debug)]
@@ -123,30 +123,22 @@ fn joined(mut parts: Vec<Dataset>, model: &Model) -> Result<Dataset> {
         Samples::Pixels(pixels) => Some(&pixels[..]),
         _ => None,
     });
-    let samples = if let Some(pixels) = pixels.collect::<Option<Vec<_>>>() {
-        Samples::Pixels(pixels.concat())
+    if let Some(pixels) = pixels.collect::<Option<Vec<_>>>() {
+        return Dataset::new(model.input, Samples::Pixels(pixels.concat()), None);
+    }
+    let has_f64 = parts.iter().any(|part| matches!(part.samples, Samples::F64(_)));
+    let samples = if model.is_f64 || has_f64 {
+        Samples::F64(normalized(parts, model)?)
     } else {
-        let values = parts.iter().flat_map(|part| values_of(part, 0..part.sample_count(), model));
-        if model.is_f64 || parts.iter().any(|part| matches!(part.samples, Samples::F64(_))) {
-            Samples::F64(values.collect())
-        } else {
-            Samples::F32(values.map(|value| value as f32).collect())
-        }
+        Samples::F32(normalized(parts, model)?)
     };
-    Dataset::new(model.input, samples, None)
+    Dataset::new(Shape::flat(model.input.elements()), samples, None)?.reshaped(model.input)
 }
 
-/// Some samples as `model` takes them, with their channels last.
-pub fn values_of(data: &Dataset, samples: std::ops::Range<usize>, model: &Model) -> Vec<f64> {
-    let len = data.shape.elements();
-    let range = samples.start * len..samples.end * len;
-    match &data.samples {
-        Samples::Pixels(pixels) => {
-            let channels = model.normalization();
-            let pixels = pixels[range].iter().zip(channels.iter().cycle());
-            pixels.map(|(&pixel, (mean, std))| (f64::from(pixel) / 255.0 - mean) / std).collect()
-        }
-        Samples::F32(values) => values[range].iter().map(|&value| value.into()).collect(),
-        Samples::F64(values) => values[range].to_vec(),
+fn normalized<T: Real>(parts: Vec<Dataset>, model: &Model) -> Result<Vec<T>> {
+    let mut values = vec![];
+    for part in parts {
+        memory::append(&mut values, &part.normalized(0..part.sample_count(), model)?)?;
     }
+    Ok(values)
 }

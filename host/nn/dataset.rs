@@ -1,9 +1,11 @@
 //! Samples and their labels, on the host.
 
-use super::{Shape, channels_first, channels_last};
-use crate::Result;
+use std::ops::Range;
+
+use super::{Model, Shape, channels_first, channels_last};
 use crate::error::require;
 use crate::geometry::element_count;
+use crate::{Real, Result};
 
 /// The most classes that labels may name.
 pub const MAX_CLASSES: usize = 1_000_000;
@@ -103,23 +105,79 @@ impl Dataset {
         Ok(())
     }
 
-    /// The samples as a model with this `input` takes them. An image and a vector stand for each
-    /// other if they have the same values in PyTorch's order.
+    /// An image and a vector stand for each other if they have the same values in PyTorch's order.
+    fn require_shape(&self, input: Shape) -> Result<()> {
+        let shape = self.shape;
+        let has_vector = shape.pixels() == 1 || input.pixels() == 1;
+        require!(
+            shape == input || has_vector && shape.elements() == input.elements(),
+            "the samples have the shape {shape}, but the model takes {input}"
+        );
+        Ok(())
+    }
+
+    /// The samples as a model with this `input` takes them.
     pub(crate) fn reshaped(self, input: Shape) -> Result<Self> {
         let shape = self.shape;
         if shape == input {
             return Ok(self);
         }
-        require!(
-            shape.elements() == input.elements() && (shape.pixels() == 1 || input.pixels() == 1),
-            "the samples have the shape {shape}, but the model takes {input}"
-        );
+        self.require_shape(input)?;
         let samples = match self.samples {
             Samples::Pixels(values) => Samples::Pixels(reordered(values, shape, input)?),
             Samples::F32(values) => Samples::F32(reordered(values, shape, input)?),
             Samples::F64(values) => Samples::F64(reordered(values, shape, input)?),
         };
         Ok(Self { shape: input, samples, ..self })
+    }
+
+    /// Some samples as [`Network::logits`](crate::Network::logits), `accumulate` and `explain` take
+    /// them: in PyTorch's order, with pixels normalised as `model` says.
+    ///
+    /// ```
+    /// use warpsmith::{Dataset, Device, Init, Model, Network, Part};
+    ///
+    /// let data = Dataset::load("digits", Part::Training, None)?;
+    /// let mut model = Model::sequential(data.shape(), "dense:10")?;
+    /// model.set_normalization(&[0.13], &[0.31])?;
+    /// model.initialize(Init::He, 1)?;
+    ///
+    /// let x: Vec<f32> = data.normalized(0..32, &model)?;
+    /// let labels = &data.labels().expect("`load` reads labels")[0..32];
+    /// Network::new(&Device::cpu(), &model, 32)?.accumulate(&x, labels)?;
+    /// # Ok::<(), warpsmith::Error>(())
+    /// ```
+    pub fn normalized<T: Real>(&self, samples: Range<usize>, model: &Model) -> Result<Vec<T>> {
+        self.require_shape(model.input)?;
+        let count = self.sample_count();
+        require!(
+            !samples.is_empty() && samples.end <= count,
+            "{samples:?} is empty or past the data set's {count} samples"
+        );
+        let (channels, pixels) = (self.shape.channels, self.shape.pixels());
+        let range = samples.start * channels * pixels..samples.end * channels * pixels;
+        let mut values = match &self.samples {
+            Samples::Pixels(x) => channels_first(&x[range], channels, pixels, |v| T::of(v.into())),
+            Samples::F32(x) => channels_first(&x[range], channels, pixels, |v| T::of(v.into())),
+            Samples::F64(x) => channels_first(&x[range], channels, pixels, T::of),
+        }?;
+        if matches!(self.samples, Samples::Pixels(_)) {
+            let planes = values.chunks_mut(model.input.pixels());
+            for (plane, (mean, std)) in planes.zip(model.normalization().iter().cycle()) {
+                plane.iter_mut().for_each(|v| *v = T::of((v.widened() / 255.0 - mean) / std));
+            }
+        }
+        Ok(values)
+    }
+
+    /// The class of each sample, if they have labels.
+    pub fn labels(&self) -> Option<&[u32]> {
+        self.labels.as_deref()
+    }
+
+    /// The name of each class; empty if the labels were numbers.
+    pub fn classes(&self) -> &[String] {
+        &self.classes
     }
 
     /// The shape of one sample.
@@ -146,5 +204,25 @@ fn reordered<T: Copy>(values: Vec<T>, from: Shape, to: Shape) -> Result<Vec<T>> 
         channels_last(&values, to.channels, to.pixels(), |value| value)
     } else {
         Ok(values)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn normalized_samples_are_in_pytorch_s_order() {
+        let shape = Shape::new(2, 1, 2);
+        let pixels = Samples::Pixels(vec![9, 9, 9, 9, 0, 255, 255, 0]);
+        let data = Dataset::new(shape, pixels, None).unwrap();
+        let mut model = Model::sequential(shape, "dense:2").unwrap();
+        model.set_normalization(&[0.5, 0.25], &[0.25]).unwrap();
+        assert_eq!(data.normalized::<f32>(1..2, &model).unwrap(), [-2.0, 2.0, 3.0, -1.0]);
+        assert!(data.normalized::<f32>(1..3, &model).is_err());
+
+        let taking = |input| data.normalized::<f64>(1..2, &Model::sequential(input, "dense:2")?);
+        assert_eq!(taking(Shape::flat(4)).unwrap(), [0.0, 1.0, 1.0, 0.0]);
+        assert!(taking(Shape::new(1, 2, 2)).is_err());
     }
 }

@@ -1,6 +1,6 @@
 //! A network as files hold it: on the host, under PyTorch's keys and in PyTorch's layouts.
 
-use super::{Layer, Shape, parse_layers};
+use super::{Dataset, Layer, Shape, parse_layers};
 use crate::error::require;
 use crate::{Error, Result, memory};
 
@@ -219,6 +219,28 @@ impl Model {
         self.classes.get(class).cloned().unwrap_or_else(|| class.to_string())
     }
 
+    /// Names the classes, one for each output. An empty list takes the names away.
+    pub fn set_classes(&mut self, classes: Vec<String>) -> Result<()> {
+        self.check_classes(&classes)?;
+        self.classes = classes;
+        Ok(())
+    }
+
+    /// Takes the names of `data`'s classes, if the model has none and there is one for each output.
+    pub(crate) fn adopt_classes(&mut self, data: &Dataset) {
+        if self.classes.is_empty() && self.check_classes(&data.classes).is_ok() {
+            self.classes = data.classes.clone();
+        }
+    }
+
+    /// Sets the [normalisation](Model::normalization). Each list has one value for all channels,
+    /// one for each, or none for a mean of 0 or a `std` of 1.
+    pub fn set_normalization(&mut self, mean: &[f64], std: &[f64]) -> Result<()> {
+        self.check_normalization(mean, std)?;
+        (self.mean, self.std) = (mean.into(), std.into());
+        Ok(())
+    }
+
     /// The `(mean, std)` of each input channel: the model takes `(pixel / 255 − mean) / std`.
     pub fn normalization(&self) -> Vec<(f64, f64)> {
         let of = |values: &[f64], channel: usize| values.get(channel).or(values.first()).copied();
@@ -245,8 +267,13 @@ impl Model {
             let biases = bias.as_ref().map_or(shape[0], Vec::len);
             require!(biases == shape[0], "{key}.bias has {biases} values, not {}", shape[0]);
         }
+        self.check_normalization(&self.mean, &self.std)?;
+        self.check_classes(&self.classes)
+    }
+
+    fn check_normalization(&self, mean: &[f64], std: &[f64]) -> Result<()> {
         let channels = self.input.channels;
-        for (name, values) in [("mean", &self.mean), ("std", &self.std)] {
+        for (name, values) in [("mean", mean), ("std", std)] {
             let count = values.len();
             require!(
                 count <= 1 || count == channels,
@@ -254,13 +281,17 @@ impl Model {
             );
             require!(values.iter().all(|value| value.is_finite()), "{name} must be finite");
         }
-        require!(self.std.iter().all(|&std| std > 0.0), "std must be above zero");
-        let (names, outputs) = (self.classes.len(), self.output_shape().elements());
+        require!(std.iter().all(|&std| std > 0.0), "std must be above zero");
+        Ok(())
+    }
+
+    fn check_classes(&self, classes: &[String]) -> Result<()> {
+        let (names, outputs) = (classes.len(), self.output_shape().elements());
         require!(
             names == 0 || names == outputs,
             "{names} class names for {outputs} outputs; they go from `{:.40}` to `{:.40}`",
-            self.classes[0],
-            self.classes[names - 1]
+            classes[0],
+            classes[names - 1]
         );
         Ok(())
     }
@@ -294,6 +325,16 @@ mod tests {
         let mut model = Model::sequential(DIGIT, "conv:2:k3,batchnorm,relu,dense:3").unwrap();
         model.remove(1);
         assert_eq!(model.layer_list().unwrap(), "conv:2:k3,relu,dense:3");
+    }
+
+    #[test]
+    fn names_and_a_normalisation_that_do_not_fit_change_nothing() {
+        let mut model = Model::sequential(DIGIT, "dense:2").unwrap();
+        model.set_classes(vec!["cat".into(), "dog".into()]).unwrap();
+        model.set_normalization(&[0.5], &[]).unwrap();
+        assert!(model.set_classes(vec!["emu".into()]).is_err());
+        assert!(model.set_normalization(&[0.1], &[0.0]).is_err());
+        assert_eq!((model.class_name(1), model.normalization()), ("dog".into(), vec![(0.5, 1.0)]));
     }
 
     #[test]

@@ -55,9 +55,7 @@ impl<T: Real> Trainer<T> {
         let recipe = Recipe { batch: recipe.batch.min(training.len()), ..recipe.clone() };
         let network = Network::new(device, model, recipe.batch)?;
         let mut network = network.with_dropout_seed(recipe.seed);
-        if model.classes.is_empty() && data.classes.len() == model.output_shape().elements() {
-            network.outline.classes = data.classes.clone();
-        }
+        network.outline.adopt_classes(&data);
         let period = training.len().div_ceil(recipe.batch);
         require!(
             u32::try_from(period.saturating_mul(recipe.epochs)).is_ok(),

@@ -18,7 +18,7 @@ use super::options::Options;
 use super::output::{self, printable};
 use crate::explain::{Composite, Questions, Study};
 use crate::files::inputs::{self, Inputs};
-use crate::nn::{Model, channels_first};
+use crate::nn::Model;
 use crate::{Device, Result};
 
 const EXAMPLES: &str = "\
@@ -120,8 +120,7 @@ fn explain_all(
     let mut study = Study::new(device, model, questions, inputs.names.len())?;
     for (number, names) in inputs.names.chunks(study.batch).enumerate() {
         let first = number * study.batch;
-        let x = inputs::values_of(&inputs.data, first..first + names.len(), model);
-        let x = channels_first(&x, model.input.channels, model.input.pixels(), |value| value)?;
+        let x = inputs.data.normalized(first..first + names.len(), model)?;
         for case in study.cases(names, &x)? {
             let maps = case.targets.iter().flat_map(|target| &target.maps);
             if !maps.chain([&case.logits]).flatten().all(|value| value.is_finite()) {

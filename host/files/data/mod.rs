@@ -115,6 +115,10 @@ impl Dataset {
     /// Reads a labelled data set: `digits`, IDX files, CSV, folders of pictures, or safetensors.
     ///
     /// Given a `model`, the samples get its shape and the labels are matched to its classes.
+    ///
+    /// It says nothing where the command line prints a note: of pictures in other formats and
+    /// folders without any, which it leaves out; of pictures resized, pixels rounded and values
+    /// that are not finite; or of class folders whose level or order is in doubt.
     pub fn load(path: impl AsRef<Path>, part: Part, model: Option<&Model>) -> Result<Self> {
         Ok(read(path.as_ref(), part, model.map(Wanted::by).unwrap_or_default())?.data)
     }
