@@ -44,7 +44,9 @@ pub struct Predict {
 /// One of the likeliest classes of a sample.
 struct Guess {
     class: usize,
-    probability: f64,
+    logit: f64,
+    /// `None` for a lone output, whose softmax is always 1.
+    probability: Option<f64>,
 }
 
 impl Predict {
@@ -68,14 +70,17 @@ impl Predict {
         answers::score(&device, &model, data, &mut |logits| {
             let shares = probabilities(logits);
             let best = ranking(logits, self.top as usize).into_iter();
-            guesses.push(Vec::from_iter(
-                best.map(|class| Guess { class, probability: shares[class] }),
-            ));
+            guesses.push(Vec::from_iter(best.map(|class| Guess {
+                class,
+                logit: logits[class],
+                probability: (logits.len() > 1).then_some(shares[class]),
+            })));
             if self.out.is_some() {
                 all_logits.extend_from_slice(logits);
             }
         })?;
-        if let Some(sample) = guesses.iter().position(|best| best[0].probability.is_nan()) {
+        let is_finite = |guess: &Guess| guess.probability.unwrap_or(guess.logit).is_finite();
+        if let Some(sample) = guesses.iter().position(|best| !is_finite(&best[0])) {
             let name = printable(&names[sample]);
             return Err(answers::not_finite(format!("a logit of {name} is not finite"), &model));
         }
@@ -100,16 +105,17 @@ impl Predict {
 }
 
 fn as_json(name: &str, best: &[Guess], model: &Model) -> Value {
-    let entry = |&Guess { class, probability }: &Guess| {
+    let entry = |&Guess { class, logit, probability }: &Guess| {
         let name = model.class_name(class);
-        json!({ "class": class, "name": name, "probability": probability })
+        json!({ "class": class, "name": name, "logit": logit, "probability": probability })
     };
     json!({ "input": name, "top": Value::from_iter(best.iter().map(entry)) })
 }
 
 fn as_line(name: &str, best: &[Guess], model: &Model) -> String {
-    let entry = |guess: &Guess| {
-        format!("{} ({:.1}%)", model.class_name(guess.class), 100.0 * guess.probability)
+    let entry = |guess: &Guess| match guess.probability {
+        Some(share) => format!("{} ({:.1}%)", model.class_name(guess.class), 100.0 * share),
+        None => format!("output {:.4}", guess.logit),
     };
     printable(&format!("{name}: {}", best.iter().map(entry).collect::<Vec<_>>().join(", ")))
 }

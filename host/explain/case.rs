@@ -24,8 +24,9 @@ pub struct Target {
 }
 
 impl Case {
-    pub fn probability(&self, class: usize) -> f64 {
-        probabilities(&self.logits)[class]
+    /// `None` for a lone output, whose softmax is always 1.
+    pub fn probability(&self, class: usize) -> Option<f64> {
+        (self.logits.len() > 1).then(|| probabilities(&self.logits)[class])
     }
 
     /// A row for each target: the input, then each rule's heatmap and overlay.

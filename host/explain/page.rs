@@ -79,7 +79,7 @@ impl Page<'_> {
     fn write_case(&self, f: &mut Formatter, case: &Case, painter: &Painter) -> fmt::Result {
         writeln!(f, "<section><h2>{}</h2><table>", Text(&case.name))?;
         for class in ranking(&case.logits, TOP_CLASSES) {
-            let probability = case.probability(class);
+            let Some(probability) = case.probability(class) else { continue };
             write!(f, "<tr><td>{}</td>", Text(&self.model.class_name(class)))?;
             write_bar(f, format_args!("{:.1}%", 100.0 * probability), probability, 1.0)?;
             writeln!(f, "</tr>")?;
@@ -87,12 +87,11 @@ impl Page<'_> {
         writeln!(f, "</table>")?;
         for target in &case.targets {
             let (name, logit) = (self.model.class_name(target.class), case.logits[target.class]);
-            let percent = 100.0 * case.probability(target.class);
-            writeln!(
-                f,
-                "<h3>Why “{}”? <small>{percent:.1}%, logit {logit:.3}</small></h3>",
-                Text(&name)
-            )?;
+            let score = match case.probability(target.class) {
+                Some(probability) => format!("{:.1}%, logit {logit:.3}", 100.0 * probability),
+                None => format!("output {logit:.3}"),
+            };
+            writeln!(f, "<h3>Why “{}”? <small>{score}</small></h3>", Text(&name))?;
             self.write_maps(f, &painter.input(&case.x), target, painter)?;
             if !target.accounts.is_empty() {
                 self.write_accounts(f, logit, &target.accounts)?;

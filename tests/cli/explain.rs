@@ -163,3 +163,18 @@ fn the_architecture_assumed_for_a_resnet_is_stated() {
     }
     assert!(!place.run("predict model a.png").succeeds().stderr.contains("Assuming"));
 }
+
+#[test]
+fn a_lone_output_is_shown_as_it_is() {
+    let place = prepared();
+    let metadata = [("input", "1x10x10"), ("layers", "dense:1")];
+    place.write_tensors("one", &metadata, &[("0.weight", &[1, 100], &[-0.125])]);
+    assert_eq!(place.run("predict one a.png").succeeds().stdout, "a.png: output -2.5000\n");
+    let top = &place.run("predict one a.png --json").json()[0]["top"][0];
+    assert!(top["logit"] == -2.5 && top["probability"].is_null(), "{top}");
+    let run = place.run("explain one a.png --out page.html").succeeds();
+    assert!(run.stdout.starts_with("a.png: output -2.500; relevance"), "{run:?}");
+    let page = String::from_utf8(place.read("page.html")).unwrap();
+    assert!(page.contains("<small>output -2.500</small>"));
+    place.run("explain one a.png --evaluate").fails(2, "one output");
+}

@@ -16,6 +16,7 @@ use super::answers::{self, needs_f64};
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output::{self, printable};
+use crate::error::require;
 use crate::explain::{Composite, Questions, Study};
 use crate::files::inputs::{self, Inputs};
 use crate::nn::Model;
@@ -60,6 +61,10 @@ impl Explain {
     pub fn run(&self, options: &Options) -> Result<()> {
         let kind = Kind::of(self.out.as_deref())?;
         let mut model = self.model.read(&self.model_file)?;
+        require!(
+            !self.evaluate || model.output_shape().elements() > 1,
+            "--evaluate follows a class's probability, which a model with one output does not give"
+        );
         let questions = Questions {
             rules: self.choices.rules(&model, kind == Kind::Page)?,
             targets: self.choices.targets(&model)?,

@@ -41,13 +41,12 @@ impl<'a> Report<'a> {
             let (class, logit) = (self.model.class_name(target.class), case.logits[target.class]);
             let probability = case.probability(target.class);
             let totals: Vec<f64> = target.maps.iter().map(|map| map.iter().sum()).collect();
-            let line = format!(
-                "{}: {class} ({:.1}%), logit {logit:.3}; relevance {:.3} by {}",
-                case.name,
-                100.0 * probability,
-                totals[0],
-                self.rules[0]
-            );
+            let answer = match probability {
+                Some(share) => format!("{class} ({:.1}%), logit {logit:.3}", 100.0 * share),
+                None => format!("output {logit:.3}"),
+            };
+            let line =
+                format!("{}: {answer}; relevance {:.3} by {}", case.name, totals[0], self.rules[0]);
             self.text += &(printable(&line) + "\n");
             self.entries.extend(self.rules.iter().zip(totals).map(|(rule, total)| {
                 json!({
