@@ -91,6 +91,7 @@ fn a_run_that_would_not_fit_is_refused_and_costs_no_file() {
         ("dense:100000,dense:100000", 2, "past the limit of 2000000000"),
         ("dense:30000,dense:30000", 2, "past the limit of 500000000"),
         ("dense:10000,dense:10000", 2, "weights does not fit in memory"),
+        ("dense:30000,dense:10", 2, "weights does not fit in memory"),
         ("conv:10000:k1 --batch 4000", 2, "past the limit of 2000000000"),
         ("conv:500:k1,globalavgpool --batch 4000", 1, "a smaller --batch"),
     ] {

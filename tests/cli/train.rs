@@ -59,6 +59,34 @@ fn every_built_in_model_suits_other_images_and_keeps_the_class_names() {
 }
 
 #[test]
+fn one_class_is_enough_only_for_a_model_of_more() {
+    let place = Workplace::new();
+    place.write("all.csv", stripes(["top", "middle", "low"], 6));
+    place.write("top.csv", stripes(["top"; 3], 6));
+    place.write("zero.csv", stripes(["0"; 3], 3));
+    place.run("train --data top.csv --out m").fails(2, "top.csv: has only the class `top`");
+    place.run("train --data top.csv --model dense:2 --out m").fails(2, "only the class `top`");
+    place.run("train --data zero.csv --out m").fails(2, "only the class `0`");
+    place.run("train --data all.csv --epochs 1 --out m").succeeds();
+    let run = place.run("train --data top.csv --from m --epochs 1 --out m").succeeds();
+    assert!(run.stderr.contains("3 classes: low, middle, top\n"), "{run:#?}");
+
+    let metadata = [("input", "1x6x6"), ("layers", "dense:1")];
+    place.write_tensors("one", &metadata, &[("0.weight", &[1, 36], &[1.0])]);
+    place.run("train --data zero.csv --from one --out m").fails(2, "one: has one output");
+}
+
+#[test]
+fn a_test_on_the_training_samples_is_pointed_out() {
+    let place = with_stripes();
+    place.write("other.csv", stripes(["0", "1", "2"], 9));
+    for (test, is_same) in [("./stripes.csv", true), ("other.csv", false)] {
+        let run = place.run(&format!("train {SMALL} --test {test} --epochs 1 --out m")).succeeds();
+        assert_eq!(run.stderr.contains("--validation"), is_same, "{run:#?}");
+    }
+}
+
+#[test]
 fn validation_is_scored_and_plotted() {
     let place = with_stripes();
     let line = format!("train {SMALL} --epochs 3 --validation 0.1 --plot p.svg --out m --json");

@@ -1,5 +1,6 @@
 //! The model that a run starts from, and the data that it learns from and is scored on.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::flags::Train;
@@ -39,7 +40,14 @@ impl Material {
         mut files: Vec<PathBuf>,
     ) -> Result<Self> {
         let test = test.map(|path| read(path, Part::Test, Wanted::by(&model), &mut files));
-        Ok(Self { test: test.transpose()?, fingerprint: fingerprint(&data), model, data, files })
+        let test = test.transpose()?;
+        if test.as_ref().is_some_and(|test| test.samples == data.samples) {
+            output::note(
+                "--test has the same samples as --data, so its accuracy says nothing of new ones; \
+                 --validation 0.1 holds some back",
+            );
+        }
+        Ok(Self { test, fingerprint: fingerprint(&data), model, data, files })
     }
 }
 
@@ -60,10 +68,12 @@ fn model_and_data(
         if let Some(tensor) = model.tensor_not_finite() {
             return Err(Error::file(from, format!("`{tensor}` holds NaN or infinity")));
         }
-        let data = read(path, Part::Training, Wanted::by(&model), files)?;
-        if model.classes.is_empty() {
-            model.classes = data.classes.clone();
+        if model.output_shape().elements() == 1 {
+            return Err(Error::file(from, "has one output; training needs one for each class"));
         }
+        let data = read(path, Part::Training, Wanted::by(&model), files)?;
+        require_room(&model, flags.recipe.optimizer)?;
+        model.adopt_classes(&data);
         return Ok((model, data));
     }
     let described = flags.description.overrides()?;
@@ -84,6 +94,11 @@ fn model_and_data(
     let layers = preset(name, data.shape, classes);
     let mut model = Model::sequential(data.shape, layers.as_deref().unwrap_or(name))?;
     let outputs = model.output_shape().elements();
+    if classes == 1 && (outputs == 1 || !names.is_empty()) {
+        let only = names.first().map_or("0", String::as_str);
+        let cause = format!("has only the class `{only:.40}`; training needs two or more");
+        return Err(Error::file(path, cause));
+    }
     if outputs < classes && names.is_empty() {
         // Now that it knows the classes, the reader can name the line at fault.
         data::read(path, Part::Training, Wanted::by(&model))?;
@@ -92,32 +107,36 @@ fn model_and_data(
         outputs == classes || outputs > classes && names.is_empty(),
         "the last layer gives {outputs} values, but there are {classes} classes; end with dense:{classes}"
     );
-    note_empty_classes(&data, classes);
+    note_empty_classes(&data, outputs);
     require_room(&model, flags.recipe.optimizer)?;
-    model.classes = names;
-    model.mean = described.mean.unwrap_or_default();
-    model.std = described.std.unwrap_or_default();
+    model.set_classes(names)?;
+    model.set_normalization(
+        &described.mean.unwrap_or_default(),
+        &described.std.unwrap_or_default(),
+    )?;
     model.initialize(flags.recipe.init, flags.recipe.seed)?;
     Ok((model, data))
 }
 
 /// Drawing the weights takes seconds, so a model that cannot fit is refused before that.
 fn require_room(model: &Model, method: Method) -> Result<()> {
-    // A checkpoint alone holds the model, and the parameters and moments as the device has them.
-    let (weights, copies) = (model.parameter_count(), 2 + method.moments());
+    // The device has the parameters, gradients and moments, and one more array is on its way out.
+    // The host has as many in `f64` for the checkpoint being written, and again for the next.
+    let arrays = 2 + method.moments();
+    let each = (arrays + 1) * size_of::<f32>() + 2 * arrays * size_of::<f64>();
+    let weights = model.parameter_count();
     require!(
-        memory::with_capacity::<f64>(weights * copies).map(std::hint::black_box).is_ok(),
-        "a model of {weights} weights does not fit in memory: training it takes more than {} MB",
-        weights * copies * size_of::<f64>() / 1_000_000
+        memory::with_capacity::<u8>(weights * each).map(std::hint::black_box).is_ok(),
+        "a model of {weights} weights does not fit in memory: training it takes about {} MB",
+        weights * each / 1_000_000
     );
     Ok(())
 }
 
 /// A mistyped label would otherwise add classes unnoticed.
 fn note_empty_classes(data: &Dataset, classes: usize) {
-    let mut is_empty = vec![true; classes];
-    data.labels.iter().flatten().for_each(|&label| is_empty[label as usize] = false);
-    if let empty @ 1.. = is_empty.iter().filter(|&&is_empty| is_empty).count() {
+    let present: HashSet<_> = data.labels.iter().flatten().collect();
+    if let empty @ 1.. = classes - present.len() {
         let last = classes - 1;
         output::note(format_args!("No sample belongs to {empty} of the classes 0 to {last}"));
     }

@@ -22,6 +22,7 @@ use self::setup::Setup;
 use super::options::{Options, word_for};
 use super::{interrupt, output};
 use crate::files::checkpoint::Checkpoint;
+use crate::files::some_of;
 use crate::nn::{Exam, Model, Resident, Trainer};
 use crate::{Error, Precision, Real, Result, Score};
 
@@ -190,6 +191,9 @@ fn announce(model: &Model, samples: usize, record: &Record) {
     let Record { recipe, place, .. } = record;
     let layers = model.layer_list().unwrap_or_else(|| format!("{} layers", model.nodes.len()));
     output::note(format_args!("Model: {layers} ({} weights)", model.parameter_count()));
+    if !model.classes.is_empty() {
+        output::note(format_args!("{} classes: {}", model.classes.len(), some_of(&model.classes)));
+    }
     output::note(format_args!(
         "Training on {place}: {samples} samples of shape {}, batch {}, {} at {} ({})",
         model.input,
