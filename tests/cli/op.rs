@@ -76,6 +76,20 @@ fn bad_metadata_is_named() {
 }
 
 #[test]
+fn what_an_operation_does_not_read_is_refused_or_noted() {
+    let pool = |key, value| folder(&[("op", "avgpool2d"), ("kernel", "2"), (key, value)], &[IMAGE]);
+    for (key, default, other) in
+        [("relu", "0", "true"), ("ceil_mode", "False", "True"), ("count_include_pad", "True", "0")]
+    {
+        refused(pool(key, other), &format!("`{key}` is \"{other}\", but avgpool2d supports only"));
+        assert_eq!(pool(key, default).run("op in --out out --device cpu").succeeds().stderr, "");
+    }
+    let tensors = [IMAGE, FILTERS, ("bias", &[3]), ("y", &[1])];
+    let run = folder(&[("op", "conv2d"), ("strides", "2")], &tensors).run("op in --out out");
+    assert!(run.succeeds().stderr.contains("conv2d does not read: strides, bias\n"));
+}
+
+#[test]
 fn missing_and_cut_off_files_are_named() {
     let folder = folder(&[("op", "conv2d")], &[IMAGE, FILTERS]);
     folder.run("op absent --out out").fails(2, "absent: ");

@@ -1,9 +1,11 @@
 //! Each operation of `op`, from a file's tensors and metadata to its named results.
 
+use std::cell::RefCell;
 use std::path::Path;
 
-use crate::cli::sizes;
+use crate::cli::{output, sizes};
 use crate::error::require;
+use crate::files::some_of;
 use crate::files::tensors::{Stored, TensorFile, TensorWriter};
 use crate::tensor::{
     Activation, Conv2d, Dense, Gradients, Layout, Padding, Pool2d, Separable, Tensor, cross_entropy,
@@ -13,14 +15,32 @@ use crate::{Device, Real, Result};
 pub const OPERATIONS: &str =
     "dense, conv2d, separable, maxpool2d, avgpool2d or softmax_cross_entropy";
 
+/// Options that would change a result. An operation that lacks one takes only these values for it.
+const DEFAULTS: [(&str, &[&str]); 7] = [
+    ("relu", &["false", "0"]),
+    ("ceil_mode", &["false", "0"]),
+    ("count_include_pad", &["true", "1"]),
+    ("divisor_override", &["none"]),
+    ("padding_mode", &["zeros"]),
+    ("reduction", &["mean"]),
+    ("label_smoothing", &["0", "0.0"]),
+];
+
 type Results<T> = Vec<(&'static str, Tensor<T>)>;
 
 pub struct Job<'a> {
-    pub file: TensorFile,
-    pub device: &'a Device,
+    file: &'a TensorFile,
+    device: &'a Device,
+    /// The metadata and tensors that have been asked for.
+    read: RefCell<Vec<&'static str>>,
 }
 
-impl Job<'_> {
+impl<'job> Job<'job> {
+    pub fn new(file: &'job TensorFile, device: &'job Device) -> Self {
+        // Hugging Face's writers add `format`.
+        Self { file, device, read: vec!["op", "dtype", "format"].into() }
+    }
+
     /// Writes the results, and returns their names and shapes.
     pub fn run<T: Real>(&self, op: &str, out: &Path) -> Result<Vec<(&'static str, Vec<usize>)>> {
         let results: Results<T> = match op {
@@ -36,6 +56,9 @@ impl Job<'_> {
                     .error(format!("unknown op `{op:.40}`; expected {OPERATIONS}")));
             }
         };
+        // A file may hold the expected results, too.
+        self.read.borrow_mut().extend(results.iter().map(|&(name, _)| name));
+        self.check_unread(op)?;
         let (mut writer, mut shapes) = (TensorWriter::default(), Vec::new());
         for (name, tensor) in results {
             writer.reals(name, tensor.shape(), tensor.to_vec()?);
@@ -43,6 +66,26 @@ impl Job<'_> {
         }
         writer.write(out)?;
         Ok(shapes)
+    }
+
+    /// Refuses an option that `op` lacks, and notes whatever else it did not read.
+    fn check_unread(&self, op: &str) -> Result<()> {
+        let mut unread = [self.file.keys(), self.file.names()].concat();
+        unread.retain(|key| !self.read.borrow().contains(&key.as_str()));
+        for (key, defaults) in DEFAULTS {
+            let Some(text) = self.file.metadata(key) else { continue };
+            let is_default = defaults.iter().any(|one| text.trim().eq_ignore_ascii_case(one));
+            require!(
+                is_default || self.read.borrow().contains(&key),
+                "metadata `{key}` is \"{text:.40}\", but {op} supports only {}",
+                defaults[0]
+            );
+            unread.retain(|other| other != key);
+        }
+        if !unread.is_empty() {
+            output::note(format_args!("Ignoring what {op} does not read: {}", some_of(&unread)));
+        }
+        Ok(())
     }
 
     fn dense<T: Real>(&self) -> Result<Results<T>> {
@@ -102,6 +145,7 @@ impl Job<'_> {
     }
 
     fn cross_entropy<T: Real>(&self) -> Result<Results<T>> {
+        self.read.borrow_mut().push("labels");
         let Stored { shape, values } = self.file.integers("labels")?;
         require!(shape.len() <= 1, "`labels` has shape {shape:?}, but must be [batch]");
         let class = |label: i64| {
@@ -133,7 +177,7 @@ impl Job<'_> {
         Ok(if self.switch("relu")? { Activation::Relu } else { Activation::Identity })
     }
 
-    fn switch(&self, key: &str) -> Result<bool> {
+    fn switch(&self, key: &'static str) -> Result<bool> {
         let parse = |text: &str| match text.trim().to_lowercase().as_str() {
             "true" | "1" => Ok(true),
             "false" | "0" => Ok(false),
@@ -144,22 +188,24 @@ impl Job<'_> {
 
     fn setting<V>(
         &self,
-        key: &str,
+        key: &'static str,
         parse: fn(&str) -> Result<V, &'static str>,
     ) -> Result<Option<V>> {
+        self.read.borrow_mut().push(key);
         let Some(text) = self.file.metadata(key) else { return Ok(None) };
         let refusal =
             |cause| self.file.error(format!("metadata `{key}` is \"{text:.40}\": {cause}"));
         parse(text).map(Some).map_err(refusal)
     }
 
-    fn tensor<T: Real>(&self, name: &str) -> Result<Tensor<T>> {
+    fn tensor<T: Real>(&self, name: &'static str) -> Result<Tensor<T>> {
+        self.read.borrow_mut().push(name);
         let Stored { shape, values } = self.file.reals(name)?;
         require!(!values.is_empty(), "`{name}` of shape {shape:?} is empty");
         Tensor::from_slice(self.device, &shape, &values)
     }
 
-    fn optional<T: Real>(&self, name: &str) -> Result<Option<Tensor<T>>> {
+    fn optional<T: Real>(&self, name: &'static str) -> Result<Option<Tensor<T>>> {
         self.file.contains(name).then(|| self.tensor(name)).transpose()
     }
 }

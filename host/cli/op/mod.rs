@@ -50,10 +50,10 @@ impl Op {
         let precision = if is_f64 { Precision::F64 } else { options.precision() };
         let device = options.open_device()?.with_precision(precision);
 
-        let job = Job { file, device: &device };
+        let job = Job::new(&file, &device);
         let run = if is_f64 { Job::run::<f64> } else { Job::run::<f32> };
         let shapes = run(&job, &op, &self.out).map_err(|error| match error {
-            Error::Invalid(cause) => job.file.error(cause),
+            Error::Invalid(cause) => file.error(cause),
             other => other,
         })?;
 

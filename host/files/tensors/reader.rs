@@ -62,6 +62,14 @@ impl TensorFile {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
+    /// The metadata's keys, in alphabetical order.
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys =
+            Vec::from_iter(self.header.metadata().iter().flat_map(|all| all.keys()).cloned());
+        keys.sort_unstable();
+        keys
+    }
+
     /// The tensors' names, in alphabetical order.
     pub fn names(&self) -> Vec<String> {
         let mut names = self.header.offset_keys();
