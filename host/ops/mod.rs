@@ -67,7 +67,7 @@ impl Gpu {
     pub fn tier(&self) -> Tier {
         match self.stream.context().tier() {
             runtime::Tier::Hopper => Tier::Hopper,
-            runtime::Tier::Portable => Tier::Portable,
+            _ => Tier::Portable,
         }
     }
 

@@ -217,7 +217,7 @@ fn many_threads_emulate_large_blocks_at_once(stream: &Stream) -> Result<()> {
 fn refused_ptx_comes_with_the_drivers_log(stream: &Stream) -> Result<()> {
     const MODULE: &str = ".version 7.0\n.target sm_75\n.address_size 64\n\
         .visible .entry specimen_add()\n{\n  nonsense;\n  ret;\n}\n";
-    static BROKEN: Ptx = [&[("specimen_add", MODULE)]; 2];
+    static BROKEN: Ptx = Ptx([&[("specimen_add", MODULE)]; 2]);
     let stream = Stream::new(&Context::cuda(0, Some(stream.context().tier()), &BROKEN)?)?;
     let (x, mut y) = (Buffer::zeros(&stream, 1)?, Buffer::zeros(&stream, 1)?);
     match add(&stream, Grid::covering(1), &x, &mut y) {

@@ -42,6 +42,8 @@ fn hash(files: &[PathBuf]) -> Result<String> {
     let mut hasher = Xxh3::new();
     let tiers = TIERS.iter().flat_map(|tier| [tier.architecture, tier.ptx_version]);
     hasher.update(String::from_iter(tiers.chain(FLAGS.iter().copied())).as_bytes());
+    // That file rewrites what the compiler made.
+    hasher.update(include_bytes!("modules.rs"));
     for file in files {
         hasher.update(&fs::read(file).map_err(at(file))?);
     }

@@ -30,6 +30,7 @@ pub struct Layout {
 
 /// Which pixels become the rows of a box.
 #[derive(Clone, Copy, Debug)]
+#[repr(u32)]
 pub enum Cut {
     /// A rectangle of one image.
     Rectangle {
@@ -52,7 +53,7 @@ pub enum Cut {
     },
 }
 
-/// What the emulator keeps in the 128 bytes of a tensor map.
+/// What the emulator keeps in the 128 bytes of a tensor map. All zeros are a valid one.
 #[derive(Clone, Copy)]
 pub struct Map {
     pub base: *const f32,

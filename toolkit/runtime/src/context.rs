@@ -9,6 +9,7 @@ use crate::{Error, Result, cuda};
 
 /// Which build of the kernels runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Tier {
     /// sm_90a: the H100 and H200.
     Hopper,
@@ -27,13 +28,14 @@ impl Tier {
 }
 
 /// For each [`Tier`], the name and PTX of each kernel. See [`include_ptx!`](crate::include_ptx).
-pub type Ptx = [&'static [(&'static str, &'static str)]; 2];
+#[derive(Clone, Copy, Debug)]
+pub struct Ptx(#[doc(hidden)] pub [&'static [(&'static str, &'static str)]; 2]);
 
 /// The [`Ptx`] that `warpsmith-builder` made in this crate's build script.
 #[macro_export]
 macro_rules! include_ptx {
     () => {
-        include!(concat!(env!("OUT_DIR"), "/ptx.rs"))
+        $crate::Ptx(include!(concat!(env!("OUT_DIR"), "/ptx.rs")))
     };
 }
 

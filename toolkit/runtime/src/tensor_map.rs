@@ -1,5 +1,7 @@
 //! Descriptions of tensors for Hopper's copy engine.
 
+use std::mem::MaybeUninit;
+
 use warpsmith_device::hopper::TensorMap;
 use warpsmith_emulator::tma;
 
@@ -39,10 +41,10 @@ impl Slice<'_, f32> {
             return Err(Error::Invalid(format!("the copy engine cannot take {layout:?}")));
         }
         let words = match &self.stream().context().gpu {
-            Some(gpu) => gpu.encode_tensor_map(self.address(), layout)?,
+            Some(gpu) => MaybeUninit::new(gpu.encode_tensor_map(self.address(), layout)?),
             None => {
                 let map = tma::Map { base: self.address() as *const f32, layout: *layout };
-                let mut words = [0_u64; 16];
+                let mut words = MaybeUninit::<[u64; 16]>::uninit();
                 const { assert!(size_of::<tma::Map>() <= 128) };
                 // SAFETY: it fits, and needs no more alignment than a `u64`.
                 unsafe { words.as_mut_ptr().cast::<tma::Map>().write(map) };

@@ -2,6 +2,7 @@
 
 #[cfg(target_arch = "nvptx64")]
 use core::arch::asm;
+use core::mem::MaybeUninit;
 
 use super::Barrier;
 use crate::{Input, Shared};
@@ -12,15 +13,16 @@ use crate::{Input, Shared};
 /// lies outside the tensor reads as zero.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
-pub struct TensorMap([u64; 16]);
+pub struct TensorMap(MaybeUninit<[u64; 16]>);
 
 impl TensorMap {
     /// Fills the place of a map that the kernel will not use.
-    pub const UNUSED: Self = Self([0; 16]);
+    pub const UNUSED: Self = Self(MaybeUninit::zeroed());
 
     /// # Safety
-    /// The words are a tensor map for the device that will use it.
-    pub unsafe fn from_words(words: [u64; 16]) -> Self {
+    /// The words are a tensor map for the device that will use it. The emulator's have gaps.
+    #[doc(hidden)]
+    pub unsafe fn from_words(words: MaybeUninit<[u64; 16]>) -> Self {
         Self(words)
     }
 
@@ -75,11 +77,11 @@ impl TensorMap {
     #[track_caller]
     fn emulate(&self, start: [i32; 4], tap: Option<[u16; 2]>, to: Shared<f32>, landed: Barrier) {
         use warpsmith_emulator::tma;
-        assert!(self.0 != Self::UNUSED.0, "a copy through TensorMap::UNUSED");
-        // SAFETY: for the emulator, the runtime stores a `Map` in the words; that its tensor is
-        // alive is the launch's contract.
+        // SAFETY: for the emulator, the runtime stores a `Map` in the words, and zeros are one too;
+        // that its tensor is alive is the launch's contract.
         unsafe {
-            let map = &*core::ptr::from_ref(self).cast::<tma::Map>();
+            let map = &*self.0.as_ptr().cast::<tma::Map>();
+            assert!(!map.base.is_null(), "a copy through TensorMap::UNUSED");
             tma::copy(to.address(0_u32), to.len() * 4, map, start, tap, landed.address);
         }
     }

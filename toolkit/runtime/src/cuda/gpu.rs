@@ -38,7 +38,7 @@ impl Gpu {
     pub fn open(index: u32, tier: Option<Tier>, ptx: &'static Ptx) -> Result<Self> {
         let (device, card) = card::find(index)?;
         let tier = card::choose_tier(&card, tier)?;
-        let ptx = ptx[tier as usize];
+        let ptx = ptx.0[tier as usize];
         if ptx.is_empty() {
             let cause = "this program was built with WARPSMITH_PTX=skip, so it has no GPU kernels";
             return Err(Error::Unavailable(cause.into()));
