@@ -21,6 +21,7 @@ TUNED = {
     r"(product|separable)_\d+_f64": ["DFMA"],
     r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
     r"depthwise_": [r"LDG\S*\.128", r"STG\S*\.128"],
+    r"grey_gradient_": ["FFMA", "UTMALDG"],
     r"sum_|reverse_weights|apply_|head_": [],
 }
 

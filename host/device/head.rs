@@ -51,8 +51,13 @@ impl Device {
         let gpu = self.gpu().filter(|_| self.has_head(rows, inputs, classes, tally));
         let gpu = gpu.ok_or_else(|| Error::Invalid("no kernel takes this last layer".into()))?;
         let [x, weights, bias] = [x.on(gpu)?, weights.on(gpu)?, bias.on(gpu)?];
-        require!(x.is_aligned() && weights.is_aligned(), "a last layer's tensors must be aligned");
-        let results = [(slope.on(gpu)?, dx.on(gpu)?), (summing.on(gpu)?, gradients.on(gpu)?)];
+        let (slope, dx) = (slope.on(gpu)?, dx.on(gpu)?);
+        let is_aligned = [x, weights, dx.as_slice()]
+            .iter()
+            .chain(&slope.then.tensor())
+            .all(|array| array.is_aligned());
+        require!(is_aligned, "a last layer's tensors must be aligned");
+        let results = [(slope, dx), (summing.on(gpu)?, gradients.on(gpu)?)];
         let (labels, totals) = (labels.on(gpu)?, tally.slots.all_mut().on(gpu)?);
         ops::train::head(gpu, [x, weights, bias], labels, logits.on(gpu)?, results, totals)
     }

@@ -44,7 +44,8 @@ pub fn parameter<T: Real>(finish: Finish<T>, out: SliceMut<T>, first: usize) -> 
 /// The epilogue that finishes a product into the matrix `window`.
 pub fn store<T: Real>(finish: kernels::Finish<T>, window: Window) -> Store<T> {
     let in_quads = finish.is_aligned() && window.has_aligned_quads();
-    let is_short = matches!(finish.then, kernels::Then::Keep | kernels::Then::Relu)
+    let is_short = (matches!(finish.then, kernels::Then::Keep | kernels::Then::Relu)
+        || finish.then == kernels::Then::Sigmoid && !T::IS_F64)
         && finish.addend.is_empty()
         && finish.scale == T::one()
         && !finish.accumulate;

@@ -38,6 +38,7 @@ pub struct Gpu {
     partial_sums: Scratch,
     rearranged_weights: Scratch,
     padded_operands: [Scratch; 2],
+    padded_channels: [Scratch; 2],
     winners: Scratch,
     between_stages: Scratch,
 }
@@ -59,6 +60,7 @@ impl Gpu {
             partial_sums: Scratch::default(),
             rearranged_weights: Scratch::default(),
             padded_operands: Default::default(),
+            padded_channels: Default::default(),
             winners: Scratch::default(),
             between_stages: Scratch::default(),
         })
@@ -81,7 +83,8 @@ impl Gpu {
         let all =
             [&self.partial_sums, &self.rearranged_weights, &self.winners, &self.between_stages]
                 .into_iter()
-                .chain(&self.padded_operands);
+                .chain(&self.padded_operands)
+                .chain(&self.padded_channels);
         all.map(|scratch| scratch.release(&self.stream)).sum()
     }
 }

@@ -46,6 +46,11 @@ pub fn relu<T: GpuFloat>(value: T) -> T {
     if value < T::ZERO { T::ZERO } else { value }
 }
 
+#[inline(always)]
+pub fn sigmoid<T: GpuFloat>(value: T) -> T {
+    T::ONE.fast_div(T::ONE + (-value).fast_exp())
+}
+
 impl<T: warpsmith_device::Pod> Finish<T> {
     /// Whether every array allows 16-byte accesses.
     pub fn is_aligned(&self) -> bool {
@@ -105,9 +110,7 @@ impl<T: GpuFloat> Finish<T> {
         match self.then {
             Then::Keep => {}
             Then::Relu => combine(&mut values, other, |v, _| relu(v)),
-            Then::Sigmoid => {
-                combine(&mut values, other, |v, _| T::ONE.fast_div(T::ONE + (-v).fast_exp()))
-            }
+            Then::Sigmoid => combine(&mut values, other, |v, _| sigmoid(v)),
             Then::ReluSlope => {
                 combine(&mut values, other, |v, y| if y <= T::ZERO { T::ZERO } else { v })
             }

@@ -64,6 +64,25 @@ fn sum_runs<T: GpuFloat, const N: usize>(
     }
 }
 
+/// Adds up each of `N` values, a power of two up to 32, over a whole warp. Lane `i` gets the sum of
+/// value `i % N`.
+#[inline(always)]
+pub fn across_warp<T: GpuFloat, const N: usize>(mut values: [T; N]) -> T {
+    let swap = |given, distance| warp::warp_shuffle_xor(warp::FULL_MASK, given, distance, 32).0;
+    // At each level a lane keeps half of its values, and gives its partner the others.
+    for half in (0..N.ilog2()).map(|level| N >> (level + 1)) {
+        for i in 0..N / 2 {
+            if i < half {
+                let (low, high) = (values[i], values[i + half]);
+                let is_low = warp::lane_id() & half as u32 == 0;
+                let (kept, given) = if is_low { (low, high) } else { (high, low) };
+                values[i] = kept + swap(given, half as u32);
+            }
+        }
+    }
+    (N.ilog2()..5).fold(values[0], |sum, level| sum + swap(sum, 1 << level))
+}
+
 pub const THREADS: u32 = 256;
 
 /// The terms that a thread loads before it adds any.

@@ -47,6 +47,8 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([32, 32]), &[aligned, "reverse_weights_f32"]),
         (layer([12, 8]), &[aligned]),
         (layer([3, 8]), &[unaligned]),
+        (layer([1, 68]), &[either("grey_gradient_3x3", "product_")]),
+        (Case::conv(2, [1, 4], [11, 18], 5).unpadded(), &[either("grey_gradient_5x5", "product_")]),
         (layer([8, 8]).grouped(8), &["depthwise_stride_1", "direct_weight_gradient_f32"]),
         (layer([8, 8]).grouped(8).strided(2), &["depthwise_stride_2", "direct_input_gradient_f32"]),
         (layer([3, 6]).grouped(3), &["direct_forward_f32"]),
@@ -72,6 +74,9 @@ fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
     assert_runs(device, Case::dense(3, 1500, 5), &["sum_partials_f32"]);
     if device.tier() == Some(Tier::Hopper) {
         assert_runs(device, Case::dense(filling(device, 130), 101, 131), &["pad_rows"]);
+        let case = Case::conv(filling(device, 5), [9, 10], [15, 16], 5);
+        assert_forward_runs(device, Precision::F32, case, "pad_rows");
+        assert_runs(device, case, &["reverse_weights_f32"]);
     }
 }
 

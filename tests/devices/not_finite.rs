@@ -19,6 +19,10 @@ const LABELS: [u32; 3] = [0, 2, 1];
 pub fn register(suite: &mut Suite) {
     suite.everywhere(layers_follow_pytorch);
     suite.on(|target| target.tier == Some(Tier::Hopper), an_infinite_pixel_keeps_to_its_windows);
+    suite.on(
+        |target| target.tier == Some(Tier::Hopper),
+        an_infinite_weight_spares_what_it_does_not_reach,
+    );
     suite.everywhere(the_loss_follows_pytorch);
     suite.everywhere(a_relu_follows_pytorch);
     suite.everywhere(a_network_follows_pytorch);
@@ -109,6 +113,21 @@ fn an_infinite_pixel_keeps_to_its_windows(device: &Device) {
     assert!(kernels.contains(&"widen_weights"), "{kernels:?}");
     assert!(y == case.run::<f32>(&Device::cpu(), &inputs, None).0);
     assert_eq!(y.iter().filter(|value| value.is_infinite()).count(), 9 * 4);
+}
+
+/// Without padding, a filter's first tap never lies on the last two lines or columns.
+fn an_infinite_weight_spares_what_it_does_not_reach(device: &Device) {
+    let case =
+        Case { activation: Activation::Identity, ..Case::conv(1, [1, 4], [5, 6], 3).unpadded() };
+    let shapes = case.input_shapes();
+    let mut inputs = Vec::from_iter(shapes.iter().map(|shape| vec![1.0; shape.iter().product()]));
+    inputs[1][0] = f64::INFINITY;
+    let ones = [1.0; 4 * 3 * 4];
+    let dx = |device| case.run::<f32>(device, &inputs, Some([&ones, &ones])).1.swap_remove(0);
+    let (kernels, found) = device.trace(|| dx(device));
+    assert!(kernels.contains(&"grey_gradient_3x3"), "{kernels:?}");
+    assert_eq!(found, dx(&Device::cpu()));
+    assert_eq!(found.iter().filter(|value| value.is_finite()).count(), 5 * 6 - 3 * 4);
 }
 
 fn a_relu_follows_pytorch(device: &Device) {

@@ -4,6 +4,8 @@ pub(super) mod depthwise;
 pub(super) mod direct;
 pub(super) mod windows;
 
+mod grey;
+mod quads;
 mod reverse;
 mod widen;
 
@@ -74,6 +76,15 @@ pub fn forward<T: Real>(
         return depthwise::forward(gpu, conv, x, w, finish)
             .unwrap_or_else(|| direct::forward(gpu, conv, x, w, finish));
     }
+    if quads::pay::<T>(gpu, conv, x.len(), conv.inputs) {
+        let padded = Conv { inputs: conv.inputs.next_multiple_of(4), ..*conv };
+        let [for_x, for_w] = &gpu.padded_channels;
+        return quads::lend(gpu, for_x, (x, conv.inputs), |x| {
+            quads::lend(gpu, for_w, (w, conv.inputs), |w| {
+                forward(gpu, precision, &padded, [x, w], finish, y)
+            })
+        });
+    }
     if let Some(widened) = Widened::new::<T>(gpu, conv).filter(|_| x.is_aligned()) {
         return widened.forward(gpu, precision, [x, w], finish, y);
     }
@@ -99,6 +110,19 @@ pub fn input_gradient<T: Real>(
             multiply(gpu, precision, group.dy(dy), group.w(w).transposed(), result)
         });
     }
+    if let Some(outcome) =
+        grey::input_gradient(gpu, conv, [dy, w], parameter(finish, dx.reborrow(), 0))
+    {
+        return outcome;
+    }
+    let padded = Conv { outputs: conv.outputs.next_multiple_of(4), ..*conv };
+    if quads::pay::<T>(gpu, conv, dy.len(), conv.outputs)
+        && let Some(reversed) = Reversed::new::<T>(&padded, precision)
+    {
+        return quads::lend(gpu, &gpu.padded_channels[0], (dy, conv.outputs), |dy| {
+            reversed.multiply(gpu, precision, [dy, w], parameter(finish, dx, 0))
+        });
+    }
     let Some(reversed) = is_wide.then(|| Reversed::new::<T>(conv, precision)).flatten() else {
         let finish = parameter(finish, dx, 0);
         return depthwise::input_gradient(gpu, conv, dy, w, finish)
@@ -106,10 +130,9 @@ pub fn input_gradient<T: Real>(
     };
     Group::each(conv).try_for_each(|group| {
         let finish = parameter(finish, dx.reborrow(), group.first_of(conv.inputs));
-        let dy = group.operand(dy, conv.outputs, reversed.gradients()).with_gaps();
-        reversed.with_weights(gpu, w.part(group.first_of(w.len())..w.len()), |weights| {
-            multiply(gpu, precision, dy, weights, store(finish, reversed.blocks()))
-        })
+        let dy = dy.part(group.first_of(conv.outputs)..dy.len());
+        let w = w.part(group.first_of(w.len())..w.len());
+        reversed.multiply(gpu, precision, [dy, w], finish)
     })
 }
 

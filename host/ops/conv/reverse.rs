@@ -2,13 +2,15 @@
 
 use warpsmith_kernels::conv::reverse::{Forward, Reversal, TILE, reverse_weights};
 use warpsmith_kernels::divisor::Divisor;
+use warpsmith_kernels::finish::Finish;
 use warpsmith_kernels::window::{Slide, Window};
 use warpsmith_runtime::{Grid, Slice};
 
 use super::windows::runs;
 use crate::geometry::{Axis, Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
-use crate::ops::product::Operand;
+use crate::ops::finish::store;
+use crate::ops::product::{Operand, multiply};
 use crate::{Precision, Real, Result};
 
 /// The new weights may be this many bytes larger than the old.
@@ -90,7 +92,12 @@ impl Reversed {
         let fitting = candidates
             .filter(|candidate| candidate.rows().saturating_mul(candidate.depth()) <= limit);
         // Loading the gradients costs as much as multiplying by this many more columns.
-        let loading = if precision == Precision::Tf32 { 64 } else { 28 };
+        let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(32);
+        let loading = match (precision, is_gathered) {
+            (Precision::Tf32, _) => 96,
+            (_, true) => 64,
+            (_, false) => 28,
+        };
         fitting.min_by_key(|candidate| {
             let (x, y) = (
                 conv.width.size.div_ceil(candidate.x.block),
@@ -113,13 +120,13 @@ impl Reversed {
     }
 
     /// The output gradient: a row for each block, with the gradients that reach it.
-    pub fn gradients(&self) -> Window {
+    fn gradients(&self) -> Window {
         let Conv { batch, outputs, groups, .. } = self.conv;
         Window::new(batch, self.x.gradients(), self.y.gradients(), outputs / groups, outputs)
     }
 
     /// The input gradient: a row for each block.
-    pub fn blocks(&self) -> Window {
+    fn blocks(&self) -> Window {
         let Conv { batch, inputs, groups, .. } = self.conv;
         if self.x.block * self.y.block == 1 {
             return Window::plain(self.conv.input_len() / inputs, inputs / groups, inputs);
@@ -127,12 +134,14 @@ impl Reversed {
         Window::new(batch, self.x.blocks(), self.y.blocks(), inputs / groups, inputs)
     }
 
-    /// Reverses the weights of the group with which `w` starts, and lends them to `work`.
-    pub fn with_weights<T: Real>(
+    /// The gradient of the group with which the arrays start. Output channels for which `w` has no
+    /// filter add nothing.
+    pub fn multiply<T: Real>(
         &self,
         gpu: &Gpu,
-        w: Slice<T>,
-        work: impl FnOnce(Operand<T>) -> Result<()>,
+        precision: Precision,
+        [dy, w]: [Slice<T>; 2],
+        finish: Finish<T>,
     ) -> Result<()> {
         let (rows, depth) = (self.rows(), self.depth());
         let column_tiles = depth.div_ceil(TILE as usize);
@@ -145,7 +154,7 @@ impl Reversed {
         };
         let grid = Grid::new(rows.div_ceil(TILE as usize) * column_tiles, 256);
         gpu.rearranged_weights.lend(&gpu.stream, rows * depth, |mut reversed| {
-            // SAFETY: `w` holds the group's filters, and `reversed` has `rows` rows of `depth`.
+            // SAFETY: reads stop at the end of `w`, and `reversed` has `rows` rows of `depth`.
             unsafe {
                 gpu.stream.launch(
                     reverse_weights::kernel(),
@@ -153,7 +162,10 @@ impl Reversed {
                     (w, reversal, reversed.reborrow()),
                 )
             }?;
-            work(Operand::new(reversed.as_slice(), Window::plain(rows, depth, depth)).with_gaps())
+            let dy = Operand::new(dy, self.gradients()).with_gaps();
+            let w =
+                Operand::new(reversed.as_slice(), Window::plain(rows, depth, depth)).with_gaps();
+            multiply(gpu, precision, dy, w, store(finish, self.blocks()))
         })
     }
 }

@@ -16,6 +16,7 @@ use warpsmith_kernels::window::Window;
 use warpsmith_runtime::Slice;
 
 pub use plan::Tiling;
+pub use supply::with_padded_rows;
 
 use super::Gpu;
 use crate::{Precision, Real, Result, Tier};
@@ -23,7 +24,7 @@ use crate::{Precision, Real, Result, Tier};
 /// A or B. The window lies within the data.
 #[derive(Clone, Copy)]
 pub struct Operand<'a, T> {
-    data: Slice<'a, T>,
+    pub data: Slice<'a, T>,
     window: Window,
     transposed: bool,
     has_gaps: bool,

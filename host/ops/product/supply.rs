@@ -83,21 +83,28 @@ impl<'a> Supply<'a> {
             let layout = layout(&operand.window, described.box_rows(tile_rows));
             work(operand.data.tensor_map(&Layout { round_to_tf32, ..layout })?, described)
         };
-        if !pads {
-            return describe(operand);
-        }
-        let (rows, columns) = (operand.window.rows as usize, operand.window.columns as usize);
-        let pitch = columns.next_multiple_of(4);
-        scratch.lend(&gpu.stream, rows * pitch, |mut padded| {
-            let arguments = (operand.matrix(), Divisor::new(pitch / 4), padded.reborrow());
-            // SAFETY: the window lies within its array, and `padded` has as many rows.
-            unsafe {
-                gpu.stream.launch(pad_rows::KERNEL, Grid::covering(rows * pitch / 4), arguments)
-            }?;
-            let window = Window::plain(rows, columns, pitch);
-            describe(Operand { data: padded.as_slice(), window, ..operand })
-        })
+        if pads { with_padded_rows(gpu, scratch, operand, describe) } else { describe(operand) }
     }
+}
+
+/// Gives `work` a copy of an ordinary matrix whose rows are whole quads, filled up with zeros.
+pub fn with_padded_rows(
+    gpu: &Gpu,
+    scratch: &Scratch,
+    operand: Operand<f32>,
+    work: impl FnOnce(Operand<f32>) -> Result<()>,
+) -> Result<()> {
+    let (rows, columns) = (operand.window.rows as usize, operand.window.columns as usize);
+    let pitch = columns.next_multiple_of(4);
+    scratch.lend(&gpu.stream, rows * pitch, |mut padded| {
+        let arguments = (operand.matrix(), Divisor::new(pitch / 4), padded.reborrow());
+        // SAFETY: the window lies within its array, and `padded` has as many rows.
+        unsafe {
+            gpu.stream.launch(pad_rows::KERNEL, Grid::covering(rows * pitch / 4), arguments)
+        }?;
+        let window = Window::plain(rows, columns, pitch);
+        work(Operand { data: padded.as_slice(), window, ..operand })
+    })
 }
 
 fn layout(window: &Window, box_rows: u32) -> Layout {

@@ -20,7 +20,7 @@ pub fn suits_head(rows: usize, inputs: usize, classes: usize, totals: usize) -> 
         && rows.div_ceil(ROWS as usize) <= totals / TOTALS
 }
 
-/// The shape is one that [`suits_head`], and `x` and the weights are aligned.
+/// The shape is one that [`suits_head`], and `x`, `dx` and the weights are aligned.
 pub fn head<T: Real>(
     gpu: &Gpu,
     [x, weights, bias]: [Slice<T>; 3],

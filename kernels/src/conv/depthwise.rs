@@ -6,6 +6,7 @@ use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
+use super::filters::fetch_filters;
 use crate::divisor::Divisor;
 use crate::finish::Finish;
 use crate::window::Window;
@@ -39,16 +40,12 @@ fn depthwise<const STRIDE: usize>(
 ) {
     let (Tiling { input, output, .. }, thread) = (tiling, thread::thread_idx_x());
     let (tile_block, channel_block) = tiling.channel_blocks.div_rem(thread::block_idx_x());
-    // A thread's 36 weights are contiguous, which is the worst case for a warp's loads. So the
-    // block loads its weights together and lays them out as [tap][channel].
+    // `[tap][channel]`
     let filters = shared_array![f32; 9 * CHANNELS as usize];
-    for turn in 0..(9 * CHANNELS).div_ceil(THREADS) {
-        let (i, first) = (turn * THREADS + thread, channel_block * 9 * CHANNELS);
-        if i < 9 * CHANNELS && ((first + i) as usize) < w.len() {
-            let tap = if tiling.flipped { 8 - i % 9 } else { i % 9 };
-            filters.set(tap * CHANNELS + i / 9, w.get(first + i));
-        }
-    }
+    fetch_filters::<THREADS, 3>(w, channel_block, 9, |i, weight| {
+        let tap = if tiling.flipped { 8 - i % 9 } else { i % 9 };
+        filters.set(tap * CHANNELS + i / 9, weight);
+    });
     thread::sync_threads();
     let (tile, quad) = (tile_block * TILES + thread / 8, thread % 8 * 4);
     let channel = channel_block * CHANNELS + quad;

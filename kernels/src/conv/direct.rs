@@ -65,6 +65,41 @@ impl Groups {
         }
         total
     }
+
+    /// One element of the input's gradient, gathered from every filter position that covers it.
+    #[inline(always)]
+    pub fn input_gradient<T: GpuFloat>(&self, dy: Input<T>, w: Input<T>, index: u32) -> T {
+        let window = &self.window;
+        let (pixel, (group, channel)) =
+            (index / window.pitch, window.channels.div_rem(index % window.pitch));
+        let (line, x) = (pixel / window.x.size, pixel % window.x.size);
+        let (image, y) = (line / window.y.size, line % window.y.size);
+        // The filter position, if any, that has `tap` on `coordinate`.
+        let position = |slide: &Slide, coordinate: u32, tap: u32| {
+            let start = (coordinate as i32 - slide.origin - (tap * slide.dilation) as i32) as u32;
+            (start.is_multiple_of(slide.stride) && start / slide.stride < slide.positions.get())
+                .then(|| start / slide.stride)
+        };
+        let outputs =
+            group * self.outputs_per_group.get()..(group + 1) * self.outputs_per_group.get();
+        let mut total = T::ZERO;
+        for tap_y in 0..window.y.taps.get() {
+            let Some(y) = position(&window.y, y, tap_y) else { continue };
+            let mut sum = T::ZERO;
+            for tap_x in 0..window.x.taps.get() {
+                let Some(x) = position(&window.x, x, tap_x) else { continue };
+                let row = (image * window.y.positions.get() + y) * window.x.positions.get() + x;
+                let column =
+                    (tap_y * window.x.taps.get() + tap_x) * window.channels.get() + channel;
+                sum += outputs.clone().fold(T::ZERO, |sum, output| {
+                    dy.get(row * self.outputs + output)
+                        .mul_add(w.get(output * window.columns + column), sum)
+                });
+            }
+            total += sum;
+        }
+        total
+    }
 }
 
 /// A thread for each four channels of each output pixel.
@@ -83,7 +118,7 @@ pub fn direct_forward<T: GpuFloat>(
     }
 }
 
-/// A thread for each element of the input. It gathers from every filter position that covers it.
+/// A thread for each element of the input.
 #[kernel]
 pub fn direct_input_gradient<T: GpuFloat>(
     dy: Input<T>,
@@ -91,39 +126,11 @@ pub fn direct_input_gradient<T: GpuFloat>(
     groups: Groups,
     finish: Finish<T>,
 ) {
-    let (index, window) = (thread::index_1d(), &groups.window);
-    if index as usize >= finish.out.len() {
-        return;
+    let index = thread::index_1d();
+    if (index as usize) < finish.out.len() {
+        // SAFETY: each thread has its own element.
+        unsafe { finish.store([Some(index)], 0, [[groups.input_gradient(dy, w, index)]]) };
     }
-    let (pixel, (group, channel)) =
-        (index / window.pitch, window.channels.div_rem(index % window.pitch));
-    let (line, x) = (pixel / window.x.size, pixel % window.x.size);
-    let (image, y) = (line / window.y.size, line % window.y.size);
-    // The filter position, if any, that has `tap` on `coordinate`.
-    let position = |slide: &Slide, coordinate: u32, tap: u32| {
-        let start = (coordinate as i32 - slide.origin - (tap * slide.dilation) as i32) as u32;
-        (start.is_multiple_of(slide.stride) && start / slide.stride < slide.positions.get())
-            .then(|| start / slide.stride)
-    };
-    let outputs =
-        group * groups.outputs_per_group.get()..(group + 1) * groups.outputs_per_group.get();
-    let mut total = T::ZERO;
-    for tap_y in 0..window.y.taps.get() {
-        let Some(y) = position(&window.y, y, tap_y) else { continue };
-        let mut sum = T::ZERO;
-        for tap_x in 0..window.x.taps.get() {
-            let Some(x) = position(&window.x, x, tap_x) else { continue };
-            let row = (image * window.y.positions.get() + y) * window.x.positions.get() + x;
-            let column = (tap_y * window.x.taps.get() + tap_x) * window.channels.get() + channel;
-            sum += outputs.clone().fold(T::ZERO, |sum, output| {
-                dy.get(row * groups.outputs + output)
-                    .mul_add(w.get(output * window.columns + column), sum)
-            });
-        }
-        total += sum;
-    }
-    // SAFETY: each thread has its own element.
-    unsafe { finish.store([Some(index)], 0, [[total]]) };
 }
 
 /// The weight gradient, transposed: a row for each column of the window, a column for each output

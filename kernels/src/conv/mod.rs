@@ -2,5 +2,8 @@
 
 pub mod depthwise;
 pub mod direct;
+pub mod grey;
 pub mod reverse;
 pub mod widen;
+
+mod filters;

@@ -63,7 +63,9 @@ pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: O
         let [output, gradient_x, gradient_y] = gradients.tap(column);
         let tap = (output * y.taps + y.tap(pixel_y, gradient_y)?) * x.taps
             + x.tap(pixel_x, gradient_x)?;
-        Some(w.get(tap * blocks.channels.get() + input))
+        // The gradient may have been padded with channels that have no filter.
+        let index = tap * blocks.channels.get() + input;
+        ((index as usize) < w.len()).then(|| w.get(index))
     });
     for turn in 0..4 {
         tile.set(lane * (TILE + 1) + warp + 8 * turn, weight_or_gap(weights[turn as usize]));

@@ -5,7 +5,7 @@ use core::array::from_fn;
 use warpsmith_device::prelude::*;
 
 use super::Mender;
-use crate::finish::{Finish, Then};
+use crate::finish::{Finish, Then, sigmoid};
 use crate::window::{Place, Window};
 
 /// Takes finished sums from a main loop.
@@ -82,12 +82,20 @@ impl<T: GpuFloat> Epilogue<T> for Store<T> {
         let Finish { out, bias, then, .. } = self.finish;
         let floor = if then == Then::Relu { T::ZERO } else { T::NEG_INFINITY };
         let is_sound = !warp::warp_vote_any(warp::FULL_MASK, self.mender.suspects(sums));
+        let way = match then {
+            // In `f64` a sigmoid is too long to repeat for each sum, and arithmetic sets the pace.
+            _ if size_of::<T>() == 8 => Way::Plain,
+            Then::Sigmoid => Way::Sigmoid,
+            _ if out.len() > CACHED_LEN => Way::Streaming,
+            _ => Way::Plain,
+        };
         (self.is_simple && is_sound).then_some(Simple {
             out,
             rows: self.window.rows,
             pitch: self.window.pitch,
             bias,
             floor,
+            way,
         })
     }
 
@@ -132,14 +140,39 @@ impl<T: GpuFloat> Epilogue<T> for Store<T> {
     }
 }
 
-/// The commonest epilogue, without a branch: into an aligned ordinary matrix, with at most a bias
-/// and a ReLU.
+/// The commonest epilogue: into an aligned ordinary matrix, with at most a bias, and a ReLU or in
+/// `f32` a sigmoid.
 pub struct Simple<T> {
     out: Output<T>,
     rows: u32,
     pitch: u32,
     bias: Input<T>,
     floor: T,
+    way: Way,
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    Plain,
+    /// For a result of more than [`CACHED_LEN`] elements.
+    Streaming,
+    Sigmoid,
+}
+
+/// Most of the card's cache, in `f32`. A larger result is stored a twentieth faster if it streams,
+/// and a smaller one a little slower.
+const CACHED_LEN: usize = 8 << 20;
+
+impl Simple<f32> {
+    /// Calls a copy of `work` in which all stores are free of branches.
+    #[inline(always)]
+    pub fn specialised(self, work: impl Fn(Self)) {
+        match self.way {
+            Way::Plain => work(Self { way: Way::Plain, ..self }),
+            Way::Streaming => work(Self { way: Way::Streaming, ..self }),
+            Way::Sigmoid => work(Self { way: Way::Sigmoid, ..self }),
+        }
+    }
 }
 
 impl<T: GpuFloat> Epilogue<T> for Simple<T> {
@@ -158,12 +191,22 @@ impl<T: GpuFloat> Epilogue<T> for Simple<T> {
         sums: [[T; N]; R],
     ) {
         let bias = if self.bias.is_empty() { [T::ZERO; N] } else { self.bias.get_vector(column) };
+        let sums = sums.map(|run| from_fn::<_, N, _>(|i| run[i] + bias[i]));
+        let floored = |value| if value < self.floor { self.floor } else { value };
+        let values = match self.way {
+            Way::Sigmoid => sums.map(|run| run.map(sigmoid)),
+            _ => sums.map(|run| run.map(floored)),
+        };
         for row in 0..R {
-            let values: [T; N] = from_fn(|i| sums[row][i] + bias[i]);
-            let values = values.map(|value| if value < self.floor { self.floor } else { value });
             if let Some(start) = rows[row] {
+                let index = start as usize + column as usize;
                 // SAFETY: the caller's promise.
-                unsafe { self.out.write_vector(start as usize + column as usize, values) };
+                unsafe {
+                    match self.way {
+                        Way::Streaming => self.out.stream_vector(index, values[row]),
+                        _ => self.out.write_vector(index, values[row]),
+                    }
+                }
             }
         }
     }

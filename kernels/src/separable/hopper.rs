@@ -81,9 +81,6 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
     #[inline(always)]
     fn load(&self, warp: u32, tile: u32, step: u32, stage: Shared<f32>, landed: Barrier) -> u32 {
         if warp >= 2 {
-            // The converter would otherwise wait for its weights in every step.
-            let weights = self.squares.weights;
-            weights.prefetch((9 * (step * DEPTH + warp::lane_id())).min(weights.len() as u32 - 1));
             return 0;
         }
         if warp::lane_id() == 0 {

@@ -13,30 +13,32 @@ pub const TOTALS: usize = 3;
 /// is a power of two up to a warp, or the whole block. All the block's threads must call this.
 #[inline(always)]
 fn across_team<V: Pod, const N: usize>(
-    mut values: [V; N],
+    values: [V; N],
     team: u32,
     scratch: Shared<V>,
     combine: impl Fn(V, V) -> V,
 ) -> [V; N] {
-    let mut distance = 1;
-    while distance < team.min(32) {
-        values = values
-            .map(|own| combine(own, warp::warp_shuffle_xor(warp::FULL_MASK, own, distance, 32).0));
-        distance *= 2;
-    }
-    if team == THREADS {
-        let place = |value: usize, warp: u32| value as u32 * WARPS + warp;
-        if warp::lane_id() == 0 {
-            (0..N).for_each(|i| scratch.set(place(i, thread::thread_idx_x() / 32), values[i]));
+    let across_lanes = |mut values: [V; N], lanes: u32| {
+        let mut distance = 1;
+        while distance < lanes {
+            let other = |own| warp::warp_shuffle_xor(warp::FULL_MASK, own, distance, 32).0;
+            values = values.map(|own| combine(own, other(own)));
+            distance *= 2;
         }
-        thread::sync_threads();
-        for i in 0..N {
-            let of_warp = |warp| scratch.get(place(i, warp));
-            values[i] = (1..WARPS).map(of_warp).fold(of_warp(0), &combine);
-        }
-        thread::sync_threads();
+        values
+    };
+    let values = across_lanes(values, team.min(32));
+    if team != THREADS {
+        return values;
     }
-    values
+    let place = |value: usize, warp: u32| value as u32 * WARPS + warp;
+    if warp::lane_id() == 0 {
+        (0..N).for_each(|i| scratch.set(place(i, thread::thread_idx_x() / 32), values[i]));
+    }
+    thread::sync_threads();
+    let of_warps = core::array::from_fn(|i| scratch.get(place(i, warp::lane_id() % WARPS)));
+    thread::sync_threads();
+    across_lanes(of_warps, WARPS)
 }
 
 /// A thread's part of the totals that its block adds to its slot.

@@ -87,17 +87,6 @@ impl<T: Pod> Input<T> {
         }
     }
 
-    /// Starts to bring an element's cache line into this multiprocessor's cache.
-    #[inline(always)]
-    #[track_caller]
-    pub fn prefetch(self, index: impl Index) {
-        on! {
-            // SAFETY: a hint.
-            gpu => unsafe { core::arch::asm!("prefetch.global.L1 [{}];", in(reg64) self.address(index)) },
-            emulator => _ = self.get(index),
-        }
-    }
-
     #[inline(always)]
     pub(crate) fn address(self, index: impl Index) -> usize {
         (self.start as usize).wrapping_add(index.widened().wrapping_mul(size_of::<T>()))
@@ -188,6 +177,22 @@ impl<T: Pod> Output<T> {
             on! {
                 gpu => transfer::store_global(self.0.address(index), values),
                 emulator => *self.0.checked(index, Access::Write) = values,
+            }
+        }
+    }
+
+    /// As [`Output::write_vector`], past the multiprocessor's cache where the card can do that.
+    ///
+    /// # Safety
+    /// As for [`Output::write`].
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn stream_vector<const N: usize>(self, index: impl Index, values: [T; N]) {
+        // SAFETY: the caller rules out races; bounds are the launch's contract, or are checked.
+        unsafe {
+            on! {
+                gpu => transfer::store_streaming(self.0.address(index), values),
+                emulator => self.write_vector(index, values),
             }
         }
     }

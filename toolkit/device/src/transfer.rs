@@ -74,4 +74,8 @@ load!(load_read_only, "ld.global.nc", usize, reg64, pure, readonly);
 load!(load_global, "ld.global", usize, reg64, nostack);
 load!(load_shared, "ld.shared", u32, reg32, nostack);
 store!(store_global, "st.global", usize, reg64);
+#[cfg(target_feature = "sm_90a")]
+store!(store_streaming, "st.global.L1::no_allocate", usize, reg64);
+#[cfg(not(target_feature = "sm_90a"))]
+pub use store_global as store_streaming;
 store!(store_shared, "st.shared", u32, reg32);

@@ -50,9 +50,17 @@ fn multiply<const M: usize, const N: usize>(
     if warp < 4 {
         release_registers::<56>();
         follow_previous_launch();
+        // B starts two warps on, so that each of a step's four tall boxes has its own.
         load(jobs, stage, gathers, |job, step, stage| {
             a.load_doubles(warp, job.row_tile, rows, step, stage.a(), stage.landed())
-                + b.load_doubles(warp, job.column_tile, columns, step, stage.b(), stage.landed())
+                + b.load_doubles(
+                    warp + 2,
+                    job.column_tile,
+                    columns,
+                    step,
+                    stage.b(),
+                    stage.landed(),
+                )
         });
     } else {
         claim_registers::<224>();

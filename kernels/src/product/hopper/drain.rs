@@ -47,15 +47,16 @@ pub fn drain<S: Sums>(
 
     if let Some(simple) = epilogue.simple(sums.as_ref()) {
         let rows = simple.rows(rows);
-        for chunk in 0..S::COLUMNS / 32 {
-            put(chunk);
-            let (quads, column) = (take(), own_column + 32 * chunk);
-            if column < columns.end {
-                // SAFETY: each job has its own tile, each warp its own rows, and each lane its own part.
-                unsafe { simple.store(&rows, column, quads) };
+        return simple.specialised(|simple| {
+            for chunk in 0..S::COLUMNS / 32 {
+                put(chunk);
+                let (quads, column) = (take(), own_column + 32 * chunk);
+                if column < columns.end {
+                    // SAFETY: each job has its own tile, each warp its own rows, and each lane its own part.
+                    unsafe { simple.store(&rows, column, quads) };
+                }
             }
-        }
-        return;
+        });
     }
     // A full epilogue is too long to repeat, so this stays a loop. Registers cannot be indexed by
     // its counter, so an inner loop that does unroll picks the chunk.

@@ -126,9 +126,17 @@ pub fn multiply<A: Loader, S: Sums, const SPLIT: bool>(
     if warp < 4 {
         release_registers::<56>();
         follow_previous_launch();
+        // B starts two warps on, so that its box does not wait for A's.
         load(jobs, pipeline, gathers, |job, step, stage| {
             a.load(warp, job.row_tile, step, stage.a(), stage.landed())
-                + b.load_rows(warp, job.column_tile, S::COLUMNS, step, stage.b(), stage.landed())
+                + b.load_rows(
+                    warp + 2,
+                    job.column_tile,
+                    S::COLUMNS,
+                    step,
+                    stage.b(),
+                    stage.landed(),
+                )
         });
     } else if warp < 8 {
         release_registers::<56>();

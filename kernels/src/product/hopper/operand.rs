@@ -70,22 +70,8 @@ impl<'a> Copier<'a> {
         to: Shared<f32>,
         landed: Barrier,
     ) -> u32 {
-        let box_rows = self.operand.box_rows(rows);
-        // With fewer than four boxes a step, the warps take turns.
-        let (mut first, mut bytes) = ((warp + step) % 4 * box_rows, 0);
-        while first < rows {
-            let (row, k) = (tile * rows + first, step * DEPTH);
-            let (row, column) = if self.is_transposed() { (k, row) } else { (row, k) };
-            let to = to.part(first * DEPTH, box_rows * DEPTH);
-            if self.gathers() {
-                self.gather(row, column, to);
-            } else {
-                self.copy(row, column, to, landed);
-                bytes += 4 * box_rows * DEPTH;
-            }
-            first += 4 * box_rows;
-        }
-        bytes
+        let corner = |first| (tile * rows + first, step * DEPTH);
+        self.load_boxes(warp + step, [rows, self.operand.box_rows(rows)], corner, to, landed)
     }
 
     /// As [`Copier::load_rows`], where each two elements are an `f64`. That makes a step twice as
@@ -100,11 +86,38 @@ impl<'a> Copier<'a> {
         to: Shared<f32>,
         landed: Barrier,
     ) -> u32 {
-        let (parts, rows) = if self.is_transposed() { (1, 2 * rows) } else { (2, rows) };
-        (0..opaque(parts)).fold(0, |bytes, part| {
-            let to = to.part(part * rows * DEPTH, rows * DEPTH);
-            bytes + self.load_rows(warp, tile, rows, parts * step + part, to, landed)
-        })
+        let corner = |first: u32| match self.is_transposed() {
+            true => (2 * tile * rows + first, step * DEPTH),
+            false => (tile * rows + first % rows, (2 * step + u32::from(first >= rows)) * DEPTH),
+        };
+        self.load_boxes(warp + step, [2 * rows, self.operand.box_rows(rows)], corner, to, landed)
+    }
+
+    /// Starts every fourth box of a tile from box `turn % 4` on; so with fewer than four boxes a
+    /// step, the warps take turns. `corner` gives the operand's row and k at a row of the tile.
+    #[inline(always)]
+    fn load_boxes(
+        &self,
+        turn: u32,
+        [rows, box_rows]: [u32; 2],
+        corner: impl Fn(u32) -> (u32, u32),
+        to: Shared<f32>,
+        landed: Barrier,
+    ) -> u32 {
+        let (mut first, mut bytes) = (turn % 4 * box_rows, 0);
+        while first < rows {
+            let (row, k) = corner(first);
+            let (row, column) = if self.is_transposed() { (k, row) } else { (row, k) };
+            let to = to.part(first * DEPTH, box_rows * DEPTH);
+            if self.gathers() {
+                self.gather(row, column, to);
+            } else {
+                self.copy(row, column, to, landed);
+                bytes += 4 * box_rows * DEPTH;
+            }
+            first += 4 * box_rows;
+        }
+        bytes
     }
 
     #[inline(always)]
