@@ -16,6 +16,12 @@ pub fn register(suite: &mut Suite) {
     // The emulator would take minutes.
     suite.on(|target| target.kind != DeviceKind::Emulator, every_axis_passes_the_grid_limit);
     suite.on(|target| target.kind != DeviceKind::Emulator, long_sums_stay_accurate);
+    suite.on(|target| matches!(target.kind, DeviceKind::Cuda(_)), a_result_may_outgrow_the_cache);
+}
+
+/// Such a result takes stores of its own.
+fn a_result_may_outgrow_the_cache(device: &Device) {
+    Case::dense(PAST, 4, 128).check_forward_exact(device);
 }
 
 fn pools_and_layouts_pass_the_grid_limit(device: &Device) {

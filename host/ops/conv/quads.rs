@@ -12,7 +12,7 @@ use crate::{Real, Result, Tier};
 /// With fewer elements of windows for each multiprocessor, the copies cost more than they save.
 const LEAST_ELEMENTS: usize = 1 << 16;
 
-/// The most elements that padding may add to a tensor, which bounds the scratch memory.
+/// The most elements that padding may add to a tensor: what its copy takes beyond its own size.
 const MAX_PADDING: usize = 4 << 20;
 
 /// Whether to pad the `channels` of the images that `conv` reads, forward or backward. They have
