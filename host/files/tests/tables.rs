@@ -139,6 +139,7 @@ fn a_first_column_that_is_not_the_labels_is_refused_unless_named() {
     for header in ["", "V1,V2,V3,V4,V5\n", "a,b,c,d,e\n"] {
         assert_refused(read(header, |_| 0), "the last column");
         assert_refused(read(header, |row| if row == 50 { 3 } else { 0 }), "the last column");
+        assert_refused(read(header, |_| 255), "the last column");
         assert_refused(read(header, |row| row * 89 % 256), "the last column");
         assert_refused(read(header, |row| row), "counts the rows");
         assert_refused(read(header, |row| row + 1), "counts the rows");
@@ -146,6 +147,10 @@ fn a_first_column_that_is_not_the_labels_is_refused_unless_named() {
     }
     assert_eq!(read("label,a,b,c,d\n", |_| 0).unwrap().class_count(), 1);
     assert_eq!(read("label,a,b,c,d\n", |row| row).unwrap().class_count(), 200);
+    let rare = read("diagnosis,p1,p2,p3,p4\n", |row| usize::from(row == 50));
+    assert_eq!(rare.unwrap().class_count(), 2);
+    let few_photos = String::from_iter((0..60).map(|row| format!("{},5,5,5,1\n", row * 89 % 256)));
+    assert_refused(table(few_photos, Wanted::default()), "the last column");
     let each_digit = String::from_iter((0..10).map(|digit| format!("{digit},5,5,5,5\n")));
     assert_eq!(table(each_digit, Wanted::default()).unwrap().class_count(), 10);
 }
@@ -158,6 +163,8 @@ fn a_hash_may_be_a_label() {
     assert_eq!(read(&format!("label,a,b,c,d\n{text}")).unwrap(), [0, 1, 0]);
     assert_refused(read(&format!("{text}#,1,x,1,1\n")), "line 6: `x` in column 3");
     assert_eq!(read("0,10,200,255,#\n7,0,0,3,+\n").unwrap(), [0, 1]);
+    assert_eq!(read("cat,0,10,200,255\n#,2\ndog,7,0,0,3\n").unwrap(), [0, 1]);
+    assert_refused(read("#,1,2,3,4\ncat,0,10,200,255\n"), "may be a header or a sample");
     let spaced = text.replace(',', " ");
     assert_eq!(read(&format!("# 3 2 2\n+ 0 0 0 0\n{spaced}")).unwrap(), [1, 0, 1, 0]);
     assert_refused(read(&spaced), "line 1 may be a comment or have the label `#`");

@@ -78,7 +78,8 @@ fn is_sample(rows: &Rows, has_header: bool) -> Parsed<bool> {
         if names_label || numbers > 256 || rows.cells().next() == Some(b"") {
             return Ok(false);
         }
-        if numbers > 32 && words == 0 {
+        let is_marked = rows.cells().next() == Some(b"#") && !rows.is_comment();
+        if (numbers > 32 && words == 0) || (numbers > 3 && is_marked) {
             let line = rows.line();
             refuse!(
                 "line {line} counts up, so it may be a header or a sample; name the label column \
@@ -171,9 +172,19 @@ impl Columns {
         matches!(first, Some(Role::Label)) && !self.header.iter().any(|name| is_label(name))
     }
 
+    /// Whether the header has one name without a number, among such as `pixel7`.
+    pub fn header_sets_one_apart(&self) -> bool {
+        let used =
+            self.header.iter().zip(&self.roles).filter(|(_, role)| !matches!(role, Role::Unused));
+        used.filter(|(name, _)| !is_numbered(name)).count() == 1
+    }
+
     /// Whether the current row is a comment, or the header again, as in files that were joined.
     pub fn is_aside(&self, rows: &Rows) -> bool {
-        rows.is_comment() || (!self.header.is_empty() && names_in(rows) == self.header)
+        let is_short = 2 * rows.cells().filter(|cell| !cell.is_empty()).count() <= self.roles.len();
+        rows.is_comment()
+            || (is_short && rows.cells().next() == Some(b"#"))
+            || (!self.header.is_empty() && names_in(rows) == self.header)
     }
 }
 

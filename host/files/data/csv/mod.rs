@@ -49,7 +49,10 @@ pub fn read(
     }
     let pixels = pixels.finish(notes)?;
     if columns.label_is_assumed() {
-        labels.check_column(&pixels, len, wanted.classes)?;
+        labels.refuse_row_numbers(wanted.classes)?;
+        if !columns.header_sets_one_apart() {
+            labels.refuse_corner_pixels(&pixels, len)?;
+        }
     }
     let mut data = Dataset::new(Shape::flat(len), Samples::Pixels(pixels), None)?;
     if !wanted.classes.are_ignored() {
@@ -160,30 +163,44 @@ impl Labels {
         Ok(())
     }
 
-    /// Refuses a first column that holds row numbers, or pixels while the last holds the labels.
-    fn check_column(&self, pixels: &[u8], len: usize, classes: Classes) -> Parsed<()> {
-        let numbers = self.distinct.iter().map(|(name, _)| number(name.as_bytes()));
-        let Some(numbers) = numbers.collect::<Option<Vec<f64>>>() else { return Ok(()) };
+    /// The distinct labels, if they are all numbers.
+    fn numbers(&self) -> Option<Vec<f64>> {
+        self.distinct.iter().map(|(name, _)| number(name.as_bytes())).collect()
+    }
+
+    fn refuse_row_numbers(&self, classes: Classes) -> Parsed<()> {
+        let Some(numbers) = self.numbers() else { return Ok(()) };
         let rows = self.samples.len();
         // One sample of each class counts up, too.
         let one_of_each = if let Classes::Known { count, .. } = classes { count } else { 10 };
         let counts_up = numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
         if rows > one_of_each.max(10) && numbers.len() == rows && counts_up {
             refuse!(
-                "the first column counts the rows; add a header that says `id` there, and `label` \
-                 above the labels"
+                "the first column counts the rows; add a header that says `label` above the labels, \
+                 and `id` above any row numbers"
             );
         }
+        Ok(())
+    }
+
+    /// Refuses a first column that holds pixels, while the last holds the labels.
+    fn refuse_corner_pixels(&self, pixels: &[u8], len: usize) -> Parsed<()> {
+        let Some(numbers) = self.numbers() else { return Ok(()) };
+        let (rows, largest) = (self.samples.len(), numbers.iter().copied().fold(0.0, f64::max));
         let last = || pixels.chunks_exact(len).map(|sample| sample[len - 1]);
-        let lit_first = self.samples.iter().filter(|&&at| numbers[at as usize] != 0.0).count();
+        let differing =
+            |blank| self.samples.iter().filter(|&&at| numbers[at as usize] != blank).count();
+        let lit_first = differing(0.0).min(differing(255.0));
         let lit_last = last().filter(|&pixel| pixel != 0).count();
-        // A drawing's corner is nearly always blank, and a photo's has any value.
+        // A drawing's corner is nearly always black or white, and a photo's has any value.
         let is_blank = 20 * lit_first <= rows && lit_last > 4 * lit_first;
-        let is_varied = (100..=256).contains(&numbers.len()) && 4 * lit_last > rows;
+        let is_varied = (99.0..=255.0).contains(&largest)
+            && numbers.len() >= (rows / 2).clamp(20, 100)
+            && 4 * lit_last > rows;
         if rows >= 5 && (is_blank || is_varied) && last().all(|pixel| pixel < 100) {
             refuse!(
-                "the first column looks like pixels, as if the labels are the last column; write \
-                 `label` above them in a header"
+                "the first column looks like pixels, as if the labels are the last column; add a \
+                 header that says `label` above the column that holds them"
             );
         }
         Ok(())
