@@ -44,7 +44,7 @@ fn names_in(rows: &Rows) -> Vec<String> {
     };
     let mut names: Vec<String> = rows.cells().map(name).collect();
     // NumPy writes `# ` before a header, which makes a cell if spaces separate them.
-    if rows.cells().next() == Some(b"#") && rows.is_spaced() {
+    if rows.starts_with_hash() && rows.is_spaced() {
         names.remove(0);
     }
     names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
@@ -78,7 +78,7 @@ fn is_sample(rows: &Rows, has_header: bool) -> Parsed<bool> {
         if names_label || numbers > 256 || rows.cells().next() == Some(b"") {
             return Ok(false);
         }
-        let is_marked = rows.cells().next() == Some(b"#") && !rows.is_comment();
+        let is_marked = rows.starts_with_hash() && !rows.is_comment();
         if (numbers > 32 && words == 0) || (numbers > 3 && is_marked) {
             let line = rows.line();
             refuse!(
@@ -118,7 +118,7 @@ impl Columns {
                 }
                 return Self::of(header, &names, rows.line(), wanted);
             }
-            let is_marked = rows.is_spaced() && rows.cells().next() == Some(b"#");
+            let is_marked = rows.is_spaced() && rows.starts_with_hash();
             if is_marked && rows.cells().skip(1).all(|cell| number(cell).is_some()) {
                 doubtful = Some((rows.cells().count(), rows.line()));
             }
@@ -181,9 +181,10 @@ impl Columns {
 
     /// Whether the current row is a comment, or the header again, as in files that were joined.
     pub fn is_aside(&self, rows: &Rows) -> bool {
-        let is_short = 2 * rows.cells().filter(|cell| !cell.is_empty()).count() <= self.roles.len();
+        let is_short =
+            || 2 * rows.cells().filter(|cell| !cell.is_empty()).count() <= self.roles.len();
         rows.is_comment()
-            || (is_short && rows.cells().next() == Some(b"#"))
+            || (rows.starts_with_hash() && is_short())
             || (!self.header.is_empty() && names_in(rows) == self.header)
     }
 }

@@ -70,10 +70,15 @@ impl Rows {
 
     /// Whether the row starts with `# `. A spreadsheet's `#N/A` does not, nor the label in `#,0,7`.
     pub fn is_comment(&self) -> bool {
-        match self.cells().next() {
-            Some(b"#") => self.is_spaced() || self.cells().all(|cell| number(cell).is_none()),
-            first => first.is_some_and(|cell| cell.starts_with(b"# ")),
+        if self.starts_with_hash() {
+            return self.is_spaced() || self.cells().all(|cell| number(cell).is_none());
         }
+        self.cells().next().is_some_and(|cell| cell.starts_with(b"# "))
+    }
+
+    /// Whether the first cell is `#` alone: a comment's mark, a label or a column's name.
+    pub fn starts_with_hash(&self) -> bool {
+        self.cells().next() == Some(b"#")
     }
 
     pub fn is_spaced(&self) -> bool {
