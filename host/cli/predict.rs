@@ -15,7 +15,7 @@ use crate::files::inputs::{self, Inputs};
 use crate::files::tensors::TensorWriter;
 use crate::files::{atomic, has_extension};
 use crate::geometry::element_count;
-use crate::nn::{Model, probabilities, ranking};
+use crate::nn::{Model, class_probabilities, ranking};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,7 +45,6 @@ pub struct Predict {
 struct Guess {
     class: usize,
     logit: f64,
-    /// `None` for a lone output, whose softmax is always 1.
     probability: Option<f64>,
 }
 
@@ -68,12 +67,12 @@ impl Predict {
         let is_f64 = answers::needs_f64(&device, &model, &data);
         let (mut guesses, mut all_logits) = (vec![], vec![]);
         answers::score(&device, &model, data, &mut |logits| {
-            let shares = probabilities(logits);
+            let shares = class_probabilities(logits);
             let best = ranking(logits, self.top as usize).into_iter();
             guesses.push(Vec::from_iter(best.map(|class| Guess {
                 class,
                 logit: logits[class],
-                probability: (logits.len() > 1).then_some(shares[class]),
+                probability: shares.as_ref().map(|shares| shares[class]),
             })));
             if self.out.is_some() {
                 all_logits.extend_from_slice(logits);

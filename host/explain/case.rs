@@ -4,7 +4,7 @@ use image::RgbImage;
 
 use super::Account;
 use super::heatmap::Painter;
-use crate::nn::probabilities;
+use crate::nn::class_probabilities;
 
 pub struct Case {
     pub name: String,
@@ -24,9 +24,8 @@ pub struct Target {
 }
 
 impl Case {
-    /// `None` for a lone output, whose softmax is always 1.
     pub fn probability(&self, class: usize) -> Option<f64> {
-        (self.logits.len() > 1).then(|| probabilities(&self.logits)[class])
+        class_probabilities(&self.logits).map(|shares| shares[class])
     }
 
     /// A row for each target: the input, then each rule's heatmap and overlay.

@@ -25,6 +25,11 @@ pub fn probabilities(logits: &[f64]) -> Vec<f64> {
     powers.into_iter().map(|power| power / sum).collect()
 }
 
+/// The softmax as users are shown it: `None` for a lone output, whose softmax is always 1.
+pub fn class_probabilities(logits: &[f64]) -> Option<Vec<f64>> {
+    (logits.len() > 1).then(|| probabilities(logits))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
