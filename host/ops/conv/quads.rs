@@ -36,5 +36,5 @@ pub fn lend<T: Real>(
     work: impl FnOnce(Slice<T>) -> Result<()>,
 ) -> Result<()> {
     let matrix = Operand::new(tensor, Window::plain(tensor.len() / channels, channels, channels));
-    with_padded_rows(gpu, scratch, matrix.cast(), |padded| work(padded.data.cast()))
+    with_padded_rows(gpu, scratch, matrix.cast(), |padded| work(padded.data().cast()))
 }

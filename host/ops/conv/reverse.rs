@@ -3,6 +3,7 @@
 use warpsmith_kernels::conv::reverse::{Forward, Reversal, TILE, reverse_weights};
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::finish::Finish;
+use warpsmith_kernels::product::hopper::DEPTH;
 use warpsmith_kernels::window::{Slide, Window};
 use warpsmith_runtime::{Grid, Slice};
 
@@ -91,8 +92,8 @@ impl Reversed {
         });
         let fitting = candidates
             .filter(|candidate| candidate.rows().saturating_mul(candidate.depth()) <= limit);
+        let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(DEPTH as usize);
         // Loading the gradients costs as much as multiplying by this many more columns.
-        let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(32);
         let loading = match (precision, is_gathered) {
             (Precision::Tf32, _) => 96,
             (_, true) => 64,

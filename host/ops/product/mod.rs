@@ -24,7 +24,7 @@ use crate::{Precision, Real, Result, Tier};
 /// A or B. The window lies within the data.
 #[derive(Clone, Copy)]
 pub struct Operand<'a, T> {
-    pub data: Slice<'a, T>,
+    data: Slice<'a, T>,
     window: Window,
     transposed: bool,
     has_gaps: bool,
@@ -44,6 +44,10 @@ impl<'a, T: Real> Operand<'a, T> {
     /// For an A whose padding stands for missing terms, or a B whose −0 does.
     pub fn with_gaps(self) -> Self {
         Self { has_gaps: true, ..self }
+    }
+
+    pub fn data(&self) -> Slice<'a, T> {
+        self.data
     }
 
     /// The rows of the operand, and its length along k.
