@@ -1,6 +1,7 @@
 //! `warpsmith op` on good and bad files. tests/devices checks its numbers.
 
-use safetensors::SafeTensors;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
 use crate::workplace::Workplace;
@@ -46,6 +47,28 @@ fn metadata_may_be_written_as_python_prints_it() {
 }
 
 #[test]
+fn the_dtype_or_any_input_may_ask_for_f64() {
+    let precision =
+        |folder: Workplace| folder.run("op in --out out --json").json()["precision"].take();
+    for (dtype, expected) in
+        [(" F64", "f64"), ("torch.float64", "f64"), ("double", "f64"), ("float32", "f32")]
+    {
+        let folder = folder(&[("op", "conv2d"), ("dtype", dtype)], &[IMAGE, FILTERS]);
+        assert_eq!(precision(folder), expected, "{dtype}");
+    }
+    let inputs = [("x", vec![1, 1]), ("w", vec![1, 1]), ("b", vec![1]), ("dy", vec![1, 1])];
+    for (wide, _) in &inputs {
+        let views = inputs.iter().map(|(name, shape)| {
+            let (dtype, len) = if name == wide { (Dtype::F64, 8) } else { (Dtype::F32, 4) };
+            (name, TensorView::new(dtype, shape.clone(), &[0; 8][..len]).unwrap())
+        });
+        let (folder, metadata) = (Workplace::new(), [("op".into(), "dense".into())].into());
+        folder.write("in", safetensors::serialize(views, Some(metadata)).unwrap());
+        assert_eq!(precision(folder), "f64", "{wide}");
+    }
+}
+
+#[test]
 fn mismatched_shapes_are_named() {
     let conv = &[("op", "conv2d")];
     refused(folder(conv, &[IMAGE, ("w", &[3, 4, 1, 1])]), "takes 4 channels in each group");
@@ -69,6 +92,7 @@ fn bad_metadata_is_named() {
         ("dilation", "3,3", "no output"),
         ("groups", "2", "2 groups do not divide"),
         ("padding", "99999,99999", "past the limit"),
+        ("dtype", "bf16", "metadata `dtype` is \"bf16\": expected f32 or f64"),
         ("relu", "maybe", "expected true or false"),
     ] {
         refused(folder(&[("op", "conv2d"), (key, value)], &[IMAGE, FILTERS]), cause);

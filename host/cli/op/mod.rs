@@ -44,9 +44,7 @@ impl Op {
         let Some(op) = file.metadata("op").map(|op| op.trim().to_lowercase()) else {
             return Err(file.error(format!("has no metadata `op`; set it to {OPERATIONS}")));
         };
-        let is_f64 = options.precision() == Precision::F64
-            || file.metadata("dtype").is_some_and(|dtype| dtype.eq_ignore_ascii_case("f64"))
-            || ["x", "w", "w_dw", "w_pw"].iter().any(|name| file.is_f64(name));
+        let is_f64 = asks_for_f64(&file)? || options.precision() == Precision::F64;
         let precision = if is_f64 { Precision::F64 } else { options.precision() };
         let device = options.open_device()?.with_precision(precision);
 
@@ -73,5 +71,16 @@ impl Op {
             "tensors": tensors,
         });
         options.report(json, text)
+    }
+}
+
+/// Whether the file's `dtype`, as PyTorch or NumPy may spell it, or one of its inputs is `f64`.
+fn asks_for_f64(file: &TensorFile) -> Result<bool> {
+    const INPUTS: [&str; 8] = ["x", "w", "b", "w_dw", "b_dw", "w_pw", "b_pw", "dy"];
+    let text = file.metadata("dtype").unwrap_or("f32");
+    match text.trim().to_lowercase().trim_start_matches("torch.") {
+        "f64" | "float64" | "double" => Ok(true),
+        "f32" | "float32" | "float" => Ok(INPUTS.iter().any(|name| file.is_f64(name))),
+        _ => Err(file.error(format!("metadata `dtype` is \"{text:.40}\": expected f32 or f64"))),
     }
 }
