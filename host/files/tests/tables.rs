@@ -40,6 +40,9 @@ fn every_spelling_gives_the_clean_result() {
         ",label,p1,p2,p3,p4\n0,2,0,10,200,255\n1,0,7,0,0,3\n".into(),
         "#,label,p1,p2,p3,p4\n0,2,0,10,200,255\n1,0,7,0,0,3\n".into(),
         "p4,p10,label,note,p1,p2\n200,255,2,,0,10\n0,3,0,faint,7,0\n".into(),
+        "label,p1,p2,p3,p4,note\n2,0,10,200,255,\"faint,\nsee page 2\"\n0,7,0,0,3,\"6 wide\n"
+            .into(),
+        format!("\"Digits\nfrom 2020 to 2024\"\n# 6\" wide\n{CLEAN}# the \"end, \"at last\n"),
         ",,2,0,10,200,255\n,,0,7,0,0,3\n".into(),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, gzip(CLEAN.as_bytes())]) {
@@ -119,6 +122,23 @@ fn faults_are_named_with_file_and_line() {
         ("", "is empty"),
     ] {
         assert_refused(table(text, Wanted::by(&model)), cause);
+    }
+}
+
+#[test]
+fn an_open_quote_does_not_hide_rows() {
+    for (text, line) in [
+        (format!("{CLEAN}\n# part two,\"raw\n{CLEAN}"), 4),
+        (format!("{CLEAN}# from the \"second\n{CLEAN}").replace(',', " "), 3),
+        (format!("{CLEAN}# a,\"begin\n{CLEAN}# end\"\n{CLEAN}"), 3),
+        (format!("{CLEAN}# a,\"raw\n\"1\",7,0,0,3\n{CLEAN}"), 3),
+        (format!("\"Digits\n{CLEAN}# end\"\n{CLEAN}"), 1),
+        ("label,p1,p2,p3,p4,note\n2,0,10,200,255,\"smudged\n0,7,0,0,3,faint".into(), 2),
+    ] {
+        let cause = format!("line {line}: a `\"` is left open");
+        assert_refused(table(&text, Wanted::default()), &cause);
+        assert_refused(table(text.replace('\n', "\r\n"), Wanted::default()), &cause);
+        assert_refused(table(text.replace('\n', "\r"), Wanted::default()), "is left open");
     }
 }
 

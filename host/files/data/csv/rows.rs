@@ -16,6 +16,7 @@ pub struct Rows {
     reader: Reader<Take<Box<dyn Read>>>,
     record: ByteRecord,
     separator: u8,
+    line_end: u8,
     records: u64,
 }
 
@@ -45,7 +46,7 @@ impl Rows {
             .terminator(Terminator::Any(end))
             .buffer_capacity(1 << 16)
             .from_reader(whole.take(MAX_ROW));
-        Ok(Self { reader, record: ByteRecord::new(), separator, records: 0 })
+        Ok(Self { reader, record: ByteRecord::new(), separator, line_end: end, records: 0 })
     }
 
     /// Moves to the next row that is not blank, if there is one.
@@ -57,10 +58,32 @@ impl Rows {
             if self.reader.get_ref().limit() == 0 {
                 refuse!("has a row that is past the limit of {MAX_ROW} bytes");
             }
+            if found && self.has_stray_quote() {
+                let text = self.record.as_slice();
+                let inner = text.strip_suffix(b"\n").unwrap_or(text);
+                let line = self.line() - inner.iter().filter(|&&byte| byte == b'\n').count() as u64;
+                refuse!("line {line}: a `\"` is left open, and hides the rows below; close it");
+            }
             if !found || self.cells().any(|cell| !cell.is_empty()) {
                 return Ok(found);
             }
         }
+    }
+
+    /// Whether a quote takes in later rows, as opposed to the further lines of a note or a title.
+    fn has_stray_quote(&self) -> bool {
+        let is_sample = |line: &[u8]| {
+            let cells = line.split(|&byte| byte == self.separator).map(bare);
+            let cells = cells.filter(|cell| !cell.is_empty());
+            let numbers = cells.clone().filter_map(number).count();
+            numbers > 1 && 2 * numbers >= cells.count()
+        };
+        let holds_sample =
+            |cell: &[u8]| cell.split(|&byte| byte == self.line_end).skip(1).any(is_sample);
+        // A comment is one line, whatever follows it.
+        let is_marked = || self.starts_with_hash() || self.is_comment();
+        self.record.as_slice().trim_ascii_end().contains(&self.line_end)
+            && (is_marked() || self.record.iter().any(holds_sample))
     }
 
     /// The number of the current row's line, from 1.
