@@ -53,6 +53,24 @@ impl Classes<'_> {
         }
     }
 
+    /// A note, if the numbers that gave these classes by name would give others as indices.
+    pub(super) fn numbering_doubt(self, classes: &[u32]) -> Option<String> {
+        let Self::Known { count, names } = self else { return None };
+        let numbers: Vec<i64> =
+            names.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
+        let mut doubt = None;
+        for &class in classes {
+            let label = *numbers.get(class as usize).filter(|n| (0..count as i64).contains(n))?;
+            doubt = doubt.or((label != i64::from(class)).then_some((label, class)));
+        }
+        doubt.map(|(label, class)| {
+            format!(
+                "The classes have numbers for names, so the label {label} is taken as the name of \
+                 class {class}. If the labels are indices, give --classes names that are not numbers"
+            )
+        })
+    }
+
     pub(super) fn of_numbers(self, labels: impl Iterator<Item = f64>) -> Parsed<Vec<u32>> {
         let class_of = self.numbering();
         let class =

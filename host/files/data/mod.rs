@@ -57,6 +57,10 @@ pub struct Loaded {
 /// Reads a data set in any form. It has labels unless `wanted` ignores them.
 pub fn read(path: &Path, part: Part, wanted: Wanted) -> Result<Loaded> {
     let mut loaded = read_unfitted(path, part, wanted)?;
+    // Only labels that are names leave the data with classes of its own.
+    if let Some(labels) = loaded.data.labels.as_ref().filter(|_| loaded.data.classes.is_empty()) {
+        loaded.notes.extend(wanted.classes.numbering_doubt(labels));
+    }
     if let Some(shape) = wanted.shape {
         loaded.data = loaded.data.reshaped(shape).map_err(|cause| Error::file(path, cause))?;
     }
@@ -118,7 +122,8 @@ impl Dataset {
     ///
     /// It says nothing where the command line prints a note: of pictures in other formats and
     /// folders without any, which it leaves out; of pictures resized, pixels rounded and values
-    /// that are not finite; or of class folders whose level or order is in doubt.
+    /// that are not finite; of class folders whose level or order is in doubt; or of labels that
+    /// are numbers and were matched to classes with numbers for names.
     pub fn load(path: impl AsRef<Path>, part: Part, model: Option<&Model>) -> Result<Self> {
         Ok(read(path.as_ref(), part, model.map(Wanted::by).unwrap_or_default())?.data)
     }
