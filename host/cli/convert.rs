@@ -41,7 +41,10 @@ impl Convert {
             "{}: convert writes only .safetensors and plain text",
             target.display()
         );
-        atomic::check_writable(target, std::slice::from_ref(source))?;
+        atomic::check_writable(
+            target,
+            &Vec::from_iter(model.file().into_iter().chain([source.clone()])),
+        )?;
         let model = model.read(source)?;
         let format = if has_extension(target, &["safetensors"]) {
             model.save(target)?;

@@ -1,6 +1,6 @@
 //! The flags that supply or replace a model file's metadata.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
@@ -38,8 +38,20 @@ impl ModelFlags {
             layers: self.layers.clone(),
             mean: self.mean.as_deref().map(parse_numbers).transpose()?,
             std: self.std.as_deref().map(parse_numbers).transpose()?,
-            classes: self.classes.as_deref().map(class_names).transpose()?,
+            classes: match self.file() {
+                Some(path) => Some(read_names(&path)?),
+                None => self.classes.as_deref().map(parse_names),
+            },
         })
+    }
+
+    /// The file that `--classes` names, if it is not a list.
+    pub fn file(&self) -> Option<PathBuf> {
+        let flag = self.classes.as_deref()?;
+        let path = Path::new(flag);
+        // A file's name that is mistyped must not pass for the name of one class.
+        let names_file = has_extension(path, &["txt", "csv", "json"]) && !flag.contains(',');
+        (names_file || path.is_file()).then(|| path.into())
     }
 
     /// Reads a model as the flags describe it, and says what its file leaves to assumption.
@@ -48,11 +60,4 @@ impl ModelFlags {
         model::assumption(&model).iter().for_each(output::note);
         Ok(model)
     }
-}
-
-fn class_names(flag: &str) -> Result<Vec<String>> {
-    let path = Path::new(flag);
-    // A file's name that is mistyped must not pass for the name of one class.
-    let names_file = has_extension(path, &["txt", "csv", "json"]) && !flag.contains(',');
-    if names_file || path.is_file() { read_names(path) } else { Ok(parse_names(flag)) }
 }

@@ -58,6 +58,7 @@ impl Predict {
         let shape = [vec![names.len()], model.output_dimensions()].concat();
         if let Some(out) = &self.out {
             files.push(self.path.clone());
+            files.extend(self.model.file());
             files.extend_from_slice(&self.inputs);
             atomic::check_writable(out, &files)?;
             require!(has_extension(out, &["safetensors"]), "--out must end in .safetensors");

@@ -1,5 +1,7 @@
 //! Writing a file so that it is whole or untouched, whenever the program stops.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -28,12 +30,24 @@ pub fn write_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<(
 
 /// Refuses, before any long work, a path that cannot be written or that is one of `inputs`.
 pub fn check_writable(path: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let (target, _draft) = draft_for(path).map_err(|cause| unwritable(path, cause))?;
-    let is_target = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == target);
-    if target.exists() && inputs.iter().any(is_target) {
-        return Err(Error::file(path, "is one of the input files; choose another name to write"));
+    draft_for(path).map_err(|cause| unwritable(path, cause))?;
+    check_not_inputs([path.to_owned()], inputs)
+}
+
+/// Refuses the first of `paths` that is one of `inputs`.
+pub fn check_not_inputs(
+    paths: impl IntoIterator<Item = PathBuf>,
+    inputs: &[PathBuf],
+) -> Result<()> {
+    let resolve = || HashSet::<_>::from_iter(inputs.iter().flat_map(|input| input.canonicalize()));
+    let inputs = LazyCell::new(resolve);
+    let is_input = |path: &PathBuf| path.canonicalize().is_ok_and(|path| inputs.contains(&path));
+    match paths.into_iter().find(is_input) {
+        Some(path) => {
+            Err(Error::file(&path, "is one of the input files; choose another name to write"))
+        }
+        None => Ok(()),
     }
-    Ok(())
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> Error {

@@ -133,6 +133,43 @@ fn mistakes_are_refused_by_name_and_cost_no_file() {
 }
 
 #[test]
+fn no_output_replaces_a_file_that_was_read() {
+    let place = prepared();
+    place.write("a.relevance.png", place.read("b.png"));
+    place.write("names.safetensors", "left\nright\n");
+    place.write("data.csv", format!("0{0}\n1{0}\n", ",9".repeat(100)));
+    let before = place.files();
+    place.run("explain model a.png a.relevance.png --out .").fails(2, "is one of the input files");
+    for command in [
+        "convert model",
+        "predict model a.png --out",
+        "explain model a.png --out",
+        "train --data data.csv --out",
+        "train --from model --data data.csv --out",
+    ] {
+        let line = format!("{command} names.safetensors --classes names.safetensors");
+        place.run(&line).fails(2, "is one of the input files");
+    }
+    assert!(place.files() == before);
+}
+
+#[test]
+fn labels_that_may_be_names_or_indices_get_a_note() {
+    let place = prepared();
+    for (classes, labels, is_noted) in [
+        ("1,0", [0, 1], true),
+        ("0,1", [0, 1], false),
+        ("1,2", [1, 2], false),
+        ("one,zero", [0, 1], false),
+    ] {
+        let rows = labels.map(|label| format!("{label}{}\n", ",9".repeat(100)));
+        place.write("data.csv", rows.concat());
+        let run = place.run(&format!("eval model --data data.csv --classes {classes}")).succeeds();
+        assert_eq!(run.stderr.contains("is taken as the name of class"), is_noted, "{classes}");
+    }
+}
+
+#[test]
 fn a_text_layer_survives_the_round_trip() {
     let place = Workplace::new();
     let text =

@@ -1,7 +1,7 @@
 //! The files that `explain` writes.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::error::require;
 use crate::explain::flipping::Curve;
@@ -59,8 +59,7 @@ pub struct Destination<'a> {
     rules: Vec<String>,
     /// What goes into the one file at the end.
     cases: Vec<Case>,
-    /// How often each name has been used in a folder, in lower case as some file systems see it.
-    uses: HashMap<String, usize>,
+    file_names: FileNames,
 }
 
 impl<'a> Destination<'a> {
@@ -86,20 +85,31 @@ impl<'a> Destination<'a> {
             Kind::Folder => {
                 let no_folder = |error| Error::file(path, format!("cannot be a folder: {error}"));
                 std::fs::create_dir_all(path).map_err(no_folder)?;
+                let mut file_names = FileNames::default();
+                let planned = inputs.names.iter().map(|name| path.join(file_names.next_for(name)));
+                atomic::check_not_inputs(planned, &inputs.files)?;
             }
             Kind::Picture | Kind::Page | Kind::Tensors => {
                 atomic::check_writable(path, &inputs.files)?
             }
         }
         let rules = questions.rules.iter().map(|(name, _)| name.clone()).collect();
-        Ok(Self { kind, path, title, model, rules, cases: vec![], uses: HashMap::new() })
+        Ok(Self {
+            kind,
+            path,
+            title,
+            model,
+            rules,
+            cases: vec![],
+            file_names: FileNames::default(),
+        })
     }
 
     pub fn add(&mut self, mut case: Case) -> Result<()> {
         match self.kind {
             Kind::Nothing => {}
             Kind::Folder => {
-                let path = self.path_for(&case.name);
+                let path = self.path.join(self.file_names.next_for(&case.name));
                 self.write_picture(&path, &[case])?;
             }
             Kind::Tensors => {
@@ -109,21 +119,6 @@ impl<'a> Destination<'a> {
             Kind::Picture | Kind::Page => self.cases.push(case),
         }
         Ok(())
-    }
-
-    /// `cat.relevance.png` for `cat.jpg`, and `cat.relevance-2.png` for another cat.
-    fn path_for(&mut self, input: &str) -> PathBuf {
-        // A sample of a data set is `FILE[INDEX]`.
-        let sample = input.strip_suffix(']').and_then(|name| name.rsplit_once('['));
-        let (file, index) = sample.map_or((input, String::new()), |(f, i)| (f, format!("-{i}")));
-        let stem = Path::new(file).file_stem().unwrap_or_default().to_string_lossy();
-        let name = format!("{}{index}.relevance", &stem[..stem.floor_char_boundary(200)]);
-        let uses = self.uses.entry(name.to_lowercase()).and_modify(|uses| *uses += 1).or_insert(1);
-        self.path.join(if *uses == 1 {
-            format!("{name}.png")
-        } else {
-            format!("{name}-{uses}.png")
-        })
     }
 
     /// Writes what is left to write, and returns the path if there is one.
@@ -161,5 +156,24 @@ impl<'a> Destination<'a> {
         put("logits", &[count, self.cases[0].logits.len()], |case| &case.logits);
         let targets: Vec<_> = self.cases.iter().map(|case| case.targets[0].class as i64).collect();
         file.integers("target", &[count], targets).metadata("rule", &self.rules[0]).write(self.path)
+    }
+}
+
+/// Names a folder's pictures. It counts each name's uses, in lower case as some file systems see it.
+#[derive(Default)]
+struct FileNames(HashMap<String, usize>);
+
+impl FileNames {
+    /// `cat.relevance.png` for `cat.jpg`, and `cat.relevance-2.png` for another cat.
+    fn next_for(&mut self, input: &str) -> String {
+        // A sample of a data set is `FILE[INDEX]`.
+        let sample = input.strip_suffix(']').and_then(|name| name.rsplit_once('['));
+        let (file, index) = sample.map_or((input, String::new()), |(f, i)| (f, format!("-{i}")));
+        let stem = Path::new(file).file_stem().unwrap_or_default().to_string_lossy();
+        let name = format!("{}{index}.relevance", &stem[..stem.floor_char_boundary(200)]);
+        match self.0.entry(name.to_lowercase()).and_modify(|uses| *uses += 1).or_insert(1) {
+            1 => format!("{name}.png"),
+            uses => format!("{name}-{uses}.png"),
+        }
     }
 }

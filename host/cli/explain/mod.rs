@@ -75,6 +75,7 @@ impl Explain {
         inputs.notes.iter().for_each(output::note);
 
         inputs.files.push(self.model_file.clone());
+        inputs.files.extend(self.model.file());
         let device = options.open_device()?;
         model.is_f64 = needs_f64(&device, &model, &inputs.data);
 

@@ -16,13 +16,13 @@ pub struct Material {
     pub data: Dataset,
     pub test: Option<Dataset>,
     pub fingerprint: String,
-    /// Those that the data came from.
+    /// Those that the data and the classes' names came from.
     pub files: Vec<PathBuf>,
 }
 
 impl Material {
     pub fn fresh(flags: &Train, data: &Path) -> Result<Self> {
-        let mut files = vec![];
+        let mut files = Vec::from_iter(flags.description.file());
         let (model, data) = model_and_data(flags, data, &mut files)?;
         Self::new(model, data, flags.test.as_deref(), files)
     }
