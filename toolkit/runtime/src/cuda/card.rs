@@ -44,8 +44,7 @@ pub fn find(index: u32) -> Result<(Device, Card)> {
 
 /// Returns the driver's CUDA version.
 fn start_driver() -> Result<Version> {
-    // SAFETY: opening the driver's library runs only its own initialisers.
-    if !unsafe { sys::is_culib_present() } {
+    if !sys::has_driver() {
         return Err(Error::Unavailable("no GPU: no CUDA driver is installed".into()));
     }
     // SAFETY: the library is there, and the call takes no memory.
