@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use warpsmith_builder::CudaBuilder;
 
 fn main() -> ExitCode {
-    if let Err(error) = CudaBuilder::new("kernels").prebuilt("ptx").build() {
+    let builder = CudaBuilder::new("kernels").with_cuda_std("kernels/cuda-std");
+    if let Err(error) = builder.prebuilt("ptx").build() {
         // Not `cargo::error`, with which cargo hides what the compiler said of the kernels.
         eprintln!("error: {error}");
         return ExitCode::FAILURE;

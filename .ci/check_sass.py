@@ -11,7 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ARCHITECTURES = {"hopper": "sm_90a", "portable": "sm_75"}
+ARCHITECTURES = {"hopper": "sm_90a", "portable": "sm_75", "cuda-std": "sm_75"}
 
 # The tuned kernels, and the instructions that each must contain.
 TUNED = {
@@ -20,7 +20,9 @@ TUNED = {
     r"(product|separable)_\d+_f32": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.128"],
     r"(product|separable)_\d+_f64": ["DFMA"],
     r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
-    r"depthwise_": [r"LDG\S*\.128", r"STG\S*\.128"],
+    r"(dense|conv|conv1x1|separable)_(relu|input_gradient|weight_gradient)": [r"LDS\.(U\.)?128"],
+    r"depthwise_relu": ["FFMA"],
+    r"depthwise_stride": [r"LDG\S*\.128", r"STG\S*\.128"],
     r"grey_gradient_": ["FFMA", "UTMALDG"],
     r"sum_|reverse_weights|apply_|head_": [],
 }

@@ -3,11 +3,10 @@
 
 use super::checks::{check_conv, check_len};
 use super::{Device, Slice, SliceMut};
+use crate::Result;
 use crate::error::require;
 use crate::geometry::{Conv, Separable};
-use crate::ops::Gpu;
 use crate::ops::ladder::{self, DepthwiseRung, PointwiseRung};
-use crate::{Error, Result};
 
 fn check_stage(conv: &Conv, input: usize, [w, bias]: [Slice<f32>; 2], output: usize) -> Result<()> {
     check_conv(conv, input, w.len(), output)?;
@@ -24,7 +23,7 @@ impl Device {
     ) -> Result<()> {
         require!(conv.is_pointwise() && conv.groups == 1, "this rung is a plain 1×1 convolution");
         check_stage(conv, x.len(), [w, bias], y.len())?;
-        let gpu = self.ladder_gpu()?;
+        let gpu = self.kernels_only()?;
         ladder::pointwise(gpu, rung, conv, [x.on(gpu)?, w.on(gpu)?, bias.on(gpu)?], y.on(gpu)?)
     }
 
@@ -37,7 +36,7 @@ impl Device {
     ) -> Result<()> {
         require!(conv.groups == conv.inputs, "this rung is a depthwise convolution");
         check_stage(conv, x.len(), [w, bias], y.len())?;
-        let gpu = self.ladder_gpu()?;
+        let gpu = self.kernels_only()?;
         ladder::depthwise(gpu, rung, conv, [x.on(gpu)?, w.on(gpu)?, bias.on(gpu)?], y.on(gpu)?)
     }
 
@@ -54,12 +53,8 @@ impl Device {
         let between = separable.depthwise.output_len();
         check_stage(&separable.depthwise, x.len(), [w, bias], between)?;
         check_stage(&separable.pointwise(), between, second, y.len())?;
-        let gpu = self.ladder_gpu()?;
+        let gpu = self.kernels_only()?;
         let first = [x.on(gpu)?, w.on(gpu)?, bias.on(gpu)?];
         ladder::fused(gpu, separable, first, [second[0].on(gpu)?, second[1].on(gpu)?], y.on(gpu)?)
-    }
-
-    fn ladder_gpu(&self) -> Result<&Gpu> {
-        self.gpu().ok_or_else(|| Error::Invalid("the cpu device runs no kernels".into()))
     }
 }

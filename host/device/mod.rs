@@ -5,6 +5,7 @@ mod array;
 mod batch;
 mod checks;
 mod conv;
+mod cuda_std;
 mod dropout;
 mod head;
 mod ladder;
@@ -29,9 +30,10 @@ use std::sync::Arc;
 use warpsmith_runtime::{Buffer, Context};
 
 use crate::ops::Gpu;
+pub use crate::ops::cuda_std::Operation as CudaStdOperation;
 pub use crate::ops::ladder::{DepthwiseRung, PointwiseRung};
 use crate::real::sealed::Element;
-use crate::{DeviceKind, Precision, Result, Tier, memory};
+use crate::{DeviceKind, Error, Precision, Result, Tier, memory};
 
 /// A GPU, the emulator or the CPU.
 ///
@@ -58,7 +60,7 @@ impl Device {
 
     /// Opens a device. With no `tier`, a GPU runs the best that it can, and the emulator Hopper's.
     /// The CPU ignores it. A GPU or a tier that the machine lacks is
-    /// [`Error::Unavailable`](crate::Error::Unavailable).
+    /// [`Error::Unavailable`].
     pub fn open(kind: DeviceKind, tier: Option<Tier>) -> Result<Self> {
         let index = match kind {
             DeviceKind::Cpu => return Ok(Self::cpu()),
@@ -116,6 +118,11 @@ impl Device {
             Backend::Cpu => None,
             Backend::Kernels(gpu) => Some(gpu),
         }
+    }
+
+    /// The same, for work that has no twin on the CPU.
+    fn kernels_only(&self) -> Result<&Gpu> {
+        self.gpu().ok_or_else(|| Error::Invalid("the cpu device runs no kernels".into()))
     }
 
     /// Whether both are clones of one device, whatever their precisions.

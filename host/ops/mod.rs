@@ -4,6 +4,7 @@
 //! which keep outputs apart from inputs, that is what the launches' contracts rest on.
 
 pub mod conv;
+pub mod cuda_std;
 pub mod finish;
 pub mod ladder;
 pub mod pool;

@@ -18,7 +18,7 @@ fn without_a_gpu_every_demo_passes_on_the_emulator_untimed() {
             results.as_array().unwrap().iter().find(|result| result["name"] == name).unwrap();
         assert!(result["passed"] == true && result["device"] == "emulator", "{result}");
         assert!((1e-9..=2e-6).contains(&result["error"].as_f64().unwrap()), "{result}");
-        assert!(result["us"].is_null(), "{result}");
+        assert!(result["us"].is_null() && result["kernels"] == "tuned", "{result}");
     }
 }
 
@@ -58,7 +58,7 @@ fn bad_shapes_are_named() {
 #[test]
 fn a_ladder_prints_a_line_for_each_rung_and_says_what_it_skips() {
     let run = demo(&format!("conv1x1 --ladder {SMALL} --tier portable")).succeeds();
-    assert_eq!(run.stdout.matches(" ok ").count(), 8, "{run:?}");
+    assert_eq!(run.stdout.matches(" ok ").count(), 9, "{run:?}");
     assert!(run.stdout.contains("tensor-cores    skipped: the portable tier"), "{run:?}");
 }
 
@@ -71,4 +71,17 @@ fn a_ladder_refuses_what_its_rungs_cannot_do() {
     demo("depthwise --ladder --device cpu").fails(2, "runs no kernels");
     demo("depthwise --ladder --groups 2").fails(2, "--groups does not apply to demo depthwise");
     demo("depthwise --ladder --outputs 0").fails(2, "output channels is zero");
+}
+
+#[test]
+fn the_cuda_std_kernels_are_named_and_refuse_what_they_cannot_do() {
+    let run = demo("lrp --kernels CUDA-STD --inputs 5").succeeds();
+    assert!(run.stdout.contains("lrp (cuda-std)       ok"), "{run:?}");
+    let rows = demo(&format!("depthwise --ladder --kernels cuda-std {SMALL} --json")).json();
+    let names = rows.as_array().unwrap().iter().map(|row| &row["name"]);
+    assert!(names.eq(["cuda-std", "cuda-std-fused"]), "{rows}");
+    demo("--kernels cuda-std --device cpu").fails(2, "need a GPU or --device emulator");
+    demo("--kernels cuda-std --precision tf32").fails(2, "are f32, not tf32");
+    demo("conv1x1 --ladder --kernels cuda-std --precision tf32").fails(2, "are f32, not tf32");
+    demo("dense --kernels cuda-std --precision f64").fails(2, "are f32, not f64");
 }

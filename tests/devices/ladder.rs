@@ -38,7 +38,7 @@ fn climb(device: &Device, demo: &str, shape: &str, rungs: &str) {
 
 fn the_1x1_rungs_take_any_shape(device: &Device) {
     let rungs = "per-output block-reduction tiled-reduction warp-reduction register-tile \
-                 shared-tile vector-loads tensor-cores shipped";
+                 shared-tile vector-loads tensor-cores cuda-std shipped";
     for shape in [
         "--size 1 --inputs 1 --outputs 1",
         "--batch 3 --size 5x1 --inputs 131 --outputs 7",
@@ -59,6 +59,11 @@ fn the_depthwise_rungs_take_any_shape(device: &Device) {
         "--batch 2 --size 7x6 --inputs 4 --outputs 5 --dilation 3x1 --padding valid",
         "--size 2 --inputs 3 --outputs 8 --filter 5 --padding 4x3",
     ] {
-        climb(device, "depthwise", shape, "per-output tile shipped fused shipped-fused");
+        climb(
+            device,
+            "depthwise",
+            shape,
+            "per-output tile cuda-std shipped fused cuda-std-fused shipped-fused",
+        );
     }
 }

@@ -10,6 +10,7 @@ mod choice;
 mod commands;
 mod compare;
 mod conservation;
+mod cuda_std;
 mod exhaustion;
 mod ladder;
 mod large;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     let mut suite = suite::Suite::new();
     by_hand::register(&mut suite);
     commands::register(&mut suite);
+    cuda_std::register(&mut suite);
     ladder::register(&mut suite);
     choice::register(&mut suite);
     large::register(&mut suite);

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::report::Report;
+use super::kernels::Kernels;
+use super::report::{Report, Row};
 use super::shape::ShapeFlags;
 use super::{Demo, Name};
 use crate::cli::options::Options;
@@ -16,6 +17,8 @@ enum Rung {
     Pointwise(PointwiseRung),
     Depthwise(DepthwiseRung),
     Fused,
+    /// The rust-cuda kernel for the same work.
+    CudaStd,
     /// Whatever the library runs for this shape.
     Shipped,
 }
@@ -36,6 +39,7 @@ const CONV_1X1: &[Section] = &[(
         ("shared-tile", Rung::Pointwise(PointwiseRung::SharedTile)),
         ("vector-loads", Rung::Pointwise(PointwiseRung::VectorLoads)),
         ("tensor-cores", TENSOR_CORES),
+        ("cuda-std", Rung::CudaStd),
         ("shipped", Rung::Shipped),
     ],
 )];
@@ -46,10 +50,18 @@ const DEPTHWISE: &[Section] = &[
         &[
             ("per-output", Rung::Depthwise(DepthwiseRung::PerOutput)),
             ("tile", Rung::Depthwise(DepthwiseRung::Tile)),
+            ("cuda-std", Rung::CudaStd),
             ("shipped", Rung::Shipped),
         ],
     ),
-    (Name::Separable, &[("fused", Rung::Fused), ("shipped-fused", Rung::Shipped)]),
+    (
+        Name::Separable,
+        &[
+            ("fused", Rung::Fused),
+            ("cuda-std-fused", Rung::CudaStd),
+            ("shipped-fused", Rung::Shipped),
+        ],
+    ),
 ];
 
 impl Rung {
@@ -62,7 +74,7 @@ impl Rung {
         }
     }
 
-    /// As [`Work::queue`], for the work of the rung's section.
+    /// As [`Work::queue`], for a teaching kernel and the work of its section.
     fn queue(
         self,
         work: &Work,
@@ -72,7 +84,6 @@ impl Rung {
     ) -> Result<()> {
         let first = [0, 1, 2].map(|index| inputs[index].all());
         match (self, work) {
-            (Self::Shipped, _) => work.queue(device, inputs, outputs),
             (Self::Pointwise(rung), Work::Forward(conv)) => {
                 device.pointwise_rung(rung, conv, first, outputs[0].all_mut())
             }
@@ -109,6 +120,7 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
         device.kind() != DeviceKind::Cpu,
         "--ladder needs a GPU or --device emulator; the cpu device runs no kernels"
     );
+    demo.kernels.map_or(Ok(()), |kernels| kernels.check(&device))?;
     let is_emulated = device.kind() == DeviceKind::Emulator;
     let shape = if is_emulated { demo.shape.with_few_channels() } else { demo.shape };
     let works = sections.iter().map(|&(name, _)| shape.work(name)).collect::<Result<Vec<_>>>()?;
@@ -116,16 +128,23 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
     let reference = trial::reference_for(&device)?;
     let report = Report::begin(&device, &reference, options, "block-reduction".len())?;
     let mut results = Vec::new();
-    for (work, &(_, rungs)) in works.iter().zip(sections) {
+    for (work, &(section, rungs)) in works.iter().zip(sections) {
         let trial = Trial::new(work, Precision::F32, &reference, demo.seed)?;
         for &(name, rung) in rungs {
-            let precision = rung.precision(&device);
-            results.push(if rung == TENSOR_CORES && device.tier() != Some(Tier::Hopper) {
-                report.skipped(name, work, precision, "the portable tier has no TF32 mma.sync")?
-            } else {
-                let queue =
-                    |inputs: &_, outputs: &mut _| rung.queue(work, &device, inputs, outputs);
-                report.outcome(name, work, precision, trial.run_with(&device, queue)?)?
+            let kernels = if rung == Rung::CudaStd { Kernels::CudaStd } else { Kernels::Tuned };
+            if demo.kernels.is_some_and(|only| only != kernels) {
+                continue;
+            }
+            let row = Row { name, kernels, work, precision: rung.precision(&device) };
+            let queue = |inputs: &_, outputs: &mut _| rung.queue(work, &device, inputs, outputs);
+            results.push(match rung {
+                TENSOR_CORES if device.tier() != Some(Tier::Hopper) => {
+                    report.skipped(row, "the portable tier has no TF32 mma.sync")?
+                }
+                Rung::CudaStd | Rung::Shipped => {
+                    report.outcome(row, kernels.run(section, work, &trial, &device)?)?
+                }
+                _ => report.outcome(row, trial.run_with(&device, queue)?)?,
             });
         }
     }

@@ -1,5 +1,6 @@
 //! `warpsmith demo`: runs kernels on random data and checks all of their output.
 
+mod kernels;
 mod ladder;
 mod report;
 mod shape;
@@ -7,7 +8,8 @@ mod shape;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
-use self::report::Report;
+use self::kernels::Kernels;
+use self::report::{Report, Row, label};
 use self::shape::ShapeFlags;
 use super::options::{Options, word_for};
 use super::output;
@@ -20,6 +22,7 @@ Examples:
   warpsmith demo dense --batch 3000 --inputs 784 --outputs 512 --precision tf32
   warpsmith demo conv --size 31x17 --filter 5 --stride 2 --groups 4
   warpsmith demo conv1x1 --ladder
+  warpsmith demo --kernels cuda-std
   warpsmith demo separable --tier portable --json";
 
 #[derive(Args, Default)]
@@ -31,6 +34,9 @@ pub struct Demo {
     /// For conv1x1 and depthwise: run each teaching kernel, from the simplest to the one that ships
     #[arg(long)]
     ladder: bool,
+    /// Which kernels to run [default: tuned; with --ladder, both]
+    #[arg(long, ignore_case = true)]
+    kernels: Option<Kernels>,
     /// Seeds the random data
     #[arg(long, default_value_t)]
     seed: u64,
@@ -42,7 +48,7 @@ pub struct Demo {
 enum Name {
     /// A dense layer with bias and ReLU
     Dense,
-    /// The input, weight and bias gradients of a dense layer
+    /// The input, weight and bias gradients of a dense layer, and a step of SGD
     Backprop,
     /// A general convolution with bias and ReLU, and its three gradients
     Conv,
@@ -61,8 +67,10 @@ impl Demo {
         let results = if self.ladder {
             ladder::run(self, options)?
         } else {
-            let plan = self.plan()?;
-            self.run_plan(&plan, &options.open_device_or(DeviceKind::Emulator)?, options)?
+            let (plan, kernels) = (self.plan()?, self.kernels.unwrap_or_default());
+            let device = options.open_device_or(DeviceKind::Emulator)?;
+            kernels.check(&device)?;
+            self.run_plan(&plan, &[kernels], &device, options)?
         };
         if options.json {
             output::print(json!(results))?;
@@ -85,28 +93,36 @@ impl Demo {
     fn run_plan(
         &self,
         plan: &[(Name, Work)],
+        sets: &[Kernels],
         device: &Device,
         options: &Options,
     ) -> Result<Vec<Value>> {
         let (precision, reference) = (device.precision(), trial::reference_for(device)?);
-        let report = Report::begin(device, &reference, options, "depthwise".len())?;
+        let longest = if sets == [Kernels::Tuned] { "depthwise" } else { "depthwise (cuda-std)" };
+        let report = Report::begin(device, &reference, options, longest.len())?;
         let mut results = Vec::new();
         for (name, work) in plan {
-            let outcome = Trial::new(work, precision, &reference, self.seed)?.run(device)?;
-            results.push(report.outcome(&word_for(*name), work, precision, outcome)?);
+            let trial = Trial::new(work, precision, &reference, self.seed)?;
+            for &kernels in sets {
+                let row = Row { name: &word_for(*name), kernels, work, precision };
+                results.push(report.outcome(row, kernels.run(*name, work, &trial, device)?)?);
+            }
         }
         Ok(results)
     }
 }
 
-/// Runs every demo at its default shape, and returns what `--json` would print.
+/// Runs every demo at its default shape, with each set of kernels that the device can run, and
+/// returns what `--json` would print.
 pub fn run_all(device: &Device, options: &Options) -> Result<Vec<Value>> {
     let demo = Demo::default();
-    demo.run_plan(&demo.plan()?, device, options)
+    let sets = Kernels::value_variants().iter().filter(|kernels| kernels.check(device).is_ok());
+    demo.run_plan(&demo.plan()?, &Vec::from_iter(sets.copied()), device, options)
 }
 
 pub fn all_passed(results: &[Value]) -> Result<()> {
     let failed = results.iter().filter(|result| result["passed"] == false);
-    let names = failed.filter_map(|result| result["name"].as_str()).map(String::from);
+    let names =
+        failed.filter_map(|row| Some(label(row["name"].as_str()?, row["kernels"].as_str()?)));
     trial::require_none_failed(&Vec::from_iter(names))
 }

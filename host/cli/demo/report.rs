@@ -2,9 +2,26 @@
 
 use serde_json::{Value, json};
 
-use crate::cli::options::Options;
+use super::kernels::Kernels;
+use crate::cli::options::{Options, word_for};
 use crate::cli::trial::{Outcome, Work};
 use crate::{Device, DeviceKind, Precision, Result};
+
+/// What was run.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub name: &'a str,
+    pub kernels: Kernels,
+    pub work: &'a Work,
+    /// What its error is held to.
+    pub precision: Precision,
+}
+
+/// A row's name, and its kernels unless those are the usual ones or the name tells them.
+pub fn label(name: &str, kernels: &str) -> String {
+    let is_plain = kernels == word_for(Kernels::Tuned) || name.starts_with(kernels);
+    if is_plain { name.into() } else { format!("{name} ({kernels})") }
+}
 
 pub struct Report<'a> {
     device: &'a Device,
@@ -35,14 +52,9 @@ impl<'a> Report<'a> {
         Ok(Self { device, reference, options, width })
     }
 
-    /// A run that is held to `precision`.
-    pub fn outcome(
-        &self,
-        name: &str,
-        work: &Work,
-        precision: Precision,
-        Outcome { error, microseconds }: Outcome,
-    ) -> Result<Value> {
+    pub fn outcome(&self, row: Row, Outcome { error, microseconds }: Outcome) -> Result<Value> {
+        let Row { work, precision, .. } = row;
+        let name = label(row.name, &word_for(row.kernels));
         let passed = error <= precision.tolerance();
         let gflops = microseconds.map(|us| work.operations() / us / 1e3);
         let speed = match microseconds.zip(gflops) {
@@ -55,29 +67,24 @@ impl<'a> Report<'a> {
             line += &format!(" ({precision}: {:e})", precision.tolerance());
         }
         self.options.say(line)?;
-        let mut result = self.blank(name, work, precision);
+        let mut result = self.blank(row);
         (result["error"], result["passed"]) = (json!(error), json!(passed));
         (result["us"], result["gflops"]) = (json!(microseconds), json!(gflops));
         Ok(result)
     }
 
     /// A run that this device cannot do. It has neither passed nor failed.
-    pub fn skipped(
-        &self,
-        name: &str,
-        work: &Work,
-        precision: Precision,
-        cause: &str,
-    ) -> Result<Value> {
-        self.options.say(format!("{name:<width$} skipped: {cause}", width = self.width))?;
-        let mut result = self.blank(name, work, precision);
+    pub fn skipped(&self, row: Row, cause: &str) -> Result<Value> {
+        self.options.say(format!("{:<width$} skipped: {cause}", row.name, width = self.width))?;
+        let mut result = self.blank(row);
         result["skipped"] = json!(cause);
         Ok(result)
     }
 
-    fn blank(&self, name: &str, work: &Work, precision: Precision) -> Value {
+    fn blank(&self, Row { name, kernels, work, precision }: Row) -> Value {
         json!({
             "name": name,
+            "kernels": word_for(kernels),
             "shape": work.to_string(),
             "device": self.device.kind().to_string(),
             "tier": self.device.tier().map(|tier| tier.to_string()),

@@ -100,7 +100,7 @@ impl ShapeFlags {
 
         let work = match name {
             Name::Dense => Work::Forward(dense),
-            Name::Backprop => Work::Backward(dense),
+            Name::Backprop => Work::Backprop(dense),
             Name::Lrp => Work::Relevance(dense),
             Name::Conv => Work::Both(general),
             Name::Conv1x1 => Work::Forward(pointwise),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
-pub use self::work::{Pass, Work};
+pub use self::work::{Pass, SGD_RATE, Work};
 use crate::device::Array;
 use crate::real::widened;
 use crate::{Device, DeviceKind, Error, Precision, Real, Result, Tier};
@@ -60,7 +60,7 @@ impl<'a> Trial<'a> {
             work.input_lens().into_iter().map(|len| (0..len).map(|_| draw()).collect()),
         );
         let mut trial = Self { work, inputs, exact: Vec::new() };
-        let mut outputs = poisoned(work, reference)?;
+        let mut outputs = outputs_on(work, reference)?;
         work.queue(reference, &trial.inputs_on::<f64>(reference)?, &mut outputs)?;
         trial.exact = outputs.iter().map(|output| output.all().to_vec()).collect::<Result<_>>()?;
         Ok(trial)
@@ -88,7 +88,7 @@ impl<'a> Trial<'a> {
         device: &Device,
         queue: impl Fn(&[Array<T>], &mut [Array<T>]) -> Result<()>,
     ) -> Result<Outcome> {
-        let (inputs, mut outputs) = (self.inputs_on(device)?, poisoned(self.work, device)?);
+        let (inputs, mut outputs) = (self.inputs_on(device)?, outputs_on(self.work, device)?);
         queue(&inputs, &mut outputs)?;
         let mut error = 0.0;
         for (output, exact) in outputs.iter().zip(&self.exact) {
@@ -109,9 +109,9 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// The outputs start as NaN, so an element that the work misses fails the check.
-fn poisoned<T: Real>(work: &Work, device: &Device) -> Result<Vec<Array<T>>> {
-    work.output_lens().into_iter().map(|len| device.upload(&vec![T::nan(); len])).collect()
+fn outputs_on<T: Real>(work: &Work, device: &Device) -> Result<Vec<Array<T>>> {
+    let lens = work.output_lens().into_iter().enumerate();
+    lens.map(|(output, len)| device.filled(len, T::of(work.initial_value(output)))).collect()
 }
 
 pub fn norm_ratio(values: &[f64], exact: &[f64]) -> f64 {

@@ -7,12 +7,17 @@ use crate::finish::Then;
 use crate::geometry::{Conv, Separable, SeparableWeights, element_count};
 use crate::{Device, Real, Result};
 
+/// Exact in every precision.
+pub const SGD_RATE: f64 = 0.125;
+
 /// Each variant names its inputs and outputs, in order.
 pub enum Work {
     /// `x, w, b` to `y`.
     Forward(Conv),
     /// `x, w, dy` to `dx, dw, db`.
     Backward(Conv),
+    /// `Backward`, and as a last output weights that take a step along `dw`.
+    Backprop(Conv),
     /// The inputs and outputs of `Forward`, then those of `Backward`.
     Both(Conv),
     /// `x`, then each stage's `w, b`, to `y`.
@@ -50,9 +55,11 @@ impl Pass {
 impl Work {
     pub fn check(&self) -> Result<()> {
         match self {
-            Self::Forward(conv) | Self::Backward(conv) | Self::Both(conv) | Self::Bare(_, conv) => {
-                conv.check()
-            }
+            Self::Forward(conv)
+            | Self::Backward(conv)
+            | Self::Backprop(conv)
+            | Self::Both(conv)
+            | Self::Bare(_, conv) => conv.check(),
             Self::Separable(separable) | Self::BareSeparable(separable) => separable.check(),
             Self::Relevance(dense) => {
                 dense.check()?;
@@ -64,7 +71,9 @@ impl Work {
     pub fn input_lens(&self) -> Vec<usize> {
         match *self {
             Self::Forward(conv) => vec![conv.input_len(), conv.weight_len(), conv.outputs],
-            Self::Backward(conv) => vec![conv.input_len(), conv.weight_len(), conv.output_len()],
+            Self::Backward(conv) | Self::Backprop(conv) => {
+                vec![conv.input_len(), conv.weight_len(), conv.output_len()]
+            }
             Self::Both(conv) => {
                 [Self::Forward(conv), Self::Backward(conv)].map(|pass| pass.input_lens()).concat()
             }
@@ -86,6 +95,9 @@ impl Work {
         match *self {
             Self::Forward(conv) => vec![conv.output_len()],
             Self::Backward(conv) => vec![conv.input_len(), conv.weight_len(), conv.outputs],
+            Self::Backprop(conv) => {
+                [Self::Backward(conv).output_lens(), vec![conv.weight_len()]].concat()
+            }
             Self::Both(conv) => {
                 [Self::Forward(conv), Self::Backward(conv)].map(|pass| pass.output_lens()).concat()
             }
@@ -100,11 +112,21 @@ impl Work {
         }
     }
 
+    /// What an output holds beforehand. NaN makes an element that the work misses fail the check.
+    pub fn initial_value(&self, output: usize) -> f64 {
+        match (self, output) {
+            // Negative, so that a step along an all-positive gradient does not cancel it.
+            (Self::Backprop(_), 3) => -1.0,
+            _ => f64::NAN,
+        }
+    }
+
     /// The convolution that reads `x`, and the channels of `y`.
     pub fn first_stage_and_outputs(&self) -> (&Conv, usize) {
         match self {
             Self::Forward(conv)
             | Self::Backward(conv)
+            | Self::Backprop(conv)
             | Self::Both(conv)
             | Self::Relevance(conv)
             | Self::Bare(_, conv) => (conv, conv.outputs),
@@ -117,7 +139,9 @@ impl Work {
         let product = |conv: &Conv| 2.0 * conv.output_pixels() as f64 * conv.weight_len() as f64;
         match self {
             Self::Forward(conv) | Self::Bare(_, conv) => product(conv),
-            Self::Backward(conv) | Self::Relevance(conv) => 2.0 * product(conv),
+            Self::Backward(conv) | Self::Backprop(conv) | Self::Relevance(conv) => {
+                2.0 * product(conv)
+            }
             Self::Both(conv) => 3.0 * product(conv),
             Self::Separable(both) | Self::BareSeparable(both) => {
                 product(&both.depthwise) + product(&both.pointwise())
@@ -144,6 +168,12 @@ impl Work {
                 device.conv_input_gradient(conv, dy, w, plain, outputs[0].all_mut())?;
                 device.conv_weight_gradient(conv, x, dy, plain, outputs[1].all_mut())?;
                 device.bias_gradient(dy, plain, outputs[2].all_mut())
+            }
+            Self::Backprop(conv) => {
+                Self::Backward(*conv).queue(device, inputs, outputs)?;
+                let (gradients, weights) = outputs.split_at_mut(3);
+                let step = Finish { scale: T::of(-SGD_RATE), accumulate: true, ..plain };
+                device.apply(gradients[1].all(), 1, step, weights[0].all_mut())
             }
             Self::Both(conv) => {
                 Self::Forward(*conv).queue(device, inputs, outputs)?;

@@ -93,17 +93,15 @@ pub fn compile(kernels: &Path, tier: &Tier, target: &Path) -> Result<Compiled> {
     if !status.success() {
         return Err(CudaBuilderError::Compile(tier.name));
     }
-    let sources = sources(&output)?;
+    let mut sources = Vec::new();
+    for (_, rule) in files_ending("d", &output)? {
+        sources.extend(sources_in(&rule)?);
+    }
     Ok(Compiled { ptx: fs::read_to_string(&ptx).map_err(at(&ptx))?, sources })
 }
 
 /// Reads the Makefile rule in which cargo lists what it compiled.
-fn sources(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut sources = Vec::new();
-    for (_, path) in files_ending("d", folder)? {
-        let rule = fs::read_to_string(&path).map_err(at(&path))?.replace("\\ ", "\0");
-        let prerequisites = rule.split_whitespace().skip(1);
-        sources.extend(prerequisites.map(|source| PathBuf::from(source.replace('\0', " "))));
-    }
-    Ok(sources)
+pub fn sources_in(rule: &Path) -> Result<Vec<PathBuf>> {
+    let rule = fs::read_to_string(rule).map_err(at(rule))?.replace("\\ ", "\0");
+    Ok(rule.split_whitespace().skip(1).map(|source| source.replace('\0', " ").into()).collect())
 }

@@ -12,16 +12,18 @@
 #![warn(missing_docs, missing_debug_implementations)]
 
 mod compile;
+mod cuda_std;
 mod folder;
 mod modules;
 mod sources;
 mod toolchain;
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use compile::TIERS;
+#[doc(hidden)]
+pub use compile::sources_in;
 use toolchain::RUST_VERSION;
 pub use toolchain::{rust_source, rustc_version};
 
@@ -71,13 +73,14 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> CudaBuilderError {
 #[derive(Clone, Debug)]
 pub struct CudaBuilder {
     kernels: PathBuf,
+    cuda_std_kernels: Option<PathBuf>,
     prebuilt: Option<PathBuf>,
 }
 
 impl CudaBuilder {
     /// `kernels` is the crate's folder.
     pub fn new(kernels: impl Into<PathBuf>) -> Self {
-        Self { kernels: kernels.into(), prebuilt: None }
+        Self { kernels: kernels.into(), cuda_std_kernels: None, prebuilt: None }
     }
 
     /// Uses the PTX that [`CudaBuilder::compile_into`] left in `folder`, as long as its sources
@@ -86,36 +89,57 @@ impl CudaBuilder {
         Self { prebuilt: Some(folder.into()), ..self }
     }
 
+    /// Adds a crate of `cuda_std` kernels to every tier. This works only in warpsmith's workspace.
+    #[doc(hidden)]
+    pub fn with_cuda_std(self, kernels: impl Into<PathBuf>) -> Self {
+        Self { cuda_std_kernels: Some(kernels.into()), ..self }
+    }
+
     /// Finds or compiles the PTX, writes the file that `include_ptx!` includes, and returns its path.
     pub fn build(&self) -> Result<PathBuf> {
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or(CudaBuilderError::NotInBuildScript)?);
         println!("cargo::rerun-if-env-changed=WARPSMITH_PTX");
-        let skip = env::var_os("WARPSMITH_PTX").is_some_and(|value| value == "skip");
-        let folder = if skip { None } else { Some(self.current_ptx(&out)?) };
-        let mut table = String::from("[");
-        for tier in TIERS {
-            table.push_str("&[");
-            if let Some(folder) = &folder {
-                for (name, path) in folder::list(&folder.join(tier.name))? {
-                    writeln!(table, "({name:?}, include_str!({path:?})),").expect("a String grows");
-                }
+        let mut tiers = TIERS.map(|_| Vec::new());
+        if env::var_os("WARPSMITH_PTX").is_none_or(|value| value != "skip") {
+            let own = self.current_ptx("", &out, Self::compile_tiers)?;
+            let for_all = match self.cuda_std_kernels {
+                Some(_) => folder::list(&self.current_ptx(
+                    cuda_std::FOLDER,
+                    &out,
+                    Self::compile_cuda_std,
+                )?)?,
+                None => Vec::new(),
+            };
+            for (tier, modules) in TIERS.iter().zip(&mut tiers) {
+                *modules = [folder::list(&own.join(tier.name))?, for_all.clone()].concat();
             }
-            table.push_str("],");
         }
+        let tables = tiers.map(|modules| {
+            let rows =
+                modules.iter().map(|(name, path)| format!("({name:?}, include_str!({path:?})),\n"));
+            format!("&[{}],", String::from_iter(rows))
+        });
         let path = out.join("ptx.rs");
-        fs::write(&path, table + "]").map_err(at(&path))?;
+        fs::write(&path, format!("[{}]", tables.concat())).map_err(at(&path))?;
         Ok(path)
     }
 
-    fn current_ptx(&self, out: &Path) -> Result<PathBuf> {
+    /// The prebuilt folder `part` if that is current, and otherwise one that `compile` has filled.
+    fn current_ptx(
+        &self,
+        part: &str,
+        out: &Path,
+        compile: fn(&Self, &Path, &Path) -> Result<()>,
+    ) -> Result<PathBuf> {
         let watch = |path: &Path| println!("cargo::rerun-if-changed={}", path.display());
         self.prebuilt.as_deref().inspect(|folder| watch(folder));
-        let folder = match &self.prebuilt {
-            Some(folder) if !self.kernels.exists() => return Ok(folder.clone()),
-            Some(folder) if sources::are_unchanged(folder) => folder.clone(),
+        let folder = match self.prebuilt.as_ref().map(|folder| folder.join(part)) {
+            Some(folder) if !self.kernels.exists() => return Ok(folder),
+            Some(folder) if sources::are_unchanged(&folder) => folder,
             _ => {
-                self.compile_into(&out.join("ptx"), &out.join("target"))?;
-                out.join("ptx")
+                let folder = out.join("ptx").join(part);
+                compile(self, &folder, &out.join("target"))?;
+                folder
             }
         };
         sources::listed(&folder)?.iter().for_each(|source| watch(source));
@@ -125,6 +149,11 @@ impl CudaBuilder {
     /// Writes `TIER/KERNEL.ptx` for each tier and kernel into `folder`, with a record of their
     /// sources. The compiler's own files go to `target`.
     pub fn compile_into(&self, folder: &Path, target: &Path) -> Result<()> {
+        self.compile_tiers(folder, target)?;
+        self.compile_cuda_std(&folder.join(cuda_std::FOLDER), target)
+    }
+
+    fn compile_tiers(&self, folder: &Path, target: &Path) -> Result<()> {
         let mut files = vec![self.kernels.join("Cargo.toml")];
         // Nothing is written until all compile, or the old record would vouch for a new tier.
         let builds = TIERS.iter().map(|tier| compile::compile(&self.kernels, tier, target));
@@ -133,5 +162,12 @@ impl CudaBuilder {
             files.extend(compiled.sources);
         }
         sources::record(folder, files)
+    }
+
+    fn compile_cuda_std(&self, folder: &Path, target: &Path) -> Result<()> {
+        let Some(kernels) = &self.cuda_std_kernels else { return Ok(()) };
+        let compiled = cuda_std::compile(kernels, target)?;
+        folder::write(&compiled.ptx, folder)?;
+        sources::record(folder, compiled.sources)
     }
 }

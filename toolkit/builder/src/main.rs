@@ -1,4 +1,4 @@
-//! `refresh-ptx KERNELS FOLDER` compiles a kernel crate into a folder of prebuilt PTX.
+//! `refresh-ptx KERNELS FOLDER [CUDA_STD_KERNELS]` compiles kernels into a folder of prebuilt PTX.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,11 +7,15 @@ use warpsmith_builder::CudaBuilder;
 
 fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from));
-    let [kernels, folder] = &arguments[..] else {
-        eprintln!("usage: refresh-ptx KERNELS FOLDER");
-        return ExitCode::from(2);
+    let (builder, folder) = match &arguments[..] {
+        [kernels, folder] => (CudaBuilder::new(kernels), folder),
+        [kernels, folder, plain] => (CudaBuilder::new(kernels).with_cuda_std(plain), folder),
+        _ => {
+            eprintln!("usage: refresh-ptx KERNELS FOLDER [CUDA_STD_KERNELS]");
+            return ExitCode::from(2);
+        }
     };
-    match CudaBuilder::new(kernels).compile_into(folder, Path::new("target/nvptx")) {
+    match builder.compile_into(folder, Path::new("target/nvptx")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

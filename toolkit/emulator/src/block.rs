@@ -1,5 +1,6 @@
 //! The state that the threads of the running block share.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -45,6 +46,7 @@ pub(crate) struct Block {
     pub buffers: Vec<(Arc<Extent>, History)>,
     /// The first read of memory that nothing wrote.
     pub unwritten: Option<Fault>,
+    pub kept: Option<Box<dyn Any>>,
 }
 
 /// A place where a fixed number of threads wait for each other, round after round.

@@ -48,6 +48,15 @@ pub struct Fault {
     pub other: Option<Box<Other>>,
 }
 
+impl Fault {
+    /// A launch that is refused before any thread starts.
+    #[doc(hidden)]
+    pub fn of_launch(what: String) -> Self {
+        let (block, thread) = Default::default();
+        Self { kind: FaultKind::Misuse, what, block, thread, location: None, other: None }
+    }
+}
+
 /// The second thread of a [`Fault`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -10,7 +10,7 @@ use crate::order::Agent;
 use crate::scheduler::attempt;
 
 /// Fills memory that nothing wrote. As a float of any width it is NaN.
-pub(crate) const POISON: u8 = 0xff;
+pub const POISON: u8 = 0xff;
 
 /// `ptxas` refuses a kernel with more static shared memory, whatever the card.
 const MOST_STATIC_BYTES: usize = 48 << 10;

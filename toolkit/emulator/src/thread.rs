@@ -1,5 +1,6 @@
 //! The running thread's place in the launch, and the block-wide barrier.
 
+use std::any::Any;
 use std::panic::Location;
 
 use crate::scheduler::{Wait, attempt, fault, wait_for};
@@ -19,6 +20,11 @@ pub fn block_idx() -> [u32; 3] {
 
 pub fn launch() -> Launch {
     block::with(|block| block.launch)
+}
+
+/// Makes a value, such as a lock's guard, that lives until the launch ends, unless it has one.
+pub fn keep_for_launch(make: impl FnOnce() -> Box<dyn Any>) {
+    block::with(|block| _ = block.kept.get_or_insert_with(make));
 }
 
 /// `bar.sync 0`.

@@ -137,8 +137,9 @@ impl<'a, T: Pod> Slice<'a, T> {
         unsafe { Input::from_raw_parts(self.address(), self.len) }
     }
 
-    /// Every address that a launch can use comes from here.
-    pub(crate) fn address(self) -> usize {
+    /// Where it starts in the device's memory, for as long as its buffer lives.
+    pub fn address(self) -> usize {
+        // Every address that a launch can use comes from here.
         graph::keep_alive(self.allocation);
         self.allocation.address + self.start * size_of::<T>()
     }
@@ -188,6 +189,11 @@ impl<'a, T: Pod> SliceMut<'a, T> {
             )));
         }
         allocation.write(start * size_of::<T>(), bytemuck::cast_slice(values))
+    }
+
+    /// As [`Slice::address`], to write through.
+    pub fn address(&mut self) -> usize {
+        self.0.address()
     }
 
     /// As [`Slice::input`].

@@ -19,8 +19,11 @@ const WARPSMITH: &[&str] = &[
 ];
 
 const CUDA_STD: &[&str] = &[
-    include_str!("../../examples/with_cuda_std/ladder.rs"),
-    include_str!("../../examples/with_cuda_std/vocabulary.rs"),
+    include_str!("../../../../examples/rust-cuda/build.rs"),
+    include_str!("../../../../kernels/cuda-std/src/backprop.rs"),
+    include_str!("../../../../tests/rust-cuda/kernels/src/back_end.rs"),
+    include_str!("../../../../tests/rust-cuda/kernels/src/vocabulary.rs"),
+    include_str!("../../../../tests/rust-cuda/src/vocabulary.rs"),
 ];
 
 const TWINS: &[&str] =
@@ -46,7 +49,8 @@ fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
 
 /// The code in one column of the three-column tables, but for what † marks as newer than 0.2.2.
 fn column(index: usize) -> impl Iterator<Item = &'static str> {
-    let rows = PORTING.lines().filter_map(|line| line.strip_prefix("| "));
+    let (_, table) = PORTING.split_once("## The table").unwrap();
+    let rows = table.lines().filter_map(|line| line.strip_prefix("| "));
     let rows = rows.filter(|row| !row.starts_with("CUDA C |"));
     let rows = rows.map(|row| Vec::from_iter(row.split(" | "))).filter(|cells| cells.len() == 3);
     let cells = rows.map(move |cells| cells[index]).filter(|cell| !cell.contains('†'));

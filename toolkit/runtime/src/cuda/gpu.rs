@@ -18,12 +18,18 @@ use crate::{Card, Error, Ptx, Result, Tier};
 /// needs about 3 KiB, and the default is 1.
 const PRINTING_STACK_BYTES: usize = 6 << 10;
 
+struct Loaded {
+    module: Module,
+    /// Whether the kernel waits for the launch before it, and so may start while that still runs.
+    overlaps: bool,
+}
+
 pub struct Gpu {
     pub card: Card,
     pub tier: Tier,
     pub(super) hopper: Option<hopper::Calls>,
     ptx: &'static [(&'static str, &'static str)],
-    modules: Mutex<HashMap<&'static str, Module>>,
+    modules: Mutex<HashMap<&'static str, Loaded>>,
     /// Last, so that it is dropped last.
     context: Context,
 }
@@ -64,24 +70,25 @@ impl Gpu {
         Ok(cust::memory::mem_get_info().to("measure the GPU's free memory")?.0)
     }
 
-    /// Gives `work` the kernel's function. The context must be current.
+    /// Gives `work` the kernel's function, and whether its launch may overlap another. The context must be current.
     pub(super) fn with_function(
         &self,
         kernel: &'static str,
-        work: impl FnOnce(&cust::function::Function) -> Result<()>,
+        work: impl FnOnce(&cust::function::Function, bool) -> Result<()>,
     ) -> Result<()> {
         let mut modules = self.modules.lock();
         if !modules.contains_key(kernel) {
             modules.insert(kernel, self.load(kernel)?);
         }
-        work(&modules[kernel].get_function(kernel).to("find a kernel")?)
+        let Loaded { module, overlaps } = &modules[kernel];
+        work(&module.get_function(kernel).to("find a kernel")?, *overlaps)
     }
 
     pub(super) fn ptx_of(&self, kernel: &str) -> Option<&'static str> {
         self.ptx.iter().find(|(name, _)| *name == kernel).map(|(_, ptx)| *ptx)
     }
 
-    fn load(&self, kernel: &'static str) -> Result<Module> {
+    fn load(&self, kernel: &'static str) -> Result<Loaded> {
         let Some(ptx) = self.ptx_of(kernel) else {
             return Err(Error::Invalid(format!("kernel {kernel} is not in this context's PTX")));
         };
@@ -101,7 +108,7 @@ impl Gpu {
         // SAFETY: the function is loaded. Without this, a block gets no more than 48 KiB.
         unsafe { sys::cuFuncSetAttribute(function.to_raw(), dynamic, room) }
             .to("allow shared memory")?;
-        Ok(module)
+        Ok(Loaded { module, overlaps: ptx.contains("griddepcontrol.wait") })
     }
 }
 

@@ -64,9 +64,9 @@ impl Queue {
         let action = format_args!("launch kernel {kernel}");
         let tuple = |[x, y, z]: [u32; 3]| (x, y, z);
         // SAFETY: the caller's promise.
-        self.gpu.with_function(kernel, |function| unsafe {
+        self.gpu.with_function(kernel, |function, overlaps| unsafe {
             self.suspects.lock().add(kernel);
-            match &self.gpu.hopper {
+            match self.gpu.hopper.as_ref().filter(|_| overlaps) {
                 Some(calls) => {
                     calls.launch_overlapping(function.to_raw(), grid, stream, parameters).to(action)
                 }
