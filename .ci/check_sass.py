@@ -17,13 +17,13 @@ ARCHITECTURES = {"hopper": "sm_90a", "portable": "sm_75", "cuda-std": "sm_75"}
 TUNED = {
     r"wgmma_": [r"HGMMA\.\S*TF32", "UTMALDG", "USETMAXREG"],
     r"wgmma(_.*)?_f32_": [r"HGMMA\.\S*BF16"],
-    r"(product|separable)_\d+_f32": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.128"],
-    r"(product|separable)_\d+_f64": ["DFMA"],
+    r"(gemm_simt|separable)_\d+_f32": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.128"],
+    r"(gemm_simt|separable)_\d+_f64": ["DFMA"],
     r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
     r"(dense|conv|conv1x1|separable)_(relu|input_gradient|weight_gradient)": [r"LDS\.(U\.)?128"],
     r"depthwise_relu": ["FFMA"],
     r"depthwise_stride": [r"LDG\S*\.128", r"STG\S*\.128"],
-    r"grey_gradient_": ["FFMA", "UTMALDG"],
+    r"single_channel_gradient_": ["FFMA", "UTMALDG"],
     r"sum_|reverse_weights|apply_|head_": [],
 }
 

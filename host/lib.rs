@@ -44,15 +44,15 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
-mod choices;
 #[doc(hidden)]
 pub mod cli;
 mod cpu;
 mod device;
+mod device_options;
+mod epilogue;
 mod error;
 mod explain;
 mod files;
-mod finish;
 mod geometry;
 mod memory;
 mod nn;
@@ -61,8 +61,8 @@ mod ops;
 mod real;
 pub mod tensor;
 
-pub use choices::{DeviceKind, Precision, Tier};
 pub use device::{Device, Score};
+pub use device_options::{DeviceKind, Precision, Tier};
 pub use error::{Error, Result};
 pub use explain::{Composite, Explainer, Explanation, Layers, Rule};
 pub use files::data::Part;

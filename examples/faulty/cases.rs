@@ -3,7 +3,7 @@
 use warpsmith_device::{Input, Kernel, Output};
 use warpsmith_kernels::specimens::faulty::*;
 use warpsmith_runtime::FaultKind::{self, *};
-use warpsmith_runtime::{Buffer, Cut, Grid, Layout, Result, Stream};
+use warpsmith_runtime::{Buffer, Cut, Grid, Result, Stream, TensorMapLayout};
 
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -59,7 +59,7 @@ impl Case {
                 Some(kernel) => stream.launch(kernel, grid, (&x, &mut y))?,
                 None => {
                     let cut = Cut::Rectangle { width: 2, height: 1 };
-                    let layout = Layout {
+                    let layout = TensorMapLayout {
                         sizes: [32, 2, 1, 1],
                         pitch: 32,
                         cut,

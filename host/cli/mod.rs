@@ -20,7 +20,7 @@ mod quotas;
 mod sizes;
 mod tour;
 mod train;
-mod trial;
+mod verify;
 
 use std::process::ExitCode;
 

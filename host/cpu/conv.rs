@@ -1,27 +1,27 @@
 //! Convolutions: products of unrolled windows and weights, or plain loops if depthwise.
 
 use super::depthwise::Depthwise;
-use super::finish::{self, ELEMENTS_PER_TASK, HostFinish};
+use super::epilogue::{self, ELEMENTS_PER_TASK, HostEpilogue};
+use super::im2col::Unrolled;
 use super::matrix::{
     LONGEST_RUN, Matrix, ROWS_PER_PRODUCT, Target, add, equal_part, multiply, pairwise,
 };
-use super::unrolled::Unrolled;
 use crate::Real;
-use crate::finish::{Finishing, Then};
+use crate::epilogue::{EpilogueOp, GenericEpilogue};
 use crate::geometry::{Conv, Separable, SeparableWeights};
 
-/// `y = finish(x ⋆ w)`.
-pub fn forward<T: Real>(conv: &Conv, x: &[T], w: &[T], finish: HostFinish<T>, y: &mut [T]) {
+/// `y = epilogue(x ⋆ w)`.
+pub fn forward<T: Real>(conv: &Conv, x: &[T], w: &[T], epilogue: HostEpilogue<T>, y: &mut [T]) {
     if is_depthwise(conv) {
         let (depthwise, filters) = (Depthwise::new(conv), transpose(w, conv.outputs));
         let part_len = ELEMENTS_PER_TASK.next_multiple_of(conv.outputs);
-        return finish::in_parts(y, part_len, finish, &|start, sums| {
+        return epilogue::in_parts(y, part_len, epilogue, &|start, sums| {
             depthwise.forward(x, &filters, start / conv.outputs, sums);
         });
     }
     let unrolled = Unrolled::new(conv);
     let rows = equal_part(conv.output_pixels(), unrolled.most_rows());
-    finish::in_parts(y, rows * conv.outputs, finish, &|start, sums| {
+    epilogue::in_parts(y, rows * conv.outputs, epilogue, &|start, sums| {
         let pixels = start / conv.outputs..(start + sums.len()) / conv.outputs;
         let mut scratch = Vec::new();
         for group in 0..conv.groups {
@@ -35,12 +35,12 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], w: &[T], finish: HostFinish<T>, y:
     });
 }
 
-/// `dx = finish(∂loss/∂x)`. A task takes whole images, so that no two add to the same pixel.
+/// `dx = epilogue(∂loss/∂x)`. A task takes whole images, so that no two add to the same pixel.
 pub fn input_gradient<T: Real>(
     conv: &Conv,
     dy: &[T],
     w: &[T],
-    finish: HostFinish<T>,
+    epilogue: HostEpilogue<T>,
     dx: &mut [T],
 ) {
     // The pixels of a pointwise convolution are as independent as images.
@@ -52,7 +52,7 @@ pub fn input_gradient<T: Real>(
     let images = equal_part(conv.batch, most_images);
     let filters = is_depthwise(conv).then(|| transpose(w, conv.outputs));
 
-    finish::in_parts(dx, images * dx_image, finish, &|start, sums| {
+    epilogue::in_parts(dx, images * dx_image, epilogue, &|start, sums| {
         let dy = &dy[start / dx_image * dy_image..][..sums.len() / dx_image * dy_image];
         match &filters {
             Some(filters) => Depthwise::new(conv).input_gradient(dy, filters, sums),
@@ -61,44 +61,44 @@ pub fn input_gradient<T: Real>(
     });
 }
 
-/// `dw = finish(∂loss/∂w)`.
+/// `dw = epilogue(∂loss/∂w)`.
 pub fn weight_gradient<T: Real>(
     conv: &Conv,
     x: &[T],
     dy: &[T],
-    finish: HostFinish<T>,
+    epilogue: HostEpilogue<T>,
     dw: &mut [T],
 ) {
     let pixels = conv.output_pixels();
     if is_depthwise(conv) {
         let depthwise = Depthwise::new(conv);
         let sums = pairwise(0..pixels, LONGEST_RUN, &|part| depthwise.weight_gradient(x, dy, part));
-        return finish::apply(&transpose(&sums, sums.len() / conv.outputs), finish, dw);
+        return epilogue::apply(&transpose(&sums, sums.len() / conv.outputs), epilogue, dw);
     }
     // Each part has sums as large as the weights; long parts keep those below `dy` in total.
     let unrolled = Unrolled::new(conv);
     let longest = (2 * unrolled.columns).max(2 * ROWS_PER_PRODUCT);
     let sum = |part, sums: &mut [T]| unrolled.weight_gradient(x, dy, part, sums);
     if pixels <= longest {
-        return finish::in_parts(dw, dw.len(), finish, &|_, sums| sum(0..pixels, sums));
+        return epilogue::in_parts(dw, dw.len(), epilogue, &|_, sums| sum(0..pixels, sums));
     }
     let sums = pairwise(0..pixels, longest, &|part| {
         let mut sums = vec![T::zero(); dw.len()];
         sum(part, &mut sums);
         sums
     });
-    finish::apply(&sums, finish, dw);
+    epilogue::apply(&sums, epilogue, dw);
 }
 
-/// `db[c] = finish(Σ dy[..][c])`.
-pub fn bias_gradient<T: Real>(dy: &[T], finish: HostFinish<T>, db: &mut [T]) {
+/// `db[c] = epilogue(Σ dy[..][c])`.
+pub fn bias_gradient<T: Real>(dy: &[T], epilogue: HostEpilogue<T>, db: &mut [T]) {
     let channels = db.len();
     let sums = pairwise(0..dy.len() / channels, LONGEST_RUN / 4, &|rows| {
         let mut sums = vec![T::zero(); channels];
         rows.for_each(|row| add(&mut sums, &dy[row * channels..]));
         sums
     });
-    finish::apply(&sums, finish, db);
+    epilogue::apply(&sums, epilogue, db);
 }
 
 /// Both stages for a few hundred pixels at a time.
@@ -106,21 +106,21 @@ pub fn separable<T: Real>(
     separable: &Separable,
     x: &[T],
     weights: SeparableWeights<&[T]>,
-    finish: HostFinish<T>,
+    epilogue: HostEpilogue<T>,
     y: &mut [T],
 ) {
     let (conv, outputs) = (&separable.depthwise, separable.outputs);
     let (depthwise, filters) = (Depthwise::new(conv), transpose(weights.depthwise, conv.outputs));
-    let then = if separable.relu_between { Then::Relu } else { Then::Keep };
-    let between = Finishing { bias: weights.depthwise_bias, then, ..Finishing::plain() };
+    let op = if separable.relu_between { EpilogueOp::Relu } else { EpilogueOp::Keep };
+    let between = GenericEpilogue { bias: weights.depthwise_bias, op, ..GenericEpilogue::plain() };
     let pointwise = Matrix::new(weights.pointwise, conv.outputs).transposed();
     let most_rows = Unrolled::new(&separable.pointwise()).most_rows();
     let rows = equal_part(conv.output_pixels(), most_rows);
 
-    finish::in_parts(y, rows * outputs, finish, &|start, values| {
+    epilogue::in_parts(y, rows * outputs, epilogue, &|start, values| {
         let mut middle = vec![T::zero(); values.len() / outputs * conv.outputs];
         depthwise.forward(x, &filters, start / outputs, &mut middle);
-        finish::in_place(&mut middle, 0, between);
+        epilogue::in_place(&mut middle, 0, between);
         let sums = Target { values, row_step: outputs, add: false };
         multiply(Matrix::new(&middle, conv.outputs), pointwise, sums);
     });

@@ -2,10 +2,10 @@
 
 use std::hint::select_unpredictable;
 
-use super::finish::{self, ELEMENTS_PER_TASK, HostFinish};
+use super::epilogue::{self, ELEMENTS_PER_TASK, HostEpilogue};
 use super::window::Windows;
 use crate::Real;
-use crate::finish::Finishing;
+use crate::epilogue::GenericEpilogue;
 use crate::geometry::{Pool, PoolKind};
 
 /// Stands for the winner of a window that lies wholly in the padding.
@@ -14,7 +14,7 @@ const NOWHERE: u32 = u32::MAX;
 pub fn forward<T: Real>(pool: &Pool, x: &[T], y: &mut [T]) {
     let (windows, channels) = (Windows::new(pool.height, pool.width), pool.channels);
     let part_len = ELEMENTS_PER_TASK.div_ceil(windows.taps()).next_multiple_of(channels);
-    finish::in_parts(y, part_len, Finishing::plain(), &|start, y| {
+    epilogue::in_parts(y, part_len, GenericEpilogue::plain(), &|start, y| {
         let (mut winners, mut sums) = (vec![NOWHERE; channels], vec![0.0; channels]);
         for (pixel, y) in (start / channels..).zip(y.chunks_mut(channels)) {
             match pool.kind {
@@ -26,33 +26,39 @@ pub fn forward<T: Real>(pool: &Pool, x: &[T], y: &mut [T]) {
 }
 
 /// A task takes whole images, so that no two add to the same pixel.
-pub fn backward<T: Real>(pool: &Pool, x: &[T], dy: &[T], finish: HostFinish<T>, dx: &mut [T]) {
+pub fn backward<T: Real>(pool: &Pool, x: &[T], dy: &[T], epilogue: HostEpilogue<T>, dx: &mut [T]) {
     let (windows, channels) = (Windows::new(pool.height, pool.width), pool.channels);
     let image_len = windows.inputs_per_image() * channels;
     let taps = T::of(windows.taps() as f64);
-    finish::in_parts(dx, ELEMENTS_PER_TASK.next_multiple_of(image_len), finish, &|start, dx| {
-        let x = &x[start..];
-        let dy = dy[start / image_len * windows.outputs_per_image() * channels..].chunks(channels);
-        let pixels = dx.len() / image_len * windows.outputs_per_image();
-        let (mut winners, mut best) = (vec![NOWHERE; channels], vec![T::zero(); channels]);
-        dx.fill(T::zero());
-        for (pixel, dy) in (0..pixels).zip(dy) {
-            match pool.kind {
-                PoolKind::Max => {
-                    maximum(&windows, x, pixel, &mut best, &mut winners);
-                    for (channel, (&winner, &dy)) in winners.iter().zip(dy).enumerate() {
-                        if winner != NOWHERE {
-                            dx[winner as usize * channels + channel] += dy;
+    epilogue::in_parts(
+        dx,
+        ELEMENTS_PER_TASK.next_multiple_of(image_len),
+        epilogue,
+        &|start, dx| {
+            let x = &x[start..];
+            let dy =
+                dy[start / image_len * windows.outputs_per_image() * channels..].chunks(channels);
+            let pixels = dx.len() / image_len * windows.outputs_per_image();
+            let (mut winners, mut best) = (vec![NOWHERE; channels], vec![T::zero(); channels]);
+            dx.fill(T::zero());
+            for (pixel, dy) in (0..pixels).zip(dy) {
+                match pool.kind {
+                    PoolKind::Max => {
+                        maximum(&windows, x, pixel, &mut best, &mut winners);
+                        for (channel, (&winner, &dy)) in winners.iter().zip(dy).enumerate() {
+                            if winner != NOWHERE {
+                                dx[winner as usize * channels + channel] += dy;
+                            }
                         }
                     }
+                    PoolKind::Average => windows.for_each_tap(pixel, |_, source| {
+                        let dx = dx[source * channels..].iter_mut();
+                        dx.zip(dy).for_each(|(dx, &dy)| *dx += dy / taps);
+                    }),
                 }
-                PoolKind::Average => windows.for_each_tap(pixel, |_, source| {
-                    let dx = dx[source * channels..].iter_mut();
-                    dx.zip(dy).for_each(|(dx, &dy)| *dx += dy / taps);
-                }),
             }
-        }
-    });
+        },
+    );
 }
 
 /// Each channel's largest value and the pixel that holds it: the first of a tie, or the last NaN.

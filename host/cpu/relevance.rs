@@ -2,10 +2,10 @@
 
 use std::hint::select_unpredictable;
 
-use super::finish::{ELEMENTS_PER_TASK, in_parts};
+use super::epilogue::{ELEMENTS_PER_TASK, in_parts};
 use super::loss::winner;
 use crate::Real;
-use crate::finish::{Finishing, STABILISER};
+use crate::epilogue::{GenericEpilogue, STABILISER};
 use crate::operands::{Gains, SumParts};
 
 pub fn seed<T: Real>(logits: &[T], asked: &[u32], chosen: &mut [u32], seed: &mut [T]) {
@@ -56,7 +56,7 @@ fn quotient<T: Real>(relevance: T, sum: T, epsilon: T) -> T {
 }
 
 fn combine<T: Real>(a: &[T], b: &[T], out: &mut [T], function: impl Fn(T, T) -> T + Sync) {
-    in_parts(out, ELEMENTS_PER_TASK, Finishing::plain(), &|start, out| {
+    in_parts(out, ELEMENTS_PER_TASK, GenericEpilogue::plain(), &|start, out| {
         for ((out, &a), &b) in out.iter_mut().zip(&a[start..]).zip(&b[start..]) {
             *out = function(a, b);
         }

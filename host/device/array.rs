@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use warpsmith_runtime as runtime;
 
-use crate::finish::Finishing;
+use crate::epilogue::GenericEpilogue;
 use crate::ops::{self, Gpu};
 use crate::real::sealed::Element;
 use crate::{Error, Real, Result, memory};
@@ -28,8 +28,8 @@ pub enum SliceMut<'a, T: Element> {
     Kernels(runtime::SliceMut<'a, T>),
 }
 
-/// A [`Finishing`] whose tensors are on a device.
-pub type Finish<'a, T> = Finishing<Slice<'a, T>, T>;
+/// A [`GenericEpilogue`] whose tensors are on a device.
+pub type Epilogue<'a, T> = GenericEpilogue<Slice<'a, T>, T>;
 
 impl<T: Element> Array<T> {
     pub fn len(&self) -> usize {
@@ -133,8 +133,8 @@ impl<'a, T: Element> SliceMut<'a, T> {
     }
 }
 
-impl<'a, T: Real> Finish<'a, T> {
-    pub fn on(self, gpu: &Gpu) -> Result<ops::Finish<'a, T>> {
+impl<'a, T: Real> Epilogue<'a, T> {
+    pub fn on(self, gpu: &Gpu) -> Result<ops::Epilogue<'a, T>> {
         self.try_map(|tensor| tensor.on(gpu))
     }
 }

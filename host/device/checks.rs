@@ -1,6 +1,6 @@
 //! The checks of lengths that operations share. The kernels' safety rests on them.
 
-use super::Finish;
+use super::Epilogue;
 use crate::error::require;
 use crate::geometry::Conv;
 use crate::{Real, Result};
@@ -10,12 +10,12 @@ pub fn check_len(name: &str, len: usize, expected: usize) -> Result<()> {
     Ok(())
 }
 
-/// Checks that `finish` suits an output of `len` elements with `channels` channels.
-pub fn check_finish<T: Real>(finish: Finish<T>, len: usize, channels: usize) -> Result<()> {
-    if let Some(bias) = finish.bias {
+/// Checks that `epilogue` suits an output of `len` elements with `channels` channels.
+pub fn check_epilogue<T: Real>(epilogue: Epilogue<T>, len: usize, channels: usize) -> Result<()> {
+    if let Some(bias) = epilogue.bias {
         check_len("the bias", bias.len(), channels)?;
     }
-    for tensor in [finish.addend, finish.then.tensor()].into_iter().flatten() {
+    for tensor in [epilogue.addend, epilogue.op.tensor()].into_iter().flatten() {
         check_len("a tensor fused with the output", tensor.len(), len)?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use crate::{Real, Result, cpu, ops};
 const SLOTS: usize = 512;
 
 /// Running totals of [`Device::cross_entropy`], kept on the device between calls.
-pub struct Tally {
+pub struct Metrics {
     /// `[slot][loss, right, samples]`.
     pub slots: Array<f64>,
 }
@@ -33,7 +33,7 @@ impl Score {
     }
 }
 
-impl Tally {
+impl Metrics {
     pub fn new(device: &Device) -> Result<Self> {
         Ok(Self { slots: device.zeros(3 * SLOTS)? })
     }
@@ -58,15 +58,16 @@ impl Tally {
 }
 
 impl Device {
-    /// Adds each row of `logits` to the tally, and writes `gradient = scale · ∂(row's loss)/∂logits`;
-    /// `scale` is `1 / rows` for the mean. A label that is no class makes the loss NaN.
+    /// Adds each row of `logits` to the metrics, and writes
+    /// `gradient = scale · ∂(row's loss)/∂logits`; `scale` is `1 / rows` for the mean. A label that
+    /// is no class makes the loss NaN.
     pub(crate) fn cross_entropy<T: Real>(
         &self,
         logits: Slice<T>,
         labels: Slice<u32>,
         scale: T,
         gradient: SliceMut<T>,
-        tally: &mut Tally,
+        metrics: &mut Metrics,
     ) -> Result<()> {
         let (len, rows) = (element_count("the logits", &[logits.len()])?, labels.len());
         require!(len > 0 && len.is_multiple_of(rows), "{len} logits do not suit {rows} labels");
@@ -74,12 +75,12 @@ impl Device {
         match &self.backend {
             Backend::Kernels(gpu) => {
                 let (logits, labels) = (logits.on(gpu)?, labels.on(gpu)?);
-                let totals = tally.slots.all_mut().on(gpu)?;
+                let totals = metrics.slots.all_mut().on(gpu)?;
                 ops::train::cross_entropy(gpu, logits, labels, scale, gradient.on(gpu)?, totals)
             }
             Backend::Cpu => {
                 let (logits, labels) = (logits.on_host()?, labels.on_host()?);
-                let totals = tally.slots.all_mut().on_host()?;
+                let totals = metrics.slots.all_mut().on_host()?;
                 cpu::loss::cross_entropy(logits, labels, scale, gradient.on_host()?, totals);
                 Ok(())
             }

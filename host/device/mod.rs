@@ -16,10 +16,10 @@ mod relevance;
 mod replay;
 mod update;
 
-pub use array::{Array, Finish, Slice, SliceMut};
+pub use array::{Array, Epilogue, Slice, SliceMut};
 pub use batch::Stock;
-pub use head::Head;
-pub use loss::{Score, Tally};
+pub use head::HeadTensors;
+pub use loss::{Metrics, Score};
 pub use relevance::PREDICTED;
 pub use replay::Replay;
 pub use update::Clock;

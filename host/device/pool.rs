@@ -1,7 +1,7 @@
 //! Max and average pooling, forward and backward.
 
-use super::checks::{check_finish, check_len};
-use super::{Backend, Device, Finish, Slice, SliceMut};
+use super::checks::{check_epilogue, check_len};
+use super::{Backend, Device, Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::Pool;
 use crate::{Real, Result, cpu, ops};
@@ -30,27 +30,27 @@ impl Device {
         }
     }
 
-    /// `dx = finish(∂loss/∂x)`.
+    /// `dx = epilogue(∂loss/∂x)`.
     pub(crate) fn pool_backward<T: Real>(
         &self,
         pool: &Pool,
         x: Slice<T>,
         dy: Slice<T>,
-        finish: Finish<T>,
+        epilogue: Epilogue<T>,
         dx: SliceMut<T>,
     ) -> Result<()> {
         check_pool(pool, x.len(), dy.len())?;
         check_len("the input's gradient", dx.len(), x.len())?;
-        check_finish(finish, dx.len(), pool.channels)?;
-        require!(finish.bias.is_none(), "a gradient takes no bias");
+        check_epilogue(epilogue, dx.len(), pool.channels)?;
+        require!(epilogue.bias.is_none(), "a gradient takes no bias");
         match &self.backend {
             Backend::Kernels(gpu) => {
                 let (x, dy) = (x.on(gpu)?, dy.on(gpu)?);
-                ops::pool::backward(gpu, pool, x, dy, finish.on(gpu)?, dx.on(gpu)?)
+                ops::pool::backward(gpu, pool, x, dy, epilogue.on(gpu)?, dx.on(gpu)?)
             }
             Backend::Cpu => {
-                let finish = finish.try_map(Slice::on_host)?;
-                cpu::pool::backward(pool, x.on_host()?, dy.on_host()?, finish, dx.on_host()?);
+                let epilogue = epilogue.try_map(Slice::on_host)?;
+                cpu::pool::backward(pool, x.on_host()?, dy.on_host()?, epilogue, dx.on_host()?);
                 Ok(())
             }
         }

@@ -1,4 +1,4 @@
-//! The element-wise work of relevance propagation that no product's epilogue can do.
+//! The element-wise work of relevance propagation that no GEMM's epilogue can do.
 
 use super::checks::check_len;
 use super::{Backend, Device, Slice, SliceMut};

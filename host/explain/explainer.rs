@@ -10,7 +10,7 @@ use super::stage::{self, Stage};
 use super::{Composite, Rule};
 use crate::device::{Array, PREDICTED};
 use crate::error::require;
-use crate::nn::{Init, Model, Network, Pass, Shape, Tensor, channels_first};
+use crate::nn::{Init, Model, Network, Pass, Shape, TensorId, channels_first};
 use crate::{Device, Real, Result, memory};
 
 /// Explains a [`Model`]'s answers on a [`Device`], by Layer-wise Relevance Propagation.
@@ -203,7 +203,7 @@ impl<T: Real> Explainer<T> {
         Ok(accounts)
     }
 
-    fn total(&self, tensor: Tensor) -> Result<f64> {
+    fn total(&self, tensor: TensorId) -> Result<f64> {
         let first_sample = 0..self.network.plan().shapes[tensor].elements();
         let values = self.relevance[tensor].all().part(first_sample).to_vec()?;
         Ok(values.into_iter().map(T::widened).sum())

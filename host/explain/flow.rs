@@ -1,8 +1,8 @@
 //! A layer's weights, prepared for its rule.
 
 use super::Rule;
-use crate::device::{Array, Finish, Slice};
-use crate::finish::Then;
+use crate::device::{Array, Epilogue, Slice};
+use crate::epilogue::EpilogueOp;
 use crate::geometry::{Axis, Conv, Rearrangement};
 use crate::nn::{Network, Product};
 use crate::operands::Gains;
@@ -226,8 +226,8 @@ impl<T: Real> Preparer<'_, T> {
     fn squared(&self, Filter { conv, weight, bias }: Filter<T>) -> Result<Fixed<T>> {
         let square = |values: Slice<T>| {
             let mut result = self.device.zeros(values.len())?;
-            let finish = Finish { then: Then::Times(values), ..Finish::plain() };
-            self.device.apply(values, 1, finish, result.all_mut()).map(|()| result)
+            let epilogue = Epilogue { op: EpilogueOp::Times(values), ..Epilogue::plain() };
+            self.device.apply(values, 1, epilogue, result.all_mut()).map(|()| result)
         };
         self.fixed(conv, square(weight)?, bias.map(square).transpose()?)
     }
@@ -236,13 +236,13 @@ impl<T: Real> Preparer<'_, T> {
         let whole = Conv { batch: self.capacity, ..conv };
         let (inputs, outputs) = (self.ones(whole.input_len())?, self.ones(whole.output_len())?);
         let mut reciprocals = self.device.zeros(whole.output_len())?;
-        let (bias, then) = (bias.as_ref().map(Array::all), Then::Dividing(outputs.all()));
-        let finish = Finish { bias, then, ..Finish::plain() };
+        let (bias, op) = (bias.as_ref().map(Array::all), EpilogueOp::Dividing(outputs.all()));
+        let epilogue = Epilogue { bias, op, ..Epilogue::plain() };
         self.device.conv_forward(
             &whole,
             inputs.all(),
             weights.all(),
-            finish,
+            epilogue,
             reciprocals.all_mut(),
         )?;
         Ok(Fixed { conv, weights, gather: None, reciprocals })

@@ -3,6 +3,7 @@
 //! A [`Composite`] gives each layer a [`Rule`]. An [`Explainer`] prepares each step of a network
 //! for its rule once, and then passes relevance from a logit back to the input.
 
+mod batch_explainer;
 mod case;
 mod composite;
 mod either_precision;
@@ -14,11 +15,10 @@ pub mod page;
 mod propagate;
 mod rule;
 mod stage;
-mod study;
 
+pub use batch_explainer::{BatchExplainer, Questions};
 pub use case::{Case, Target};
 pub use composite::{Composite, Layers};
 pub use either_precision::Explain;
 pub use explainer::{Account, Explainer, Explanation};
 pub use rule::{Rule, Settings};
-pub use study::{Questions, Study};

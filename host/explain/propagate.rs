@@ -2,10 +2,10 @@
 
 use super::flow::{Branch, Fixed, Flow, Modified, View};
 use super::stage::Stage;
-use crate::device::{Array, Finish, Slice, SliceMut};
-use crate::finish::Then;
+use crate::device::{Array, Epilogue, Slice, SliceMut};
+use crate::epilogue::EpilogueOp;
 use crate::geometry::Conv;
-use crate::nn::{Network, Operation, Step, Tensor};
+use crate::nn::{Network, Operation, Step, TensorId};
 use crate::operands::SumParts;
 use crate::{Device, Real, Result};
 
@@ -59,7 +59,7 @@ impl<T: Real> StepBack<'_, T> {
         &self.network.plan().steps[self.index]
     }
 
-    fn activation(&self, tensor: Tensor) -> Slice<'_, T> {
+    fn activation(&self, tensor: TensorId) -> Slice<'_, T> {
         self.network.activation(tensor, self.rows)
     }
 
@@ -68,14 +68,16 @@ impl<T: Real> StepBack<'_, T> {
         let Self { device, network, stage, index, rows } = *self;
         let (earlier, later) = gradients.split_at_mut(index + 1);
         let dy = start(&later[0], self.activation(index + 1).len());
-        let arriving_at = |tensor: Tensor, accumulate| {
+        let arriving_at = |tensor: TensorId, accumulate| {
             let made_by = tensor.checked_sub(1).map(|step| network.plan().steps[step].activation);
-            let then = made_by.map_or(Then::Keep, |made_by| made_by.slope(self.activation(tensor)));
-            Finish { then, accumulate, ..Finish::plain() }
+            let op = made_by.map_or(EpilogueOp::Keep, |made_by| {
+                made_by.activation_gradient(self.activation(tensor))
+            });
+            Epilogue { op, accumulate, ..Epilogue::plain() }
         };
         if let Some(addend) = self.step().addend {
-            let finish = arriving_at(addend, stage.addend_is_reached);
-            device.apply(dy, 1, finish, start_mut(&mut earlier[addend], dy.len()))?;
+            let epilogue = arriving_at(addend, stage.addend_is_reached);
+            device.apply(dy, 1, epilogue, start_mut(&mut earlier[addend], dy.len()))?;
         }
         let input = self.step().input;
         let dx = start_mut(&mut earlier[input], self.activation(input).len());
@@ -106,10 +108,10 @@ impl<T: Real> StepBack<'_, T> {
         }
 
         let (target, scratch) = (&mut earlier[self.step().input], &mut scratch.rule);
-        let finish = Finish { accumulate: stage.input_is_reached, ..Finish::plain() };
+        let epilogue = Epilogue { accumulate: stage.input_is_reached, ..Epilogue::plain() };
         match &stage.flow {
             Flow::Gradient => {
-                network.input_gradient(index, rows, arriving, finish, start_mut(target, x.len()))
+                network.input_gradient(index, rows, arriving, epilogue, start_mut(target, x.len()))
             }
             Flow::Proportional(epsilon) => {
                 device.divide(
@@ -118,9 +120,9 @@ impl<T: Real> StepBack<'_, T> {
                     T::of(*epsilon),
                     start_mut(&mut scratch.quotients, len),
                 )?;
-                let (quotients, then) = (start(&scratch.quotients, len), Then::Times(x));
+                let (quotients, op) = (start(&scratch.quotients, len), EpilogueOp::Times(x));
                 let target = start_mut(target, x.len());
-                network.input_gradient(index, rows, quotients, Finish { then, ..finish }, target)
+                network.input_gradient(index, rows, quotients, Epilogue { op, ..epilogue }, target)
             }
             Flow::Fixed(fixed) => self.fixed(fixed, arriving, scratch, start_mut(target, x.len())),
             Flow::Modified { filters, branches } => {
@@ -138,9 +140,9 @@ impl<T: Real> StepBack<'_, T> {
     fn recompute(&self, sums: SliceMut<T>) -> Result<()> {
         let (step, parameters) = (self.step(), self.network.parameters());
         let (x, addend) = (self.activation(step.input), step.addend.map(|at| self.activation(at)));
-        let finish = Finish { addend, ..Finish::plain() };
+        let epilogue = Epilogue { addend, ..Epilogue::plain() };
         let Operation::Product(product) = &step.operation else {
-            return self.device.apply(x, 1, finish, sums);
+            return self.device.apply(x, 1, epilogue, sums);
         };
         let weight = parameters.part(product.weight.clone());
         let bias = product.bias.clone().map(|bias| parameters.part(bias));
@@ -148,7 +150,7 @@ impl<T: Real> StepBack<'_, T> {
             &product.conv(self.rows),
             x,
             weight,
-            Finish { bias, ..finish },
+            Epilogue { bias, ..epilogue },
             sums,
         )
     }
@@ -162,8 +164,8 @@ impl<T: Real> StepBack<'_, T> {
                 View::Whole => {}
                 View::Part(gains) => self.device.gate(x, x, *gains, room)?,
                 View::Shifted(shift) => {
-                    let finish = Finish { bias: Some(shift.all()), ..Finish::plain() };
-                    self.device.apply(x, shift.len(), finish, room)?;
+                    let epilogue = Epilogue { bias: Some(shift.all()), ..Epilogue::plain() };
+                    self.device.apply(x, shift.len(), epilogue, room)?;
                 }
             }
         }
@@ -200,29 +202,34 @@ impl<T: Real> StepBack<'_, T> {
                 &conv,
                 x,
                 filter.weights.all(),
-                Finish::plain(),
+                Epilogue::plain(),
                 start_mut(first_term, len),
             )?;
             addend = Some(start(first_term, len));
         }
         let ((x, filter), bias) = (term(last), branch.bias.as_ref().map(Array::all));
-        let finish = Finish { bias, addend, then: Then::Dividing(arriving), ..Finish::plain() };
-        device.conv_forward(&conv, x, filter.weights.all(), finish, start_mut(quotients, len))?;
+        let epilogue =
+            Epilogue { bias, addend, op: EpilogueOp::Dividing(arriving), ..Epilogue::plain() };
+        device.conv_forward(&conv, x, filter.weights.all(), epilogue, start_mut(quotients, len))?;
         for number in 0..=last {
             let ((x, filter), accumulate) = (term(number), accumulate || number > 0);
-            let finish =
-                Finish { then: Then::Times(x), scale: branch.scale, accumulate, ..Finish::plain() };
+            let epilogue = Epilogue {
+                op: EpilogueOp::Times(x),
+                scale: branch.scale,
+                accumulate,
+                ..Epilogue::plain()
+            };
             let (quotients, target) = (start(quotients, len), start_mut(target, x.len()));
             match &filter.turned {
                 Some((back, turned)) => {
                     let back = Conv { batch: self.rows, ..*back };
-                    device.conv_forward(&back, quotients, turned.all(), finish, target)?;
+                    device.conv_forward(&back, quotients, turned.all(), epilogue, target)?;
                 }
                 None => device.conv_input_gradient(
                     &conv,
                     quotients,
                     filter.weights.all(),
-                    finish,
+                    epilogue,
                     target,
                 )?,
             }
@@ -240,7 +247,7 @@ impl<T: Real> StepBack<'_, T> {
         let (device, conv) = (self.device, Conv { batch: self.rows, ..fixed.conv });
         let len = conv.output_len();
         let dividing =
-            Finish { then: Then::Times(start(&fixed.reciprocals, len)), ..Finish::plain() };
+            Epilogue { op: EpilogueOp::Times(start(&fixed.reciprocals, len)), ..Epilogue::plain() };
         let quotients = start_mut(&mut scratch.quotients, len);
         match &fixed.gather {
             Some((gather, ones)) => {
@@ -249,8 +256,8 @@ impl<T: Real> StepBack<'_, T> {
             }
             None => device.apply(arriving, 1, dividing, quotients)?,
         }
-        let finish = Finish { accumulate: self.stage.input_is_reached, ..Finish::plain() };
+        let epilogue = Epilogue { accumulate: self.stage.input_is_reached, ..Epilogue::plain() };
         let quotients = start(&scratch.quotients, len);
-        device.conv_input_gradient(&conv, quotients, fixed.weights.all(), finish, target)
+        device.conv_input_gradient(&conv, quotients, fixed.weights.all(), epilogue, target)
     }
 }

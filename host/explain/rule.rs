@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::epilogue::STABILISER;
 use crate::error::require;
-use crate::finish::STABILISER;
 use crate::{Error, Result};
 
 pub(super) const RULE_NAMES: &str =

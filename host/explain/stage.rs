@@ -2,7 +2,7 @@
 
 use super::flow::{Flow, Known, Preparer};
 use super::{Composite, Rule};
-use crate::finish::{Activation, STABILISER};
+use crate::epilogue::{Activation, STABILISER};
 use crate::geometry::PoolKind;
 use crate::nn::{Model, Network, Operation};
 use crate::{Device, Real, Result};

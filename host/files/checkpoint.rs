@@ -37,12 +37,12 @@ impl Checkpoint {
 
     /// Replaces the file atomically.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let Progress { steps_done, arrays, tally } = &self.progress;
+        let Progress { steps_done, arrays, metrics } = &self.progress;
         let mut file = model::contents(&self.model)?;
         file.metadata(&key("version"), VERSION);
         file.metadata(&key("run"), &self.run);
         file.metadata(&key("steps"), steps_done);
-        file.reals(&key("tally"), &[tally.len()], &tally[..]);
+        file.reals(&key("tally"), &[metrics.len()], &metrics[..]);
         file.reals(&key("history"), &[self.history.len()], &self.history);
         for (index, array) in arrays.iter().enumerate() {
             file.in_precision(self.model.is_f64, &key(index), &[array.len()], array);
@@ -59,7 +59,7 @@ impl Checkpoint {
         let progress = Progress {
             steps_done: text("steps")?.parse().map_err(|_| damaged())?,
             arrays: arrays.map(|name| Ok(file.reals(&name)?.values)).collect::<Result<_>>()?,
-            tally: file.reals(&key("tally"))?.values,
+            metrics: file.reals(&key("tally"))?.values,
         };
         let model = model::read(path, &Overrides::default())?;
         let history = file.reals(&key("history"))?.values;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::network::{Network, Pass, by_key};
-use super::plan::{Head, Operation, Plan, Step, Tensor};
-use crate::device::{self, Array, Clock, Finish, Score, Slice, SliceMut, Tally};
+use super::plan::{HeadParameters, Operation, Plan, Step, TensorId};
+use crate::device::{self, Array, Clock, Epilogue, Metrics, Score, Slice, SliceMut};
+use crate::epilogue::Activation;
 use crate::error::require;
-use crate::finish::Activation;
 use crate::geometry::Pool;
 use crate::operands::Mask;
 use crate::{Error, Real, Result};
@@ -21,19 +21,19 @@ pub(super) struct Learning<T: Real> {
     deltas: Vec<Array<T>>,
     /// For each sample of the batch, the position of its class's logit.
     pub labels: Array<u32>,
-    pub tally: Tally,
+    pub metrics: Metrics,
     pub clock: Clock,
 }
 
 impl<T: Real> Learning<T> {
     /// Adds a gradient to those since the last update.
-    fn summing<'a>(&self) -> Finish<'a, T> {
-        Finish { accumulate: self.samples > 0, ..Finish::plain() }
+    fn summing<'a>(&self) -> Epilogue<'a, T> {
+        Epilogue { accumulate: self.samples > 0, ..Epilogue::plain() }
     }
 
     /// The dropout on a tensor, if it has one. Samples are numbered from the last update, so a
     /// batch gets the same masks whether it comes whole or in parts.
-    pub fn mask(&self, plan: &Plan, tensor: Tensor, seed: u64) -> Option<Mask> {
+    pub fn mask(&self, plan: &Plan, tensor: TensorId, seed: u64) -> Option<Mask> {
         let probability = plan.steps[tensor - 1].dropout;
         let first = self.samples as u64 * plan.shapes[tensor].elements() as u64;
         (probability > 0.0).then_some(Mask { probability, seed, layer: tensor as u32, first })
@@ -61,7 +61,7 @@ impl<T: Real> Network<T> {
                 self.learning()?.labels.all_mut().part(0..rows).copy_from(positions)?;
                 self.backpropagate(rows)
             });
-        let score = self.learning().and_then(|learning| learning.tally.take());
+        let score = self.learning().and_then(|learning| learning.metrics.take());
         outcome.and(score).inspect_err(|_| self.clear_gradients())
     }
 
@@ -109,7 +109,7 @@ impl<T: Real> Network<T> {
                     .map(|activation| device.zeros(activation.len()))
                     .collect::<Result<_>>()?,
                 labels: device.zeros(self.capacity)?,
-                tally: Tally::new(device)?,
+                metrics: Metrics::new(device)?,
                 clock: Clock::new(device)?,
             },
         };
@@ -119,8 +119,8 @@ impl<T: Real> Network<T> {
     /// Queues the forward pass, the loss and the backward pass for the loaded samples and labels.
     pub(super) fn backpropagate(&mut self, rows: usize) -> Result<()> {
         let (device, head, output) = (self.device.clone(), self.plan.head(), self.plan.output());
-        let tally = &self.learning()?.tally;
-        let head = head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), tally));
+        let metrics = &self.learning()?.metrics;
+        let head = head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), metrics));
         self.forward_to(output - usize::from(head.is_some()), rows, Pass::Train)?;
         self.backward_from_activations(rows, head)
     }
@@ -129,7 +129,7 @@ impl<T: Real> Network<T> {
     pub(super) fn backward_from_activations(
         &mut self,
         rows: usize,
-        head: Option<Head>,
+        head: Option<HeadParameters>,
     ) -> Result<()> {
         self.learning()?;
         let mut learning = self.learning.take().expect("allocated above");
@@ -148,13 +148,13 @@ impl<T: Real> Network<T> {
         let logits = self.activation(output, rows);
         let delta = learning.deltas[output - 1].all_mut().part(0..logits.len());
         let labels = learning.labels.all().part(0..rows);
-        self.device.cross_entropy(logits, labels, T::one(), delta, &mut learning.tally)
+        self.device.cross_entropy(logits, labels, T::one(), delta, &mut learning.metrics)
     }
 
     /// All of the last step, and the bias gradient of the one before it.
     fn head_and_loss(
         &mut self,
-        head: &Head,
+        head: &HeadParameters,
         rows: usize,
         learning: &mut Learning<T>,
     ) -> Result<()> {
@@ -163,30 +163,30 @@ impl<T: Real> Network<T> {
             unreachable!("a head has an input")
         };
         let x = x.all().part(0..rows * head.inputs);
-        let tensors = device::Head {
+        let tensors = device::HeadTensors {
             x,
             weights: self.parameters.all().part(head.weight.clone()),
             bias: self.parameters.all().part(head.bias.clone()),
             labels: learning.labels.all().part(0..rows),
             logits: logits.all_mut().part(0..rows * head.bias.len()),
             dx: (
-                slope(&self.plan.steps[hidden - 1], x),
+                activation_gradient(&self.plan.steps[hidden - 1], x),
                 learning.deltas[hidden - 1].all_mut().part(0..x.len()),
             ),
             gradients: (summing, learning.gradients.all_mut().part(head.with_hidden_bias.clone())),
         };
-        self.device.head(tensors, &mut learning.tally)
+        self.device.head(tensors, &mut learning.metrics)
     }
 
     fn backward(&self, rows: usize, after_head: bool, learning: &mut Learning<T>) -> Result<()> {
         let (device, plan, summing) = (&self.device, &self.plan, learning.summing());
-        let used = |tensor: Tensor| 0..rows * plan.shapes[tensor].elements();
+        let used = |tensor: TensorId| 0..rows * plan.shapes[tensor].elements();
         let output = plan.output() - usize::from(after_head);
         // Where branches fork, the first gradient to arrive overwrites and the others add.
         let mut reached = vec![false; output + 1];
-        let mut arriving_at = |tensor: Tensor| Finish {
+        let mut arriving_at = |tensor: TensorId| Epilogue {
             accumulate: std::mem::replace(&mut reached[tensor], true),
-            ..slope(&plan.steps[tensor - 1], self.activation(tensor, rows))
+            ..activation_gradient(&plan.steps[tensor - 1], self.activation(tensor, rows))
         };
         for (index, step) in plan.steps[..output].iter().enumerate().rev() {
             let mask = learning.mask(plan, index + 1, self.dropout_seed);
@@ -217,38 +217,38 @@ impl<T: Real> Network<T> {
         Ok(())
     }
 
-    /// `dx = finish(∂loss/∂input)` for one step, given the gradient before its activation.
+    /// `dx = epilogue(∂loss/∂input)` for one step, given the gradient before its activation.
     pub(crate) fn input_gradient(
         &self,
         step: usize,
         rows: usize,
         dy: Slice<T>,
-        finish: Finish<T>,
+        epilogue: Epilogue<T>,
         dx: SliceMut<T>,
     ) -> Result<()> {
         let step = &self.plan.steps[step];
         match &step.operation {
             Operation::Product(product) => {
                 let w = self.parameters().part(product.weight.clone());
-                self.device.conv_input_gradient(&product.conv(rows), dy, w, finish, dx)
+                self.device.conv_input_gradient(&product.conv(rows), dy, w, epilogue, dx)
             }
             Operation::Pool(pool) => {
                 let x = self.activation(step.input, rows);
-                self.device.pool_backward(&Pool { batch: rows, ..*pool }, x, dy, finish, dx)
+                self.device.pool_backward(&Pool { batch: rows, ..*pool }, x, dy, epilogue, dx)
             }
-            Operation::Copy => self.device.apply(dy, 1, finish, dx),
+            Operation::Copy => self.device.apply(dy, 1, epilogue, dx),
         }
     }
 }
 
 /// Takes a gradient back through the activation with which `step` made `y`, in a training pass.
-fn slope<'a, T: Real>(step: &Step, y: Slice<'a, T>) -> Finish<'a, T> {
+fn activation_gradient<'a, T: Real>(step: &Step, y: Slice<'a, T>) -> Epilogue<'a, T> {
     // A dropped value is zero, so a ReLU's mask is the dropout's too.
     let dropout = if step.activation == Activation::Relu { step.dropout } else { 0.0 };
-    Finish {
-        then: step.activation.slope(y),
+    Epilogue {
+        op: step.activation.activation_gradient(y),
         scale: T::of(1.0 / (1.0 - dropout)),
-        ..Finish::plain()
+        ..Epilogue::plain()
     }
 }
 

@@ -6,9 +6,9 @@ use std::fmt;
 use rayon::prelude::*;
 
 use super::backward::Learning;
-use super::plan::{Operation, Plan, Product, Tensor};
+use super::plan::{Operation, Plan, Product, TensorId};
 use super::{Model, Shape, channels_first, channels_last};
-use crate::device::{Array, Finish, Slice, SliceMut};
+use crate::device::{Array, Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{MAX_ELEMENTS, Pool, SeparableWeights, element_count};
 use crate::real::widened;
@@ -32,7 +32,7 @@ pub struct Network<T: Real> {
     pub(super) capacity: usize,
     /// Every weight and bias, where the plan puts it, so that one launch updates them all.
     pub(super) parameters: Array<T>,
-    /// One for each [`Tensor`], in NHWC.
+    /// One for each [`TensorId`], in NHWC.
     pub(super) activations: Vec<Array<T>>,
     pub(super) dropout_seed: u64,
     /// Allocated when the first gradient is asked for.
@@ -166,7 +166,7 @@ impl<T: Real> Network<T> {
     }
 
     /// The first `rows` samples of a tensor, as the last pass left them.
-    pub(crate) fn activation(&self, tensor: Tensor, rows: usize) -> Slice<'_, T> {
+    pub(crate) fn activation(&self, tensor: TensorId, rows: usize) -> Slice<'_, T> {
         self.activations[tensor].all().part(0..rows * self.plan.shapes[tensor].elements())
     }
 
@@ -181,22 +181,22 @@ impl<T: Real> Network<T> {
     }
 
     /// As [`Network::forward`], as far as one tensor.
-    pub(super) fn forward_to(&mut self, last: Tensor, rows: usize, pass: Pass) -> Result<()> {
+    pub(super) fn forward_to(&mut self, last: TensorId, rows: usize, pass: Pass) -> Result<()> {
         let Self { device, plan, activations, .. } = self;
         let parameters = self.parameters.all();
         let weight = |product: &Product| parameters.part(product.weight.clone());
         let bias = |product: &Product| product.bias.clone().map(|bias| parameters.part(bias));
-        let used = |tensor: Tensor| 0..rows * plan.shapes[tensor].elements();
+        let used = |tensor: TensorId| 0..rows * plan.shapes[tensor].elements();
         let mut first = 0;
         while first < last {
             let separable = (pass == Pass::Predict).then(|| plan.separable(first, rows)).flatten();
             let output = first + if separable.is_some() { 2 } else { 1 };
             let step = &plan.steps[output - 1];
             let (earlier, later) = activations.split_at_mut(output);
-            let read = |tensor: Tensor| earlier[tensor].all().part(used(tensor));
+            let read = |tensor: TensorId| earlier[tensor].all().part(used(tensor));
             let (x, y) = (read(plan.steps[first].input), later[0].all_mut().part(used(output)));
-            let (addend, then) = (step.addend.map(read), step.activation.forward());
-            let finish = Finish { addend, then, ..Finish::plain() };
+            let (addend, op) = (step.addend.map(read), step.activation.forward());
+            let epilogue = Epilogue { addend, op, ..Epilogue::plain() };
             match (separable, &step.operation) {
                 (Some((separable, [depthwise, pointwise])), _) => {
                     let weights = SeparableWeights {
@@ -204,17 +204,17 @@ impl<T: Real> Network<T> {
                         depthwise_bias: bias(depthwise),
                         pointwise: weight(pointwise),
                     };
-                    let finish = Finish { bias: bias(pointwise), ..finish };
-                    device.separable_forward(&separable, x, weights, finish, y)?;
+                    let epilogue = Epilogue { bias: bias(pointwise), ..epilogue };
+                    device.separable_forward(&separable, x, weights, epilogue, y)?;
                 }
                 (None, Operation::Product(product)) => {
-                    let finish = Finish { bias: bias(product), ..finish };
-                    device.conv_forward(&product.conv(rows), x, weight(product), finish, y)?;
+                    let epilogue = Epilogue { bias: bias(product), ..epilogue };
+                    device.conv_forward(&product.conv(rows), x, weight(product), epilogue, y)?;
                 }
                 (None, Operation::Pool(pool)) => {
                     device.pool_forward(&Pool { batch: rows, ..*pool }, x, y)?;
                 }
-                (None, Operation::Copy) => device.apply(x, 1, finish, y)?,
+                (None, Operation::Copy) => device.apply(x, 1, epilogue, y)?,
             }
             if let (Pass::Train, Some(learning)) = (pass, &self.learning)
                 && let Some(mask) = learning.mask(plan, output, self.dropout_seed)

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::{Layer, Model, Node, Shape};
 use crate::Result;
+use crate::epilogue::Activation;
 use crate::error::require;
-use crate::finish::Activation;
 use crate::geometry::{Conv, Pool, PoolKind, Separable};
 
 /// Names an activation: 0 for the input, `i + 1` for what step `i` gives.
-pub type Tensor = usize;
+pub type TensorId = usize;
 
 /// A convolution or a dense layer. The ranges are places in the flat array of parameters.
 #[derive(Clone, Debug)]
@@ -45,8 +45,8 @@ pub struct Step {
     /// The model's node that the operation comes from.
     pub node: usize,
     pub operation: Operation,
-    pub input: Tensor,
-    pub addend: Option<Tensor>,
+    pub input: TensorId,
+    pub addend: Option<TensorId>,
     pub activation: Activation,
     /// The probability of dropping a value in training. Zero after a sigmoid, whose slope needs
     /// the output as it was.
@@ -54,7 +54,7 @@ pub struct Step {
 }
 
 /// A last dense layer, and where its parameters lie.
-pub struct Head {
+pub struct HeadParameters {
     pub inputs: usize,
     pub weight: Range<usize>,
     pub bias: Range<usize>,
@@ -79,7 +79,7 @@ impl Plan {
         model.nodes.iter().flat_map(|node| &node.inputs).for_each(|&value| readers[value] += 1);
         let mut plan = Self { steps: vec![], shapes: vec![model.input], parameters: 0 };
         // Where each value lies, and whether its one reader is all that will see that tensor.
-        let mut places: Vec<(Tensor, bool)> = vec![(0, false)];
+        let mut places: Vec<(TensorId, bool)> = vec![(0, false)];
         for (index, node) in model.nodes.iter().enumerate() {
             let inputs: Vec<_> = node.inputs.iter().map(|&value| places[value]).collect();
             let tensor = plan.add(index, node, &inputs)?;
@@ -95,7 +95,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn add(&mut self, index: usize, node: &Node, inputs: &[(Tensor, bool)]) -> Result<Tensor> {
+    fn add(&mut self, index: usize, node: &Node, inputs: &[(TensorId, bool)]) -> Result<TensorId> {
         let (input, is_private) = *inputs.iter().max().expect("a node has an input");
         let shape = self.shapes[input];
         if let Some(single) = node.layer.product(1, shape)? {
@@ -134,7 +134,13 @@ impl Plan {
         Ok(tensor)
     }
 
-    fn push(&mut self, node: usize, operation: Operation, input: Tensor, shape: Shape) -> Tensor {
+    fn push(
+        &mut self,
+        node: usize,
+        operation: Operation,
+        input: TensorId,
+        shape: Shape,
+    ) -> TensorId {
         let activation = Activation::Identity;
         self.steps.push(Step { node, operation, input, addend: None, activation, dropout: 0.0 });
         self.shapes.push(shape);
@@ -149,7 +155,7 @@ impl Plan {
     }
 
     /// The tensor that holds the logits.
-    pub fn output(&self) -> Tensor {
+    pub fn output(&self) -> TensorId {
         self.steps.len()
     }
 
@@ -166,7 +172,7 @@ impl Plan {
 
     /// The last two steps, if they are a classifier's usual end: two dense layers with biases, and
     /// between them at most an activation, which then carries any dropout.
-    pub fn head(&self) -> Option<Head> {
+    pub fn head(&self) -> Option<HeadParameters> {
         let [.., hidden, last] = &self.steps[..] else { return None };
         let (Operation::Product(before), Operation::Product(product)) =
             (&hidden.operation, &last.operation)
@@ -179,7 +185,7 @@ impl Plan {
             && (hidden.activation != Activation::Identity || hidden.dropout == 0.0)
             && hidden_bias.len() == self.shapes[last.input].elements()
             && product.single == Conv::dense(1, hidden_bias.len(), bias.len());
-        fits.then(|| Head {
+        fits.then(|| HeadParameters {
             inputs: hidden_bias.len(),
             weight: product.weight.clone(),
             bias,

@@ -2,7 +2,7 @@
 
 use super::network::Pass;
 use super::{Dataset, Network, Samples};
-use crate::device::{Array, Clock, Score, Slice, Stock, Tally};
+use crate::device::{Array, Clock, Metrics, Score, Slice, Stock};
 use crate::operands::Selection;
 use crate::{Real, Result, memory};
 
@@ -65,7 +65,7 @@ pub struct Exam<T: Real> {
     labels: Array<u32>,
     /// The loss always writes a gradient; here nothing reads it.
     unused_gradient: Array<T>,
-    tally: Tally,
+    metrics: Metrics,
     /// Never advances.
     clock: Clock,
 }
@@ -77,7 +77,7 @@ impl<T: Real> Exam<T> {
             samples: device.adopt(samples)?,
             labels: device.zeros(*capacity)?,
             unused_gradient: device.zeros(capacity * outline.output_shape().elements())?,
-            tally: Tally::new(device)?,
+            metrics: Metrics::new(device)?,
             clock: Clock::new(device)?,
         })
     }
@@ -101,7 +101,7 @@ impl<T: Real> Exam<T> {
     ) -> Result<Score> {
         let outcome = self.count(network, data, after_batch);
         // Taken even after a failure, so that the next score starts from zero.
-        outcome.and(self.tally.take())
+        outcome.and(self.metrics.take())
     }
 
     fn count(
@@ -120,7 +120,7 @@ impl<T: Real> Exam<T> {
             let logits = network.activation(network.plan.output(), rows);
             let gradient = self.unused_gradient.all_mut().part(0..logits.len());
             let labels = self.labels.all().part(0..rows);
-            device.cross_entropy(logits, labels, T::one(), gradient, &mut self.tally)?;
+            device.cross_entropy(logits, labels, T::one(), gradient, &mut self.metrics)?;
             after_batch(network, rows)?;
         }
         Ok(())

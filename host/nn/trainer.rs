@@ -40,7 +40,7 @@ pub struct Progress {
     /// The parameters and then the optimiser's moments, exactly as the device holds them.
     pub arrays: Vec<Vec<f64>>,
     /// The totals of the epoch so far.
-    pub tally: Vec<f64>,
+    pub metrics: Vec<f64>,
 }
 
 impl<T: Real> Trainer<T> {
@@ -125,8 +125,8 @@ impl<T: Real> Trainer<T> {
         for step in first..end {
             self.step(self.recipe.batch.min(self.training.len() - step * self.recipe.batch))?;
         }
-        let tally = &mut self.network.learning()?.tally;
-        let score = if end == period { tally.take()? } else { tally.read()? };
+        let metrics = &mut self.network.learning()?.metrics;
+        let score = if end == period { metrics.take()? } else { metrics.read()? };
         if !score.loss.is_finite() {
             let (loss, epoch) = (score.loss, epoch + 1);
             return Err(Error::Numerical(format!("the loss turned {loss} in epoch {epoch}")));
@@ -154,8 +154,8 @@ impl<T: Real> Trainer<T> {
         let is_full = rows == self.recipe.batch;
         let Self { network, optimizer, data, order, recipe, replay, .. } = self;
         let can_stop_halfway = !(is_full && replay.is_recorded());
-        let tally = network.learning()?.tally.slots.all();
-        let tally = can_stop_halfway.then(|| tally.to_vec()).transpose()?;
+        let metrics = network.learning()?.metrics.slots.all();
+        let metrics = can_stop_halfway.then(|| metrics.to_vec()).transpose()?;
         let device = network.device.clone();
         let mut work = || {
             let Network { activations, learning, outline, .. } = &mut *network;
@@ -170,8 +170,8 @@ impl<T: Real> Trainer<T> {
         let outcome = if is_full { replay.run(&device, work) } else { work() };
         // A recording that stopped halfway has counted samples too.
         network.clear_gradients();
-        if let (Err(_), Some(tally)) = (&outcome, tally) {
-            network.learning()?.tally.slots.all_mut().copy_from(&tally)?;
+        if let (Err(_), Some(metrics)) = (&outcome, metrics) {
+            network.learning()?.metrics.slots.all_mut().copy_from(&metrics)?;
         }
         outcome.inspect(|()| self.steps_done += 1)
     }
@@ -185,8 +185,8 @@ impl<T: Real> Trainer<T> {
         for array in self.arrays() {
             arrays.push(widened(&array.all().to_vec()?));
         }
-        let tally = self.network.learning()?.tally.slots.all().to_vec()?;
-        Ok(Progress { steps_done: self.steps_done, arrays, tally })
+        let metrics = self.network.learning()?.metrics.slots.all().to_vec()?;
+        Ok(Progress { steps_done: self.steps_done, arrays, metrics })
     }
 
     /// Goes on from where a trainer with the same layers, recipe and data stopped.
@@ -196,7 +196,7 @@ impl<T: Real> Trainer<T> {
         for (array, saved) in arrays.into_iter().zip(&progress.arrays) {
             array.all_mut().copy_from(&narrowed(saved))?;
         }
-        self.network.learning()?.tally.slots.all_mut().copy_from(&progress.tally)?;
+        self.network.learning()?.metrics.slots.all_mut().copy_from(&progress.metrics)?;
         self.skip_to(progress.steps_done)
     }
 

@@ -39,12 +39,12 @@ pub enum DepthwiseRung {
     Tile,
 }
 
-fn pointwise_shape(conv: &Conv) -> pointwise::Shape {
+fn pointwise_shape(conv: &Conv) -> pointwise::PointwiseShape {
     let (inputs, outputs) = (conv.inputs as u32, conv.outputs as u32);
-    pointwise::Shape { pixels: conv.output_pixels() as u32, inputs, outputs }
+    pointwise::PointwiseShape { pixels: conv.output_pixels() as u32, inputs, outputs }
 }
 
-fn depthwise_shape(conv: &Conv) -> depthwise::Shape {
+fn depthwise_shape(conv: &Conv) -> depthwise::DepthwiseShape {
     let axis = |axis: Axis| depthwise::Axis {
         inputs: axis.size as u32,
         outputs: axis.outputs() as u32,
@@ -53,7 +53,7 @@ fn depthwise_shape(conv: &Conv) -> depthwise::Shape {
         dilation: axis.dilation as u32,
         padding: axis.before as u32,
     };
-    depthwise::Shape {
+    depthwise::DepthwiseShape {
         batch: conv.batch as u32,
         height: axis(conv.height),
         width: axis(conv.width),

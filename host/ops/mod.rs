@@ -5,7 +5,7 @@
 
 pub mod conv;
 pub mod cuda_std;
-pub mod finish;
+pub mod epilogue;
 pub mod ladder;
 pub mod pool;
 pub mod rearrange;
@@ -14,23 +14,23 @@ pub mod separable;
 pub mod sums;
 pub mod train;
 
-mod product;
+mod gemm;
 mod scratch;
 
 use warpsmith_runtime::{self as runtime, Context, Ptx, Stream, include_ptx};
 
-use crate::finish::Finishing;
+use crate::epilogue::GenericEpilogue;
 use crate::{DeviceKind, Error, Result, Tier};
 use scratch::Scratch;
 
 static PTX: Ptx = include_ptx!();
 
 /// The multiprocessors that the emulator claims: few, so that even a small test gives a block
-/// several jobs.
+/// several work tiles.
 const EMULATED_MULTIPROCESSORS: usize = 4;
 
-/// A [`Finishing`] whose tensors are in kernels' memory.
-pub type Finish<'a, T> = Finishing<runtime::Slice<'a, T>, T>;
+/// A [`GenericEpilogue`] whose tensors are in kernels' memory.
+pub type Epilogue<'a, T> = GenericEpilogue<runtime::Slice<'a, T>, T>;
 
 /// A stream on a GPU or on the emulator, with the scratch memory of its operations.
 pub struct Gpu {

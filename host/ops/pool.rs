@@ -7,8 +7,8 @@ use warpsmith_kernels::pool::{
 };
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use super::finish::parameter;
-use super::{Finish, Gpu};
+use super::epilogue::parameter;
+use super::{Epilogue, Gpu};
 use crate::geometry::{Axis, Pool, PoolKind};
 use crate::{Real, Result};
 
@@ -31,27 +31,29 @@ pub fn backward<T: Real>(
     pool: &Pool,
     x: Slice<T>,
     dy: Slice<T>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     dx: SliceMut<T>,
 ) -> Result<()> {
-    let (stream, finish) = (&gpu.stream, parameter(finish, dx, 0));
-    let aligned = x.is_aligned() && dy.is_aligned() && finish.is_aligned();
+    let (stream, epilogue) = (&gpu.stream, parameter(epilogue, dx, 0));
+    let aligned = x.is_aligned() && dy.is_aligned() && epilogue.is_aligned();
     let gather = |winners: Input<u32>| {
         let (pooling, grid) = covering(pool, |axis| axis.size, aligned);
         // SAFETY: the grid covers the input, and `winners` is empty or as long as `dy`.
-        Ok(unsafe { stream.launch(pool_gradient::kernel(), grid, (dy, winners, pooling, finish)) }?)
+        Ok(unsafe {
+            stream.launch(pool_gradient::kernel(), grid, (dy, winners, pooling, epilogue))
+        }?)
     };
     if pool.kind == PoolKind::Average {
         return gather(Input::EMPTY);
     }
     if [pool.height, pool.width].iter().all(|axis| *axis == Axis::new(axis.size, 2, 2, 0)) {
         let (pooling, grid) = covering(pool, |axis| axis.size.div_ceil(2), aligned);
-        let arguments = (x, dy, pooling, finish);
+        let arguments = (x, dy, pooling, epilogue);
         // SAFETY: the pool is 2×2, and the grid covers the input in squares.
         return Ok(unsafe { stream.launch(max_pool_gradient_2x2::kernel(), grid, arguments) }?);
     }
     // Finding each winner once keeps the work linear in the window's area.
-    gpu.winners.lend::<f32>(stream, dy.len(), |words| {
+    gpu.winners.with_scratch::<f32>(stream, dy.len(), |words| {
         let mut winners = words.cast::<u32>();
         let (pooling, grid) = covering(pool, Axis::outputs, aligned);
         let arguments = (x, pooling, Output::<T>::EMPTY, winners.reborrow());
@@ -74,14 +76,14 @@ fn covering(pool: &Pool, threads: fn(&Axis) -> usize, aligned: bool) -> (Pooling
         before: axis.before as u32,
     };
     let len = batch * threads(&height) * threads(&width) * channels;
-    let in_quads = aligned && channels.is_multiple_of(4);
+    let is_vec4 = aligned && channels.is_multiple_of(4);
     let pooling = Pooling {
         y: sweep(height),
         x: sweep(width),
         channels: Divisor::new(channels),
         len: len as u32,
-        in_quads,
+        is_vec4,
         share: 1.0 / (height.taps * width.taps) as f64,
     };
-    (pooling, Grid::covering(if in_quads { len / 4 } else { len }))
+    (pooling, Grid::covering(if is_vec4 { len / 4 } else { len }))
 }

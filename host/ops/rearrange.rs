@@ -32,11 +32,11 @@ pub fn rearrange<T: Real>(
         return Ok(unsafe { gpu.stream.launch(kernels::transpose::kernel(), grid, arguments) }?);
     }
     // When whole rows are copied, each starts at a multiple of their length.
-    let in_quads =
+    let is_vec4 =
         steps[3] == 1 && columns.is_multiple_of(4) && x.is_aligned() && y.as_slice().is_aligned();
-    let grid = Grid::covering(if in_quads { x.len() / 4 } else { x.len() });
+    let grid = Grid::covering(if is_vec4 { x.len() / 4 } else { x.len() });
     // SAFETY: the grid covers `y`, and the walk stays inside `x`.
-    Ok(unsafe { gpu.stream.launch(kernels::rearrange::kernel(), grid, (x, walk, in_quads, y)) }?)
+    Ok(unsafe { gpu.stream.launch(kernels::rearrange::kernel(), grid, (x, walk, is_vec4, y)) }?)
 }
 
 /// The same walk with axes joined wherever one carries on from the next, as height does from width.

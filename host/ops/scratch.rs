@@ -10,8 +10,8 @@ use crate::{Real, Result};
 pub struct Scratch(Mutex<Option<Buffer<u8>>>);
 
 impl Scratch {
-    /// Lends `len` elements to `work`. No other thread's launches come between those of `work`.
-    pub fn lend<T: Real>(
+    /// Gives `work` `len` elements. No other thread's launches come between those of `work`.
+    pub fn with_scratch<T: Real>(
         &self,
         stream: &Stream,
         len: usize,

@@ -1,18 +1,18 @@
 //! Fused separable convolutions.
 
 use warpsmith_device::Input;
-use warpsmith_kernels::product::Store;
-use warpsmith_kernels::separable::hopper::{SIDE, STRIDE_1, STRIDE_2, Squares, under};
-use warpsmith_kernels::separable::tiled::{Depthwise, separable_64, separable_128_f32};
-use warpsmith_kernels::window::Window;
-use warpsmith_runtime::{Cut, Layout, Slice, SliceMut};
+use warpsmith_kernels::gemm::Store;
+use warpsmith_kernels::im2col::Im2col;
+use warpsmith_kernels::separable::simt::{Depthwise, separable_64, separable_128_f32};
+use warpsmith_kernels::separable::sm90::{SIDE, STRIDE_1, STRIDE_2, Squares, under};
+use warpsmith_runtime::{Cut, Slice, SliceMut, TensorMapLayout};
 
-use super::conv::windows::{self, runs, under_runs};
+use super::conv::im2col::{self, runs, under_runs};
 use super::conv::{self, depthwise, direct};
-use super::finish::{parameter, store};
-use super::product::{Operand, exactly, tiled, wgmma};
-use super::{Finish, Gpu};
-use crate::finish::Then;
+use super::epilogue::{parameter, store};
+use super::gemm::{Operand, exactly, simt, wgmma};
+use super::{Epilogue, Gpu};
+use crate::epilogue::EpilogueOp;
 use crate::geometry::{Conv, Separable, SeparableWeights};
 use crate::{Precision, Real, Result, Tier};
 
@@ -22,24 +22,24 @@ pub fn forward<T: Real>(
     separable: &Separable,
     x: Slice<T>,
     weights: SeparableWeights<Slice<T>>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     y: SliceMut<T>,
 ) -> Result<()> {
     let (conv, pointwise) = (&separable.depthwise, separable.pointwise());
     let suits_tensor_cores = (gpu.tier(), T::IS_F64, x.is_aligned()) == (Tier::Hopper, false, true)
         && depthwise::common_stride(conv).is_some();
     if suits_tensor_cores && is_mostly_padding(gpu, separable) {
-        return in_two_stages(gpu, precision, separable, x, weights, finish, y);
+        return in_two_stages(gpu, precision, separable, x, weights, epilogue, y);
     }
-    let result = store(parameter(finish, y, 0), windows::output(&pointwise));
-    let b = Operand::new(weights.pointwise, windows::weights(&pointwise));
+    let result = store(parameter(epilogue, y, 0), im2col::output(&pointwise));
+    let b = Operand::new(weights.pointwise, im2col::weights(&pointwise));
     let groups = direct::groups(conv, x.is_aligned());
     let a = Depthwise {
         x: x.input(),
         weights: weights.depthwise.input(),
         bias: weights.depthwise_bias.map_or(Input::EMPTY, Slice::input),
         groups,
-        is_common: groups.in_quads
+        is_common: groups.is_vec4
             && weights.depthwise.is_aligned()
             && [conv.height.taps, conv.width.taps] == [3, 3],
         relu: separable.relu_between,
@@ -48,7 +48,7 @@ pub fn forward<T: Real>(
         return on_tensor_cores(gpu, precision, conv, (x.cast(), a), b.cast(), result);
     }
     let kernels = (separable_64::kernel(), exactly(&separable_128_f32::KERNEL));
-    tiled::launch(gpu, kernels, (a, pointwise.batch), b, result)
+    simt::launch(gpu, kernels, (a, pointwise.batch), b, result)
 }
 
 /// Whether images fill less than half of their squares, in a layer that fills the GPU twice over.
@@ -66,13 +66,13 @@ fn in_two_stages<T: Real>(
     separable: &Separable,
     x: Slice<T>,
     weights: SeparableWeights<Slice<T>>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     y: SliceMut<T>,
 ) -> Result<()> {
-    let then = if separable.relu_between { Then::Relu } else { Then::Keep };
-    let first = Finish { bias: weights.depthwise_bias, then, ..Finish::plain() };
+    let op = if separable.relu_between { EpilogueOp::Relu } else { EpilogueOp::Keep };
+    let first = Epilogue { bias: weights.depthwise_bias, op, ..Epilogue::plain() };
     let (depthwise, pointwise) = (&separable.depthwise, &separable.pointwise());
-    gpu.between_stages.lend(&gpu.stream, depthwise.output_len(), |mut between| {
+    gpu.between_stages.with_scratch(&gpu.stream, depthwise.output_len(), |mut between| {
         conv::forward(
             gpu,
             precision,
@@ -81,7 +81,14 @@ fn in_two_stages<T: Real>(
             first,
             between.reborrow(),
         )?;
-        conv::forward(gpu, precision, pointwise, [between.as_slice(), weights.pointwise], finish, y)
+        conv::forward(
+            gpu,
+            precision,
+            pointwise,
+            [between.as_slice(), weights.pointwise],
+            epilogue,
+            y,
+        )
     })
 }
 
@@ -95,11 +102,11 @@ fn on_tensor_cores(
 ) -> Result<()> {
     let (Conv { batch, inputs, height, width, .. }, side) = (*conv, SIDE as usize);
     let input =
-        Window::new(batch, under_runs(&width, side), under_runs(&height, side), inputs, inputs);
+        Im2col::new(batch, under_runs(&width, side), under_runs(&height, side), inputs, inputs);
     let pixels =
-        Window::new(batch, runs(width.outputs(), side), runs(height.outputs(), side), 1, 1);
+        Im2col::new(batch, runs(width.outputs(), side), runs(height.outputs(), side), 1, 1);
     let patch = under(SIDE, width.stride as u32);
-    let map = x.tensor_map(&Layout {
+    let map = x.tensor_map(&TensorMapLayout {
         sizes: [inputs, width.size, height.size, batch].map(|size| size as u32),
         pitch: inputs as u32,
         cut: Cut::Rectangle { width: patch, height: patch },

@@ -1,35 +1,35 @@
 //! Long sums that are shared among blocks.
 
 use warpsmith_kernels::divisor::Divisor;
-use warpsmith_kernels::product::{Jobs, Store};
-use warpsmith_kernels::sums::{TERMS_IN_FLIGHT, THREADS, Tally, sum_columns, sum_partials};
-use warpsmith_kernels::window::Window;
+use warpsmith_kernels::gemm::{Store, TileScheduler};
+use warpsmith_kernels::im2col::Im2col;
+use warpsmith_kernels::sums::{Reduction, TERMS_IN_FLIGHT, THREADS, sum_columns, sum_partials};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use super::finish::{parameter, store};
-use super::product::{Operand, Tiling};
-use super::{Finish, Gpu};
+use super::epilogue::{parameter, store};
+use super::gemm::{Operand, Tiling};
+use super::{Epilogue, Gpu};
 use crate::{Real, Result};
 
 /// The most terms that one thread adds up, for the sake of `f32`'s accuracy.
 const MAX_TERMS_PER_THREAD: usize = 4096;
 
-/// Calls `launch` with the epilogue for these jobs: `result` itself or, if k is split, one that
+/// Calls `launch` with the epilogue for these work tiles: `result` itself or, under split-K, one that
 /// writes partial sums, which are then added into `result`.
-pub(super) fn over_splits<T: Real>(
+pub(super) fn with_split_k<T: Real>(
     gpu: &Gpu,
-    jobs: &Jobs,
+    scheduler: &TileScheduler,
     result: Store<T>,
     launch: impl FnOnce(Store<T>) -> Result<()>,
 ) -> Result<()> {
-    let splits = jobs.steps.div_ceil(jobs.steps_per_split) as usize;
+    let splits = scheduler.steps.div_ceil(scheduler.steps_per_split) as usize;
     if splits == 1 {
         return launch(result);
     }
-    let (rows, pitch) = (jobs.rows as usize, jobs.columns.next_multiple_of(4) as usize);
+    let (rows, pitch) = (scheduler.rows as usize, scheduler.columns.next_multiple_of(4) as usize);
     of_copies(gpu, [splits, rows, pitch], result, |partials| {
-        let copies = Window::plain(splits * rows, pitch, pitch);
-        launch(store(parameter(Finish::plain(), partials, 0), copies))
+        let copies = Im2col::plain(splits * rows, pitch, pitch);
+        launch(store(parameter(Epilogue::plain(), partials, 0), copies))
     })
 }
 
@@ -41,7 +41,7 @@ pub(super) fn of_copies<T: Real>(
     result: Store<T>,
     write: impl FnOnce(SliceMut<T>) -> Result<()>,
 ) -> Result<()> {
-    gpu.partial_sums.lend(&gpu.stream, splits * rows * pitch, |mut partials| {
+    gpu.partial_sums.with_scratch(&gpu.stream, splits * rows * pitch, |mut partials| {
         write(partials.reborrow())?;
         let run = 16 / size_of::<T>();
         let runs = rows * pitch / run;
@@ -64,12 +64,12 @@ pub(super) fn of_copies<T: Real>(
 }
 
 /// How to sum `terms` terms for each element of a `rows`×`columns` matrix, and with what grid.
-pub(super) fn tally<T: Real>(
+pub(super) fn reduction<T: Real>(
     gpu: &Gpu,
     rows: usize,
     columns: usize,
     terms: usize,
-) -> (Tally, Grid) {
+) -> (Reduction, Grid) {
     let across = columns.div_ceil(4).next_power_of_two().min(8);
     let down = THREADS as usize / across;
     let tiling = Tiling {
@@ -83,24 +83,25 @@ pub(super) fn tally<T: Real>(
     let rounds = terms.div_ceil(down * TERMS_IN_FLIGHT as usize);
     let useful = if rounds <= 4 { 1 } else { rounds };
     let filling = (4 * gpu.multiprocessors()).div_ceil(tiling.tiles());
-    let jobs = tiling.jobs(useful.min(filling).max(terms.div_ceil(down * MAX_TERMS_PER_THREAD)));
-    let grid = Grid::new(jobs.count as usize, THREADS)
+    let scheduler =
+        tiling.scheduler(useful.min(filling).max(terms.div_ceil(down * MAX_TERMS_PER_THREAD)));
+    let grid = Grid::new(scheduler.count as usize, THREADS)
         .with_shared_bytes(4 * THREADS * size_of::<T>() as u32);
-    (Tally { jobs, threads_across: across as u32 }, grid)
+    (Reduction { scheduler, threads_across: across as u32 }, grid)
 }
 
 pub fn bias_gradient<T: Real>(
     gpu: &Gpu,
     dy: Slice<T>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     db: SliceMut<T>,
 ) -> Result<()> {
     let (channels, rows) = (db.len(), dy.len() / db.len());
-    let dy = Operand::new(dy, Window::plain(rows, channels, channels)).matrix();
-    let (tally, grid) = tally::<T>(gpu, 1, channels, rows);
-    let result = store(parameter(finish, db, 0), Window::plain(1, channels, channels));
-    over_splits(gpu, &tally.jobs, result, |store| {
-        // SAFETY: the grid is the tally's, and `dy` holds `rows` rows.
-        Ok(unsafe { gpu.stream.launch(sum_columns::kernel(), grid, (dy, tally, store)) }?)
+    let dy = Operand::new(dy, Im2col::plain(rows, channels, channels)).matrix();
+    let (reduction, grid) = reduction::<T>(gpu, 1, channels, rows);
+    let result = store(parameter(epilogue, db, 0), Im2col::plain(1, channels, channels));
+    with_split_k(gpu, &reduction.scheduler, result, |store| {
+        // SAFETY: the grid is the reduction's, and `dy` holds `rows` rows.
+        Ok(unsafe { gpu.stream.launch(sum_columns::kernel(), grid, (dy, reduction, store)) }?)
     })
 }

@@ -1,7 +1,7 @@
 //! Two-dimensional convolutions.
 
-use super::product::Product;
-use super::{Activation, Gradients, Layout, Padding, Tensor, Window};
+use super::affine::Affine;
+use super::{Activation, Gradients, Layout, Padding, Tensor, WindowOptions};
 use crate::error::require;
 use crate::geometry::Conv;
 use crate::{Real, Result};
@@ -10,10 +10,10 @@ use crate::{Real, Result};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Conv2d<'a, T: Real> {
-    pub(super) product: Product<'a, T>,
+    pub(super) affine: Affine<'a, T>,
     pub(super) layout: Layout,
     pub(super) flipped: bool,
-    window: Window,
+    window: WindowOptions,
     /// `None` stands for as many as the input has channels.
     groups: Option<usize>,
 }
@@ -24,10 +24,10 @@ impl<'a, T: Real> Conv2d<'a, T> {
     /// The weight has `outputs` filters of `inputs / groups` channels, in the order of [`Layout`].
     pub fn new(weight: &'a Tensor<T>) -> Self {
         Self {
-            product: Product::new(weight),
+            affine: Affine::new(weight),
             layout: Layout::default(),
             flipped: false,
-            window: Window::default(),
+            window: WindowOptions::default(),
             groups: Some(1),
         }
     }
@@ -40,13 +40,13 @@ impl<'a, T: Real> Conv2d<'a, T> {
 
     /// Sets the bias, of shape `[outputs]`.
     pub fn bias(mut self, bias: impl Into<Option<&'a Tensor<T>>>) -> Self {
-        self.product.bias = bias.into();
+        self.affine.bias = bias.into();
         self
     }
 
     /// Sets the activation.
     pub fn activation(mut self, activation: Activation) -> Self {
-        self.product.activation = activation;
+        self.affine.activation = activation;
         self
     }
 
@@ -86,9 +86,9 @@ impl<'a, T: Real> Conv2d<'a, T> {
     /// Convolves a batch of images.
     pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         let (conv, layout) = (self.geometry(x)?, self.layout);
-        let weight = layout.import(self.product.weight, self.flipped)?;
-        let product = Product { weight: &weight, ..self.product };
-        let y = product.forward(&conv, &*layout.import(x, false)?, &conv.output_shape())?;
+        let weight = layout.import(self.affine.weight, self.flipped)?;
+        let affine = Affine { weight: &weight, ..self.affine };
+        let y = affine.forward(&conv, &*layout.import(x, false)?, &conv.output_shape())?;
         layout.export(y, false)
     }
 
@@ -99,9 +99,9 @@ impl<'a, T: Real> Conv2d<'a, T> {
         y.check("y", &shape, x)?;
         dy.check("dy", &shape, x)?;
         let gradients = {
-            let weight = layout.import(self.product.weight, self.flipped)?;
+            let weight = layout.import(self.affine.weight, self.flipped)?;
             let [x, y, dy] = [x, y, dy].map(|tensor| layout.import(tensor, false));
-            Product { weight: &weight, ..self.product }.backward(&conv, &*x?, &*y?, &*dy?)?
+            Affine { weight: &weight, ..self.affine }.backward(&conv, &*x?, &*y?, &*dy?)?
         };
         self.export(gradients)
     }
@@ -117,7 +117,7 @@ impl<'a, T: Real> Conv2d<'a, T> {
 
     /// The checked convolution for the input `x`.
     pub(super) fn geometry(&self, x: &Tensor<T>) -> Result<Conv> {
-        let weight = self.product.weight.shape();
+        let weight = self.affine.weight.shape();
         let [batch, height, width, inputs] = self.layout.inner_shape("the input", &x.shape)?;
         let [outputs, down, across, depth] = self.layout.inner_shape("the weight", weight)?;
         let [height, width] = self.window.axes([height, width], [down, across]);
@@ -131,7 +131,7 @@ impl<'a, T: Real> Conv2d<'a, T> {
             x.shape,
             inputs / groups
         );
-        self.product.check(x)?;
+        self.affine.check(x)?;
         Ok(conv)
     }
 }

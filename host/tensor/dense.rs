@@ -1,6 +1,6 @@
 //! Dense layers.
 
-use super::product::Product;
+use super::affine::Affine;
 use super::{Activation, Gradients, Tensor};
 use crate::error::require;
 use crate::geometry::Conv;
@@ -12,31 +12,31 @@ use crate::{Real, Result};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Dense<'a, T: Real> {
-    pub(super) product: Product<'a, T>,
+    pub(super) affine: Affine<'a, T>,
 }
 
 impl<'a, T: Real> Dense<'a, T> {
     /// A layer with a weight of shape `[outputs, inputs]`, no bias and no activation.
     pub fn new(weight: &'a Tensor<T>) -> Self {
-        Self { product: Product::new(weight) }
+        Self { affine: Affine::new(weight) }
     }
 
     /// Sets the bias, of shape `[outputs]`.
     pub fn bias(mut self, bias: impl Into<Option<&'a Tensor<T>>>) -> Self {
-        self.product.bias = bias.into();
+        self.affine.bias = bias.into();
         self
     }
 
     /// Sets the activation.
     pub fn activation(mut self, activation: Activation) -> Self {
-        self.product.activation = activation;
+        self.affine.activation = activation;
         self
     }
 
     /// Maps `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         let (conv, shape) = self.geometry(&x.shape, x)?;
-        self.product.forward(&conv, x, &shape)
+        self.affine.forward(&conv, x, &shape)
     }
 
     /// The gradients, given the output `y` of [`forward`](Self::forward) and its gradient `dy`.
@@ -44,12 +44,12 @@ impl<'a, T: Real> Dense<'a, T> {
         let (conv, shape) = self.geometry(&x.shape, x)?;
         y.check("y", &shape, x)?;
         dy.check("dy", &shape, x)?;
-        self.product.backward(&conv, x, y, dy)
+        self.affine.backward(&conv, x, y, dy)
     }
 
     /// The checked product, and the output's shape, for an `input` shape on the device of `x`.
     pub(super) fn geometry(&self, input: &[usize], x: &Tensor<T>) -> Result<(Conv, Vec<usize>)> {
-        let weight = self.product.weight.shape();
+        let weight = self.affine.weight.shape();
         require!(
             weight.len() == 2,
             "the weight has shape {weight:?}, but must be [outputs, inputs]"
@@ -59,7 +59,7 @@ impl<'a, T: Real> Dense<'a, T> {
             input.last() == Some(&inputs),
             "the weight of shape {weight:?} takes {inputs} inputs, but they come as {input:?}"
         );
-        self.product.check(x)?;
+        self.affine.check(x)?;
         let leading = &input[..input.len() - 1];
         let conv = Conv::dense(leading.iter().product(), inputs, outputs);
         conv.check()?;

@@ -1,7 +1,7 @@
 //! Softmax cross-entropy.
 
 use super::Tensor;
-use crate::device::Tally;
+use crate::device::Metrics;
 use crate::error::require;
 use crate::{Real, Result};
 
@@ -30,10 +30,10 @@ pub fn cross_entropy<T: Real>(logits: &Tensor<T>, labels: &[u32]) -> Result<Cros
             classes - 1
         );
     }
-    let (labels, mut tally) = (device.upload(labels)?, Tally::new(device)?);
+    let (labels, mut metrics) = (device.upload(labels)?, Metrics::new(device)?);
     let scale = T::of(1.0 / rows as f64);
     let gradient = logits.output(shape, |gradient| {
-        device.cross_entropy(logits.all(), labels.all(), scale, gradient, &mut tally)
+        device.cross_entropy(logits.all(), labels.all(), scale, gradient, &mut metrics)
     })?;
-    Ok(CrossEntropy { loss: tally.read()?.loss, gradient })
+    Ok(CrossEntropy { loss: metrics.read()?.loss, gradient })
 }

@@ -23,29 +23,29 @@
 //! # Ok::<(), warpsmith::Error>(())
 //! ```
 
+mod affine;
 mod conv;
 mod dense;
 mod layout;
 mod loss;
 mod pool;
-mod product;
 mod separable;
 mod window;
 
 use std::fmt;
 
+pub use self::affine::Gradients;
 pub use self::conv::Conv2d;
 pub use self::dense::Dense;
 pub use self::layout::Layout;
 pub use self::loss::{CrossEntropy, cross_entropy};
 pub use self::pool::Pool2d;
-pub use self::product::Gradients;
 pub use self::separable::{Separable, SeparableGradients};
 pub use self::window::Padding;
-pub(crate) use self::window::Window;
+pub(crate) use self::window::WindowOptions;
 use crate::device::{Array, Slice, SliceMut};
+pub use crate::epilogue::Activation;
 use crate::error::require;
-pub use crate::finish::Activation;
 use crate::geometry::element_count;
 use crate::{Device, Real, Result};
 

@@ -1,7 +1,7 @@
 //! Max and average pooling.
 
-use super::{Layout, Padding, Tensor, Window};
-use crate::device::Finish;
+use super::{Layout, Padding, Tensor, WindowOptions};
+use crate::device::Epilogue;
 use crate::geometry::{Pool, PoolKind};
 use crate::{Real, Result};
 
@@ -11,7 +11,7 @@ use crate::{Real, Result};
 pub struct Pool2d {
     kind: PoolKind,
     size: [usize; 2],
-    window: Window,
+    window: WindowOptions,
     layout: Layout,
 }
 
@@ -19,7 +19,7 @@ impl Pool2d {
     /// The largest value in each window, ignoring the padding. A NaN wins; the gradient of a tie
     /// goes to the first in row-major order. The stride starts as the window's size.
     pub fn max(size: [usize; 2]) -> Self {
-        let window = Window { stride: size, ..Window::default() };
+        let window = WindowOptions { stride: size, ..WindowOptions::default() };
         Self { kind: PoolKind::Max, size, window, layout: Layout::default() }
     }
 
@@ -67,7 +67,7 @@ impl Pool2d {
         dy.check("dy", &layout.outer_shape(pool.output_shape()), x)?;
         let dx = x.output(&pool.input_shape(), |dx| {
             let (x, dy) = (layout.import(x, false)?, layout.import(dy, false)?);
-            x.device.pool_backward(&pool, x.all(), dy.all(), Finish::plain(), dx)
+            x.device.pool_backward(&pool, x.all(), dy.all(), Epilogue::plain(), dx)
         })?;
         layout.export(dx, false)
     }

@@ -1,6 +1,6 @@
 //! Depthwise-separable convolutions.
 
-use super::product::Product;
+use super::affine::Affine;
 use super::{Activation, Conv2d, Dense, Gradients, Tensor};
 use crate::error::require;
 use crate::geometry::{self, SeparableWeights};
@@ -41,8 +41,8 @@ impl<'a, T: Real> Separable<'a, T> {
     /// Convolves a batch of images.
     pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         let (separable, shape) = self.geometry(x)?;
-        let Conv2d { product: first, layout, flipped, .. } = self.depthwise;
-        let (second, filters) = (self.pointwise.product, layout.import(first.weight, flipped)?);
+        let Conv2d { affine: first, layout, flipped, .. } = self.depthwise;
+        let (second, filters) = (self.pointwise.affine, layout.import(first.weight, flipped)?);
         let weights = SeparableWeights {
             depthwise: filters.all(),
             depthwise_bias: first.bias.map(Tensor::all),
@@ -50,7 +50,7 @@ impl<'a, T: Real> Separable<'a, T> {
         };
         let y = x.output(&shape, |y| {
             let images = layout.import(x, false)?;
-            x.device.separable_forward(&separable, images.all(), weights, second.finish(), y)
+            x.device.separable_forward(&separable, images.all(), weights, second.epilogue(), y)
         })?;
         layout.export(y, false)
     }
@@ -64,11 +64,11 @@ impl<'a, T: Real> Separable<'a, T> {
         dy: &Tensor<T>,
     ) -> Result<SeparableGradients<T>> {
         let (separable, shape) = self.geometry(x)?;
-        let Conv2d { product, layout, flipped, .. } = self.depthwise;
+        let Conv2d { affine, layout, flipped, .. } = self.depthwise;
         y.check("y", &layout.outer_shape(shape), x)?;
         dy.check("dy", &layout.outer_shape(shape), x)?;
-        let (conv, filters) = (separable.depthwise, layout.import(product.weight, flipped)?);
-        let (stage, x) = (Product { weight: &filters, ..product }, layout.import(x, false)?);
+        let (conv, filters) = (separable.depthwise, layout.import(affine.weight, flipped)?);
+        let (stage, x) = (Affine { weight: &filters, ..affine }, layout.import(x, false)?);
 
         let middle = stage.forward(&conv, &x, &conv.output_shape())?;
         let [y, dy] = [y, dy].map(|tensor| layout.import(tensor, false));
@@ -89,7 +89,7 @@ impl<'a, T: Real> Separable<'a, T> {
         let depthwise = self.depthwise.geometry(x)?;
         let middle @ [batch, height, width, _] = depthwise.output_shape();
         let outputs = self.pointwise.geometry(&middle, x)?.0.outputs;
-        let between = self.depthwise.product.activation;
+        let between = self.depthwise.affine.activation;
         require!(
             between != Activation::Sigmoid,
             "only a ReLU can stand between the stages of a separable convolution"

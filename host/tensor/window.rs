@@ -22,19 +22,19 @@ pub enum Padding {
 
 /// Everything about a filter's movement but its size.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
+pub(crate) struct WindowOptions {
     pub stride: [usize; 2],
     pub padding: Padding,
     pub dilation: [usize; 2],
 }
 
-impl Default for Window {
+impl Default for WindowOptions {
     fn default() -> Self {
         Self { stride: [1, 1], padding: Padding::Even([0, 0]), dilation: [1, 1] }
     }
 }
 
-impl Window {
+impl WindowOptions {
     /// The height and the width, not yet checked.
     pub fn axes(&self, size: [usize; 2], taps: [usize; 2]) -> [Axis; 2] {
         [0, 1].map(|axis| {

@@ -1,4 +1,4 @@
-//! Max and average pooling. A thread takes one channel of one pixel, or with `in_quads` four, so a
+//! Max and average pooling. A thread takes one channel of one pixel, or with `is_vec4` four, so a
 //! warp's accesses are contiguous.
 //!
 //! Going backward, each input gathers from the windows that cover it. That needs no atomics, so
@@ -10,7 +10,7 @@ use core::ops::Range;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
-use crate::finish::Finish;
+use crate::epilogue::Epilogue;
 
 /// How the window moves along one axis. No length passes 2²⁹, so no sum of two wraps.
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ pub struct Pooling {
     pub channels: Divisor,
     /// The channels that all threads take together.
     pub len: u32,
-    /// Whether the channels are whole quads and all arrays are aligned.
-    pub in_quads: bool,
+    /// Whether the channels are whole vec4s and all arrays are aligned.
+    pub is_vec4: bool,
     /// One over the window's area.
     pub share: f64,
 }
@@ -87,7 +87,7 @@ impl Sweep {
 impl Pooling {
     #[inline(always)]
     fn spot(&self) -> Option<Spot> {
-        let index = thread::index_1d() * if self.in_quads { 4 } else { 1 };
+        let index = thread::index_1d() * if self.is_vec4 { 4 } else { 1 };
         (index < self.len).then(|| {
             let (pixel, channel) = self.channels.div_rem(index);
             let (row, x) = self.x.threads.div_rem(pixel);
@@ -146,7 +146,7 @@ impl<T: GpuFloat, const N: usize> Contest<T, N> {
 macro_rules! at_spot {
     ($pooling:ident, $function:ident($($argument:expr),+)) => {
         match $pooling.spot() {
-            Some(spot) if $pooling.in_quads => $function::<_, 4>(&$pooling, spot, $($argument),+),
+            Some(spot) if $pooling.is_vec4 => $function::<_, 4>(&$pooling, spot, $($argument),+),
             Some(spot) => $function::<_, 1>(&$pooling, spot, $($argument),+),
             None => {}
         }
@@ -200,15 +200,15 @@ fn average<T: GpuFloat, const N: usize>(pooling: &Pooling, spot: Spot, x: Input<
 }
 
 /// The input's gradient: of a max pool, given the `winners` that [`max_pool()`] found with the same
-/// `in_quads`, or else of an average pool. Threads cover the input.
+/// `is_vec4`, or else of an average pool. Threads cover the input.
 #[kernel]
 pub fn pool_gradient<T: GpuFloat>(
     dy: Input<T>,
     winners: Input<u32>,
     pooling: Pooling,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
 ) {
-    at_spot!(pooling, gather(dy, winners, &finish));
+    at_spot!(pooling, gather(dy, winners, &epilogue));
 }
 
 #[inline(always)]
@@ -217,7 +217,7 @@ fn gather<T: GpuFloat, const N: usize>(
     spot: Spot,
     dy: Input<T>,
     winners: Input<u32>,
-    finish: &Finish<T>,
+    epilogue: &Epilogue<T>,
 ) {
     let (input, mut sums) = (pooling.input_index(spot), [T::ZERO; N]);
     for y in pooling.y.outputs_over(spot.y) {
@@ -237,7 +237,7 @@ fn gather<T: GpuFloat, const N: usize>(
     }
     let share = if winners.is_empty() { T::from_f64(pooling.share) } else { T::ONE };
     // SAFETY: each thread has its own inputs.
-    unsafe { finish.store([Some(input)], spot.channel, [sums.map(|sum| sum * share)]) };
+    unsafe { epilogue.store([Some(input)], spot.channel, [sums.map(|sum| sum * share)]) };
 }
 
 /// The gradient of the common max pool, 2×2 with stride 2 and no padding, in one pass. Threads cover
@@ -247,9 +247,9 @@ pub fn max_pool_gradient_2x2<T: GpuFloat>(
     x: Input<T>,
     dy: Input<T>,
     pooling: Pooling,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
 ) {
-    at_spot!(pooling, square(x, dy, &finish));
+    at_spot!(pooling, square(x, dy, &epilogue));
 }
 
 #[inline(always)]
@@ -258,7 +258,7 @@ fn square<T: GpuFloat, const N: usize>(
     spot: Spot,
     x: Input<T>,
     dy: Input<T>,
-    finish: &Finish<T>,
+    epilogue: &Epilogue<T>,
 ) {
     let indices = [0, 1, 2, 3].map(|corner| {
         let (y, x) = (2 * spot.y + corner / 2, 2 * spot.x + corner % 2);
@@ -279,5 +279,5 @@ fn square<T: GpuFloat, const N: usize>(
         });
     }
     // SAFETY: each thread has its own channels of its own square.
-    unsafe { finish.store(indices, spot.channel, gradients) };
+    unsafe { epilogue.store(indices, spot.channel, gradients) };
 }

@@ -33,18 +33,18 @@ impl Walk {
     }
 }
 
-/// Any walk. A thread for each output, or with `in_quads` for each four, which must then be
+/// Any walk. A thread for each output, or with `is_vec4` for each four, which must then be
 /// neighbours in the input too, and aligned.
 #[kernel]
-pub fn rearrange<T: GpuFloat>(x: Input<T>, walk: Walk, in_quads: bool, y: Output<T>) {
-    let index = thread::index_1d() * if in_quads { 4 } else { 1 };
+pub fn rearrange<T: GpuFloat>(x: Input<T>, walk: Walk, is_vec4: bool, y: Output<T>) {
+    let index = thread::index_1d() * if is_vec4 { 4 } else { 1 };
     if (index as usize) < y.len() {
         let (line, column) = walk.columns.div_rem(index);
         let (plane, row) = walk.rows.div_rem(line);
         let source = walk.source(plane, row, column);
         // SAFETY: each thread has its own outputs.
         unsafe {
-            if in_quads {
+            if is_vec4 {
                 y.write_vector(index, x.get_vector::<4>(source));
             } else {
                 y.write(index, x.get(source));

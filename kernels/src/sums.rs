@@ -5,7 +5,7 @@ use core::array::from_fn;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
-use crate::product::{Epilogue, Jobs, Matrix, Store};
+use crate::gemm::{GemmEpilogue, Matrix, Store, TileScheduler};
 
 /// Adds the `splits` copies of a matrix that `partials` holds, each `runs` runs of 16 bytes long.
 /// Each run gets `lanes` threads, a power of two up to 32.
@@ -38,7 +38,7 @@ fn sum_runs<T: GpuFloat, const N: usize>(
     // A row's padding can hold a whole run of `f64`, which no block has written.
     let exists = run < runs && N as u32 * column < store.columns();
     let row = store.rows([row]);
-    warpsmith_device::follow_previous_launch();
+    warpsmith_device::grid_dependency_sync();
 
     let (mut sum, mut split) = ([T::ZERO; N], first_split);
     while split < splits && exists {
@@ -88,32 +88,34 @@ pub const THREADS: u32 = 256;
 /// The terms that a thread loads before it adds any.
 pub const TERMS_IN_FLIGHT: u32 = 4;
 
-/// How [`sum_terms`] divides its work. Its [`Jobs`] have tiles of one row and
+/// How [`sum_terms`] divides its work. Its [`TileScheduler`] have tiles of one row and
 /// `4·threads_across` columns, and a step is one term.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Tally {
-    pub jobs: Jobs,
+pub struct Reduction {
+    pub scheduler: TileScheduler,
     /// A power of two up to 32. The block's other threads share the terms.
     pub threads_across: u32,
 }
 
-/// `C[row][column..column + 4] = Σₖ term(k, row, column)`, for this block's job: a product that is
+/// `C[row][column..column + 4] = Σₖ term(k, row, column)`, for this block's work tile: a GEMM that is
 /// too thin for tiles to pay.
 #[inline(always)]
 pub fn sum_terms<T: GpuFloat>(
-    tally: &Tally,
+    reduction: &Reduction,
     store: &Store<T>,
     term: impl Fn(u32, u32, u32) -> [T; 4],
 ) {
-    let (thread, across) = (thread::thread_idx_x(), tally.threads_across);
-    let (job, down) = (tally.jobs.get(thread::block_idx_x()), THREADS >> across.trailing_zeros());
-    let column = 4 * (job.column_tile * across + (thread & (across - 1)));
-    let (mut sum, mut k) = ([T::ZERO; 4], job.steps.start + (thread >> across.trailing_zeros()));
-    while k < job.steps.end && column < tally.jobs.columns {
+    let (thread, across) = (thread::thread_idx_x(), reduction.threads_across);
+    let (work_tile, down) =
+        (reduction.scheduler.get(thread::block_idx_x()), THREADS >> across.trailing_zeros());
+    let column = 4 * (work_tile.column_tile * across + (thread & (across - 1)));
+    let (mut sum, mut k) =
+        ([T::ZERO; 4], work_tile.steps.start + (thread >> across.trailing_zeros()));
+    while k < work_tile.steps.end && column < reduction.scheduler.columns {
         let terms: [[T; 4]; TERMS_IN_FLIGHT as usize] = from_fn(|i| {
             let k = k + i as u32 * down;
-            if k < job.steps.end { term(k, job.row_tile, column) } else { [T::ZERO; 4] }
+            if k < work_tile.steps.end { term(k, work_tile.row_tile, column) } else { [T::ZERO; 4] }
         });
         sum = from_fn(|i| sum[i] + ((terms[0][i] + terms[1][i]) + (terms[2][i] + terms[3][i])));
         k += TERMS_IN_FLIGHT * down;
@@ -131,15 +133,21 @@ pub fn sum_terms<T: GpuFloat>(
             sum = from_fn(|i| sum[i] + other[i]);
         }
     }
-    if thread < across && column < tally.jobs.columns {
-        // SAFETY: one thread stores each quad of a job.
-        unsafe { store.store_quad(tally.jobs.output_row(&job, job.row_tile), column, sum) };
+    if thread < across && column < reduction.scheduler.columns {
+        // SAFETY: one thread stores each vec4 of a work tile.
+        unsafe {
+            store.store_vec4(
+                reduction.scheduler.output_row(&work_tile, work_tile.row_tile),
+                column,
+                sum,
+            )
+        };
     }
 }
 
-/// The sum of each column of `matrix`: a bias gradient. A block of [`THREADS`] for each job, with
-/// four elements of shared memory a thread.
+/// The sum of each column of `matrix`: a bias gradient. A block of [`THREADS`] for each work tile,
+/// with four elements of shared memory a thread.
 #[kernel(threads = THREADS)]
-pub fn sum_columns<T: GpuFloat>(matrix: Matrix<T>, tally: Tally, store: Store<T>) {
-    sum_terms(&tally, &store, |k, _, column| matrix.quad(k, column));
+pub fn sum_columns<T: GpuFloat>(matrix: Matrix<T>, reduction: Reduction, store: Store<T>) {
+    sum_terms(&reduction, &store, |k, _, column| matrix.vec4(k, column));
 }

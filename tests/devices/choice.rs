@@ -39,7 +39,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
     let hopper = device.tier() == Some(Tier::Hopper);
     let either = |on_hopper, elsewhere| if hopper { on_hopper } else { elsewhere };
     let (aligned, unaligned) =
-        (either("wgmma_f32", "product_"), either("wgmma_direct_f32", "product_"));
+        (either("wgmma_f32", "gemm_simt_"), either("wgmma_direct_f32", "gemm_simt_"));
     let layer = |channels| Case::conv(1, channels, [6, 5], 3);
     for (case, expected) in [
         (Case::dense(8, 32, 16), &[aligned, "sum_columns_f32"][..]),
@@ -47,8 +47,11 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([32, 32]), &[aligned, "reverse_weights_f32"]),
         (layer([12, 8]), &[aligned]),
         (layer([3, 8]), &[unaligned]),
-        (layer([1, 68]), &[either("grey_gradient_3x3", "product_")]),
-        (Case::conv(2, [1, 4], [11, 18], 5).unpadded(), &[either("grey_gradient_5x5", "product_")]),
+        (layer([1, 68]), &[either("single_channel_gradient_3x3", "gemm_simt_")]),
+        (
+            Case::conv(2, [1, 4], [11, 18], 5).unpadded(),
+            &[either("single_channel_gradient_5x5", "gemm_simt_")],
+        ),
         (layer([8, 8]).grouped(8), &["depthwise_stride_1", "direct_weight_gradient_f32"]),
         (layer([8, 8]).grouped(8).strided(2), &["depthwise_stride_2", "direct_input_gradient_f32"]),
         (layer([3, 6]).grouped(3), &["direct_forward_f32"]),
@@ -61,12 +64,12 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
     assert_runs(
         &device.with_precision(Precision::Tf32),
         dense,
-        &[either("wgmma_tf32", "product_64_f32")],
+        &[either("wgmma_tf32", "gemm_simt_64_f32")],
     );
     assert_runs(
         &device.with_precision(Precision::F64),
         dense,
-        &[either("dmma_", "product_64_f64")],
+        &[either("dmma_", "gemm_simt_64_f64")],
     );
 }
 
@@ -129,7 +132,7 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
 fn large_tiles_are_exact(device: &Device) {
     let case =
         Case { activation: Activation::Identity, ..Case::dense(filling(device, 125), 140, 500) };
-    assert_forward_runs(device, Precision::F32, case, "product_128_f32");
+    assert_forward_runs(device, Precision::F32, case, "gemm_simt_128_f32");
 }
 
 fn a_stride_past_the_image_stays_a_small_product(device: &Device) {

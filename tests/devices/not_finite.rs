@@ -125,7 +125,7 @@ fn an_infinite_weight_spares_what_it_does_not_reach(device: &Device) {
     let ones = [1.0; 4 * 3 * 4];
     let dx = |device| case.run::<f32>(device, &inputs, Some([&ones, &ones])).1.swap_remove(0);
     let (kernels, found) = device.trace(|| dx(device));
-    assert!(kernels.contains(&"grey_gradient_3x3"), "{kernels:?}");
+    assert!(kernels.contains(&"single_channel_gradient_3x3"), "{kernels:?}");
     assert_eq!(found, dx(&Device::cpu()));
     assert_eq!(found.iter().filter(|value| value.is_finite()).count(), 5 * 6 - 3 * 4);
 }

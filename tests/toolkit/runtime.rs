@@ -7,7 +7,7 @@ use warpsmith_device::prelude::*;
 use warpsmith_kernels::specimens::faulty::faulty_unawaited_copy;
 use warpsmith_kernels::specimens::sound::specimen_add;
 use warpsmith_runtime::{
-    Buffer, Context, Cut, Error, Graph, Grid, Layout, Ptx, Result, Stream, Tier,
+    Buffer, Context, Cut, Error, Graph, Grid, Ptx, Result, Stream, TensorMapLayout, Tier,
 };
 
 use crate::{Suite, emulator};
@@ -171,8 +171,13 @@ fn windows_with_no_positions_suit_no_tensor_map(stream: &Stream) -> Result<()> {
     let x = Buffer::<f32>::zeros(stream, 32 * 3 * 2)?;
     for (upper, suits) in [([-2, -1], true), ([-3, -1], false), ([-2, -2], false)] {
         let cut = Cut::Windows { pixels: 8, lower: [0, 0], upper, stride: [1, 1] };
-        let layout =
-            Layout { sizes: [32, 3, 2, 1], pitch: 32, cut, swizzled: true, round_to_tf32: false };
+        let layout = TensorMapLayout {
+            sizes: [32, 3, 2, 1],
+            pitch: 32,
+            cut,
+            swizzled: true,
+            round_to_tf32: false,
+        };
         assert_eq!(x.slice().suits_tensor_map(&layout), suits, "{upper:?}");
     }
     Ok(())

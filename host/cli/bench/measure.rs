@@ -1,7 +1,7 @@
 //! The error and the time of one workload in one precision.
 
 use super::workloads::Task;
-use crate::cli::trial::{Trial, norm_ratio, worse};
+use crate::cli::verify::{Verifier, norm_ratio, worse};
 use crate::explain::Explainer;
 use crate::files::model::resnet18;
 use crate::nn::{FixedStep, Shape};
@@ -23,7 +23,7 @@ pub struct Measurement {
 #[derive(Default)]
 pub struct References<'a> {
     /// The current workload's, for `f32` and `tf32` alike.
-    operation: Option<Trial<'a>>,
+    operation: Option<Verifier<'a>>,
     /// That of the first picture, which is the same in a batch of any size.
     relevance: Option<Vec<f64>>,
 }
@@ -37,11 +37,11 @@ impl<'a> References<'a> {
         let precision = device.precision();
         match *task {
             Task::Operation(ref work) => {
-                let trial = match &mut self.operation {
-                    Some(trial) if precision != Precision::F64 => trial,
-                    kept => kept.insert(Trial::new(work, precision, &Device::cpu(), SEED)?),
+                let verifier = match &mut self.operation {
+                    Some(verifier) if precision != Precision::F64 => verifier,
+                    kept => kept.insert(Verifier::new(work, precision, &Device::cpu(), SEED)?),
                 };
-                let outcome = trial.run(device)?;
+                let outcome = verifier.run(device)?;
                 Ok(Measurement {
                     microseconds: outcome.microseconds.unwrap_or(f64::NAN),
                     error: outcome.error,

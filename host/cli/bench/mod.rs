@@ -10,7 +10,7 @@ use self::measure::{Measurement, References};
 use self::workloads::{Task, Workload};
 use super::options::Options;
 use super::output;
-use super::trial::{self, Work};
+use super::verify::{self, Work};
 use crate::error::require;
 use crate::{DeviceKind, Error, Result};
 
@@ -73,7 +73,7 @@ impl Bench {
         if options.json {
             output::print(json!(rows))?;
         }
-        trial::require_none_failed(&failed)
+        verify::require_none_failed(&failed)
     }
 }
 

@@ -5,7 +5,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use crate::Precision::{self, F32, F64, Tf32};
-use crate::cli::trial::{Pass, Work};
+use crate::cli::verify::{Pass, Work};
 use crate::geometry::{Axis, Conv, Separable};
 use crate::nn::Shape;
 

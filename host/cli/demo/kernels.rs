@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 
 use super::Name;
-use crate::cli::trial::{Outcome, SGD_RATE, Trial, Work};
+use crate::cli::verify::{Outcome, SGD_RATE, Verifier, Work};
 use crate::device::CudaStdOperation as Operation;
 use crate::error::require;
 use crate::{Device, DeviceKind, Precision, Result};
@@ -33,10 +33,16 @@ impl Kernels {
     }
 
     /// Runs the trial of the demo `name`.
-    pub fn run(self, name: Name, work: &Work, trial: &Trial, device: &Device) -> Result<Outcome> {
+    pub fn run(
+        self,
+        name: Name,
+        work: &Work,
+        verifier: &Verifier,
+        device: &Device,
+    ) -> Result<Outcome> {
         let layer = *work.first_stage_and_outputs().0;
         let operation = match (self, name, work) {
-            (Self::Tuned, ..) => return trial.run(device),
+            (Self::Tuned, ..) => return verifier.run(device),
             (_, _, Work::Separable(both)) => Operation::Separable(*both),
             (_, Name::Dense, _) => Operation::Dense(layer),
             (_, Name::Backprop, _) => Operation::Backprop(layer, SGD_RATE as f32),
@@ -45,6 +51,6 @@ impl Kernels {
             (_, Name::Depthwise | Name::Separable, _) => Operation::Depthwise(layer),
             (_, Name::Lrp, _) => Operation::Lrp(layer),
         };
-        trial.run_with(device, |inputs, outputs| device.run_cuda_std(operation, inputs, outputs))
+        verifier.run_with(device, |inputs, outputs| device.run_cuda_std(operation, inputs, outputs))
     }
 }

@@ -7,7 +7,7 @@ use super::report::{Report, Row};
 use super::shape::ShapeFlags;
 use super::{Demo, Name};
 use crate::cli::options::Options;
-use crate::cli::trial::{self, Trial, Work};
+use crate::cli::verify::{self, Verifier, Work};
 use crate::device::{Array, DepthwiseRung, PointwiseRung};
 use crate::error::require;
 use crate::{Device, DeviceKind, Precision, Result, Tier};
@@ -125,11 +125,11 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
     let shape = if is_emulated { demo.shape.with_few_channels() } else { demo.shape };
     let works = sections.iter().map(|&(name, _)| shape.work(name)).collect::<Result<Vec<_>>>()?;
 
-    let reference = trial::reference_for(&device)?;
+    let reference = verify::reference_for(&device)?;
     let report = Report::begin(&device, &reference, options, "block-reduction".len())?;
     let mut results = Vec::new();
     for (work, &(section, rungs)) in works.iter().zip(sections) {
-        let trial = Trial::new(work, Precision::F32, &reference, demo.seed)?;
+        let verifier = Verifier::new(work, Precision::F32, &reference, demo.seed)?;
         for &(name, rung) in rungs {
             let kernels = if rung == Rung::CudaStd { Kernels::CudaStd } else { Kernels::Tuned };
             if demo.kernels.is_some_and(|only| only != kernels) {
@@ -142,9 +142,9 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
                     report.skipped(row, "the portable tier has no TF32 mma.sync")?
                 }
                 Rung::CudaStd | Rung::Shipped => {
-                    report.outcome(row, kernels.run(section, work, &trial, &device)?)?
+                    report.outcome(row, kernels.run(section, work, &verifier, &device)?)?
                 }
-                _ => report.outcome(row, trial.run_with(&device, queue)?)?,
+                _ => report.outcome(row, verifier.run_with(&device, queue)?)?,
             });
         }
     }

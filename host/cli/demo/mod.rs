@@ -13,7 +13,7 @@ use self::report::{Report, Row, label};
 use self::shape::ShapeFlags;
 use super::options::{Options, word_for};
 use super::output;
-use super::trial::{self, Trial, Work};
+use super::verify::{self, Verifier, Work};
 use crate::{Device, DeviceKind, Result};
 
 const EXAMPLES: &str = "\
@@ -97,15 +97,15 @@ impl Demo {
         device: &Device,
         options: &Options,
     ) -> Result<Vec<Value>> {
-        let (precision, reference) = (device.precision(), trial::reference_for(device)?);
+        let (precision, reference) = (device.precision(), verify::reference_for(device)?);
         let longest = if sets == [Kernels::Tuned] { "depthwise" } else { "depthwise (cuda-std)" };
         let report = Report::begin(device, &reference, options, longest.len())?;
         let mut results = Vec::new();
         for (name, work) in plan {
-            let trial = Trial::new(work, precision, &reference, self.seed)?;
+            let verifier = Verifier::new(work, precision, &reference, self.seed)?;
             for &kernels in sets {
                 let row = Row { name: &word_for(*name), kernels, work, precision };
-                results.push(report.outcome(row, kernels.run(*name, work, &trial, device)?)?);
+                results.push(report.outcome(row, kernels.run(*name, work, &verifier, device)?)?);
             }
         }
         Ok(results)
@@ -124,5 +124,5 @@ pub fn all_passed(results: &[Value]) -> Result<()> {
     let failed = results.iter().filter(|result| result["passed"] == false);
     let names =
         failed.filter_map(|row| Some(label(row["name"].as_str()?, row["kernels"].as_str()?)));
-    trial::require_none_failed(&Vec::from_iter(names))
+    verify::require_none_failed(&Vec::from_iter(names))
 }

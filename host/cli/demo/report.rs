@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::kernels::Kernels;
 use crate::cli::options::{Options, word_for};
-use crate::cli::trial::{Outcome, Work};
+use crate::cli::verify::{Outcome, Work};
 use crate::{Device, DeviceKind, Precision, Result};
 
 /// What was run.

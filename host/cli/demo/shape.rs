@@ -6,10 +6,10 @@ use super::Name;
 use crate::Result;
 use crate::cli::options::word_for;
 use crate::cli::sizes;
-use crate::cli::trial::Work;
+use crate::cli::verify::Work;
 use crate::error::require;
 use crate::geometry::{Conv, Separable};
-use crate::tensor::{Padding, Window};
+use crate::tensor::{Padding, WindowOptions};
 
 #[derive(Args, Clone, Copy, Default)]
 #[command(next_help_heading = "Shape")]
@@ -17,10 +17,12 @@ pub struct ShapeFlags {
     /// Rows or images [default: 64 for dense and backprop, 2 for conv, else 1]
     #[arg(long)]
     batch: Option<usize>,
-    /// Input features or channels [default: 784 for dense and backprop, 32 for conv, 200 for lrp, else 512]
+    /// Input features or channels [default: 784 for dense and backprop, 32 for conv, 200 for lrp,
+    /// else 512]
     #[arg(long, visible_alias = "channels")]
     inputs: Option<usize>,
-    /// Output features or channels [default: 128 for dense and backprop, 64 for conv, 10 for lrp, else 512]
+    /// Output features or channels [default: 128 for dense and backprop, 64 for conv, 10 for lrp,
+    /// else 512]
     #[arg(long)]
     outputs: Option<usize>,
     /// The image's height and width, as N or HxW [default: 14]
@@ -88,11 +90,12 @@ impl ShapeFlags {
         let dense = Conv::dense(self.batch.unwrap_or(batch), inputs, outputs);
         let (size, stride) = (self.size.unwrap_or([14, 14]), self.stride.unwrap_or([1, 1]));
 
-        let [height, width] = Window { stride, ..Window::default() }.axes(size, [1, 1]);
+        let [height, width] =
+            WindowOptions { stride, ..WindowOptions::default() }.axes(size, [1, 1]);
         let pointwise = Conv { height, width, ..dense };
 
         let padding = self.padding.unwrap_or(Padding::Same);
-        let window = Window { stride, padding, dilation: self.dilation.unwrap_or([1, 1]) };
+        let window = WindowOptions { stride, padding, dilation: self.dilation.unwrap_or([1, 1]) };
         let [height, width] = window.axes(size, self.filter.unwrap_or([3, 3]));
         let general = Conv { groups: self.groups.unwrap_or(1), height, width, ..dense };
         let filters = inputs.saturating_mul(self.multiplier.unwrap_or(1));

@@ -1,23 +1,23 @@
 //! `explain`: maps of what spoke for and against a class.
 
-mod choices;
 mod destination;
 mod preview;
 mod report;
+mod rule_flags;
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use self::choices::Choices;
 use self::destination::{Destination, Kind};
 use self::report::Report;
+use self::rule_flags::RuleFlags;
 use super::answers::{self, needs_f64};
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output::{self, printable};
 use crate::error::require;
-use crate::explain::{Composite, Questions, Study};
+use crate::explain::{BatchExplainer, Composite, Questions};
 use crate::files::inputs::{self, Inputs};
 use crate::nn::Model;
 use crate::{Device, Result};
@@ -52,7 +52,7 @@ pub struct Explain {
     #[arg(long)]
     preview: bool,
     #[command(flatten)]
-    choices: Choices,
+    rule_flags: RuleFlags,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -66,8 +66,8 @@ impl Explain {
             "--evaluate follows a class's probability, which a model with one output does not give"
         );
         let questions = Questions {
-            rules: self.choices.rules(&model, kind == Kind::Page)?,
-            targets: self.choices.targets(&model)?,
+            rules: self.rule_flags.rules(&model, kind == Kind::Page)?,
+            targets: self.rule_flags.targets(&model)?,
             accounts: kind == Kind::Page,
             evaluate: self.evaluate,
         };
@@ -123,11 +123,11 @@ fn explain_all(
     mut destination: Destination,
     mut report: Report,
 ) -> Result<(serde_json::Value, String)> {
-    let mut study = Study::new(device, model, questions, inputs.names.len())?;
-    for (number, names) in inputs.names.chunks(study.batch).enumerate() {
-        let first = number * study.batch;
+    let mut explainer = BatchExplainer::new(device, model, questions, inputs.names.len())?;
+    for (number, names) in inputs.names.chunks(explainer.batch).enumerate() {
+        let first = number * explainer.batch;
         let x = inputs.data.normalized(first..first + names.len(), model)?;
-        for case in study.cases(names, &x)? {
+        for case in explainer.cases(names, &x)? {
             let maps = case.targets.iter().flat_map(|target| &target.maps);
             if !maps.chain([&case.logits]).flatten().all(|value| value.is_finite()) {
                 let result = format!("a logit or a relevance of {} is not finite", case.name);
@@ -137,6 +137,6 @@ fn explain_all(
             destination.add(case)?;
         }
     }
-    let written = destination.close(&study.curves)?;
-    Ok(report.finish(&study.curves, written))
+    let written = destination.close(&explainer.curves)?;
+    Ok(report.finish(&explainer.curves, written))
 }

@@ -2,8 +2,8 @@
 
 mod curves;
 mod flags;
-mod intent;
-mod material;
+mod inputs;
+mod pending_run;
 mod record;
 mod saver;
 mod setup;
@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 pub use self::flags::Train;
-use self::material::Material;
+use self::inputs::TrainingInputs;
 use self::record::{Epoch, Mark, PARTS, Record};
 use self::saver::Saver;
 use self::setup::Setup;
@@ -40,7 +40,7 @@ impl Train {
             (None, Some(out)) => {
                 setup::check_outputs(out, self.plot.as_deref(), &[])?;
                 let prepare = || begin(Setup::fresh(&self, out, options)?);
-                (out.clone(), intent::keep_during(out, prepare)?)
+                (out.clone(), pending_run::keep_during(out, prepare)?)
             }
             (None, None) => unreachable!("the parser requires --resume or --out"),
         };
@@ -72,8 +72,8 @@ struct Run<T: Real> {
 
 impl<T: Real> Run<T> {
     fn new(setup: Setup) -> Result<Self> {
-        let Setup { device, out, record, material, progress } = setup;
-        let Material { model, data, test, .. } = material;
+        let Setup { device, out, record, inputs, progress } = setup;
+        let TrainingInputs { model, data, test, .. } = inputs;
         let samples = data.sample_count();
         let advice = match data.sample_not_finite() {
             Some(sample) => format!("Mend sample {sample} of the data, which is not finite"),
@@ -113,7 +113,7 @@ impl<T: Real> Run<T> {
 
     fn all_epochs(&mut self) -> Result<()> {
         self.save()?;
-        intent::remove(&self.saver.out)?;
+        pending_run::remove(&self.saver.out)?;
         let total = self.record.recipe.epochs;
         while self.record.epochs.len() < total && !interrupt::requested() {
             let title = format!(

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use super::flags::Train;
-use super::intent::{self, Intent};
-use super::material::Material;
+use super::inputs::TrainingInputs;
+use super::pending_run::{self, PendingRun};
 use super::record::{Place, Record};
 use crate::cli::options::Options;
 use crate::cli::{answers, output};
@@ -21,7 +21,7 @@ pub struct Setup {
     pub device: Device,
     pub out: PathBuf,
     pub record: Record,
-    pub material: Material,
+    pub inputs: TrainingInputs,
     /// Where an earlier run stopped.
     pub progress: Option<Progress>,
 }
@@ -29,28 +29,28 @@ pub struct Setup {
 impl Setup {
     pub fn fresh(flags: &Train, out: &Path, options: &Options) -> Result<Self> {
         let data = flags.data.as_deref().expect("the parser requires --data with --out");
-        let (device, material) =
-            while_opening(|| options.open_device(), || Material::fresh(flags, data))?;
-        check_outputs(out, flags.plot.as_deref(), &material.files)?;
-        let is_f64 = answers::needs_f64(&device, &material.model, &material.data);
+        let (device, inputs) =
+            while_opening(|| options.open_device(), || TrainingInputs::fresh(flags, data))?;
+        check_outputs(out, flags.plot.as_deref(), &inputs.files)?;
+        let is_f64 = answers::needs_f64(&device, &inputs.model, &inputs.data);
         let device = if is_f64 { device.with_precision(Precision::F64) } else { device };
         let record = Record {
             data: anchored(data)?,
             test: flags.test.as_deref().map(anchored).transpose()?,
             plot: flags.plot.as_deref().map(anchored).transpose()?,
-            fingerprint: material.fingerprint.clone(),
-            recipe: flags.recipe.for_samples(material.data.sample_count()),
+            fingerprint: inputs.fingerprint.clone(),
+            recipe: flags.recipe.for_samples(inputs.data.sample_count()),
             place: Place::of(&device),
             epochs: vec![],
         };
-        Ok(Self { device, out: out.into(), record, material, progress: None })
+        Ok(Self { device, out: out.into(), record, inputs, progress: None })
     }
 
     pub fn resumed(flags: &Train, named: &Path, options: &Options) -> Result<Self> {
         let is_model = Checkpoint::beside(named).exists();
         let out = Checkpoint::model_of(named).filter(|_| !is_model).unwrap_or(named.into());
-        if let Some(intent) = intent::read(&out)? {
-            return Self::restarted(intent, flags, &out, options);
+        if let Some(pending_run) = pending_run::read(&out)? {
+            return Self::restarted(pending_run, flags, &out, options);
         }
         let path = Checkpoint::beside(&out);
         if !path.exists() {
@@ -66,21 +66,28 @@ impl Setup {
         record.test = test?.or(record.test);
         record.plot = plot?.or(record.plot);
 
-        let (device, material) =
-            while_opening(|| reopen(record.place, options), || Material::resumed(model, &record))?;
-        if material.fingerprint != record.fingerprint {
+        let (device, inputs) = while_opening(
+            || reopen(record.place, options),
+            || TrainingInputs::resumed(model, &record),
+        )?;
+        if inputs.fingerprint != record.fingerprint {
             let cause = "has changed since the run began; to train on it, start a run with --from";
             return Err(Error::file(&record.data, cause));
         }
-        check_outputs(&out, record.plot.as_deref(), &material.files)?;
+        check_outputs(&out, record.plot.as_deref(), &inputs.files)?;
         record.place = Place::of(&device);
-        Ok(Self { device, out, record, material, progress: Some(progress) })
+        Ok(Self { device, out, record, inputs, progress: Some(progress) })
     }
 
     /// A run that was stopped before its first checkpoint, from its own flags and in its own folder.
-    fn restarted(intent: Intent, flags: &Train, out: &Path, options: &Options) -> Result<Self> {
+    fn restarted(
+        pending_run: PendingRun,
+        flags: &Train,
+        out: &Path,
+        options: &Options,
+    ) -> Result<Self> {
         output::note("The run was stopped before its first step, so it starts from the beginning");
-        let Intent { folder, flags: mut own, options: own_options } = intent;
+        let PendingRun { folder, flags: mut own, options: own_options } = pending_run;
         let [data, test, plot] = moved_paths(flags);
         (own.data, own.test, own.plot) =
             (data?.or(own.data), test?.or(own.test), plot?.or(own.plot));
@@ -100,8 +107,8 @@ fn moved_paths(flags: &Train) -> [Result<Option<PathBuf>>; 3] {
 /// A driver takes about as long to start as a data set takes to unpack, so both happen at once.
 fn while_opening(
     open: impl FnOnce() -> Result<Device>,
-    read: impl FnOnce() -> Result<Material> + Send,
-) -> Result<(Device, Material)> {
+    read: impl FnOnce() -> Result<TrainingInputs> + Send,
+) -> Result<(Device, TrainingInputs)> {
     thread::scope(|scope| {
         let reader = scope.spawn(read);
         Ok((open()?, reader.join().expect("reading does not panic")?))

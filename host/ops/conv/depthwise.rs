@@ -4,17 +4,17 @@ use warpsmith_kernels::conv::depthwise::{
     CHANNELS, THREADS, TILES, Tiling, depthwise_stride_1, depthwise_stride_2,
 };
 use warpsmith_kernels::divisor::Divisor;
-use warpsmith_kernels::finish::Finish;
-use warpsmith_kernels::window::Window;
+use warpsmith_kernels::epilogue::Epilogue;
+use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::{Grid, Slice};
 
-use super::windows::{runs, under_runs};
+use super::im2col::{runs, under_runs};
 use crate::geometry::{Axis, Conv};
 use crate::ops::Gpu;
-use crate::ops::product::exactly;
+use crate::ops::gemm::exactly;
 use crate::{Real, Result};
 
-/// The stride, 1 or 2, if this is a 3×3 depthwise convolution of whole quads of channels.
+/// The stride, 1 or 2, if this is a 3×3 depthwise convolution of whole vec4s of channels.
 pub fn common_stride(conv: &Conv) -> Option<usize> {
     let Conv { inputs, outputs, groups, height, width, .. } = *conv;
     let is_common = |axis: Axis| (axis.taps, axis.dilation, axis.stride) == (3, 1, width.stride);
@@ -28,9 +28,9 @@ pub fn forward<T: Real>(
     conv: &Conv,
     x: Slice<T>,
     w: Slice<T>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
 ) -> Option<Result<()>> {
-    launch(gpu, conv, false, x, w, finish)
+    launch(gpu, conv, false, x, w, epilogue)
 }
 
 /// With stride 1, the gradient is the same convolution with its filter turned around.
@@ -39,7 +39,7 @@ pub fn input_gradient<T: Real>(
     conv: &Conv,
     dy: Slice<T>,
     w: Slice<T>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
 ) -> Option<Result<()>> {
     common_stride(conv).filter(|&stride| stride == 1)?;
     let reverse = |axis: Axis| {
@@ -52,7 +52,7 @@ pub fn input_gradient<T: Real>(
         true,
         dy,
         w,
-        finish,
+        epilogue,
     )
 }
 
@@ -62,21 +62,22 @@ fn launch<T: Real>(
     flipped: bool,
     x: Slice<T>,
     w: Slice<T>,
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
 ) -> Option<Result<()>> {
     let kernel = [depthwise_stride_1::KERNEL, depthwise_stride_2::KERNEL][common_stride(conv)? - 1];
-    let finish: Finish<f32> = exactly(&finish).filter(|_| finish.is_aligned() && x.is_aligned())?;
+    let epilogue: Epilogue<f32> =
+        exactly(&epilogue).filter(|_| epilogue.is_aligned() && x.is_aligned())?;
     let Conv { batch, inputs: channels, height, width, .. } = *conv;
     let channel_blocks = channels.div_ceil(CHANNELS as usize);
     let tiling = Tiling {
-        input: Window::new(
+        input: Im2col::new(
             batch,
             under_runs(&width, 2),
             under_runs(&height, 2),
             channels,
             channels,
         ),
-        output: Window::new(
+        output: Im2col::new(
             batch,
             runs(width.outputs(), 2),
             runs(height.outputs(), 2),
@@ -90,7 +91,7 @@ fn launch<T: Real>(
     // SAFETY: the arrays are aligned, and have the lengths that `conv` gives them.
     Some(
         unsafe {
-            gpu.stream.launch(kernel, grid, (x.cast::<f32>(), w.cast::<f32>(), tiling, finish))
+            gpu.stream.launch(kernel, grid, (x.cast::<f32>(), w.cast::<f32>(), tiling, epilogue))
         }
         .map_err(Into::into),
     )

@@ -1,20 +1,20 @@
-//! Convolutions and dense layers. Each group is one matrix product, unless groups are narrow.
+//! Convolutions and dense layers. Each group is one GEMM, unless groups are narrow.
 
 pub(super) mod depthwise;
 pub(super) mod direct;
-pub(super) mod windows;
+pub(super) mod im2col;
 
-mod grey;
-mod quads;
+mod pad_channels;
 mod reverse;
+mod single_channel;
 mod widen;
 
-use warpsmith_kernels::window::Window;
+use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::{Slice, SliceMut};
 
-use super::finish::{parameter, store, store_transposed};
-use super::product::{Operand, multiply};
-use super::{Finish, Gpu};
+use super::epilogue::{parameter, store, store_transposed};
+use super::gemm::{Operand, multiply};
+use super::{Epilogue, Gpu};
 use crate::geometry::Conv;
 use crate::{Precision, Real, Result};
 use reverse::Reversed;
@@ -45,21 +45,21 @@ impl<'a> Group<'a> {
         &self,
         data: Slice<'s, T>,
         count: usize,
-        window: Window,
+        view: Im2col,
     ) -> Operand<'s, T> {
-        Operand::new(data.part(self.first_of(count)..data.len()), window)
+        Operand::new(data.part(self.first_of(count)..data.len()), view)
     }
 
     fn x<'s, T: Real>(&self, x: Slice<'s, T>) -> Operand<'s, T> {
-        self.operand(x, self.conv.inputs, windows::input(self.conv))
+        self.operand(x, self.conv.inputs, im2col::input(self.conv))
     }
 
     fn w<'s, T: Real>(&self, w: Slice<'s, T>) -> Operand<'s, T> {
-        self.operand(w, w.len(), windows::weights(self.conv))
+        self.operand(w, w.len(), im2col::weights(self.conv))
     }
 
     fn dy<'s, T: Real>(&self, dy: Slice<'s, T>) -> Operand<'s, T> {
-        self.operand(dy, self.conv.outputs, windows::output(self.conv))
+        self.operand(dy, self.conv.outputs, im2col::output(self.conv))
     }
 }
 
@@ -68,29 +68,29 @@ pub fn forward<T: Real>(
     precision: Precision,
     conv: &Conv,
     [x, w]: [Slice<T>; 2],
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     mut y: SliceMut<T>,
 ) -> Result<()> {
     if has_narrow_groups(conv) {
-        let finish = parameter(finish, y, 0);
-        return depthwise::forward(gpu, conv, x, w, finish)
-            .unwrap_or_else(|| direct::forward(gpu, conv, x, w, finish));
+        let epilogue = parameter(epilogue, y, 0);
+        return depthwise::forward(gpu, conv, x, w, epilogue)
+            .unwrap_or_else(|| direct::forward(gpu, conv, x, w, epilogue));
     }
-    if quads::pay::<T>(gpu, conv, x.len(), conv.inputs) {
+    if pad_channels::is_worthwhile::<T>(gpu, conv, x.len(), conv.inputs) {
         let padded = Conv { inputs: conv.inputs.next_multiple_of(4), ..*conv };
         let [for_x, for_w] = &gpu.padded_channels;
-        return quads::lend(gpu, for_x, (x, conv.inputs), |x| {
-            quads::lend(gpu, for_w, (w, conv.inputs), |w| {
-                forward(gpu, precision, &padded, [x, w], finish, y)
+        return pad_channels::with_padded(gpu, for_x, (x, conv.inputs), |x| {
+            pad_channels::with_padded(gpu, for_w, (w, conv.inputs), |w| {
+                forward(gpu, precision, &padded, [x, w], epilogue, y)
             })
         });
     }
     if let Some(widened) = Widened::new::<T>(gpu, conv).filter(|_| x.is_aligned()) {
-        return widened.forward(gpu, precision, [x, w], finish, y);
+        return widened.forward(gpu, precision, [x, w], epilogue, y);
     }
     Group::each(conv).try_for_each(|group| {
-        let finish = parameter(finish, y.reborrow(), group.first_of(conv.outputs));
-        multiply(gpu, precision, group.x(x), group.w(w), store(finish, windows::output(conv)))
+        let epilogue = parameter(epilogue, y.reborrow(), group.first_of(conv.outputs));
+        multiply(gpu, precision, group.x(x), group.w(w), store(epilogue, im2col::output(conv)))
     })
 }
 
@@ -99,40 +99,40 @@ pub fn input_gradient<T: Real>(
     precision: Precision,
     conv: &Conv,
     [dy, w]: [Slice<T>; 2],
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     mut dx: SliceMut<T>,
 ) -> Result<()> {
     let is_wide = !has_narrow_groups(conv);
     if is_wide && conv.is_pointwise() {
         return Group::each(conv).try_for_each(|group| {
-            let finish = parameter(finish, dx.reborrow(), group.first_of(conv.inputs));
-            let result = store(finish, windows::input(conv));
+            let epilogue = parameter(epilogue, dx.reborrow(), group.first_of(conv.inputs));
+            let result = store(epilogue, im2col::input(conv));
             multiply(gpu, precision, group.dy(dy), group.w(w).transposed(), result)
         });
     }
     if let Some(outcome) =
-        grey::input_gradient(gpu, conv, [dy, w], parameter(finish, dx.reborrow(), 0))
+        single_channel::input_gradient(gpu, conv, [dy, w], parameter(epilogue, dx.reborrow(), 0))
     {
         return outcome;
     }
     let padded = Conv { outputs: conv.outputs.next_multiple_of(4), ..*conv };
-    if quads::pay::<T>(gpu, conv, dy.len(), conv.outputs)
+    if pad_channels::is_worthwhile::<T>(gpu, conv, dy.len(), conv.outputs)
         && let Some(reversed) = Reversed::new::<T>(&padded, precision)
     {
-        return quads::lend(gpu, &gpu.padded_channels[0], (dy, conv.outputs), |dy| {
-            reversed.multiply(gpu, precision, [dy, w], parameter(finish, dx, 0))
+        return pad_channels::with_padded(gpu, &gpu.padded_channels[0], (dy, conv.outputs), |dy| {
+            reversed.multiply(gpu, precision, [dy, w], parameter(epilogue, dx, 0))
         });
     }
     let Some(reversed) = is_wide.then(|| Reversed::new::<T>(conv, precision)).flatten() else {
-        let finish = parameter(finish, dx, 0);
-        return depthwise::input_gradient(gpu, conv, dy, w, finish)
-            .unwrap_or_else(|| direct::input_gradient(gpu, conv, dy, w, finish));
+        let epilogue = parameter(epilogue, dx, 0);
+        return depthwise::input_gradient(gpu, conv, dy, w, epilogue)
+            .unwrap_or_else(|| direct::input_gradient(gpu, conv, dy, w, epilogue));
     };
     Group::each(conv).try_for_each(|group| {
-        let finish = parameter(finish, dx.reborrow(), group.first_of(conv.inputs));
+        let epilogue = parameter(epilogue, dx.reborrow(), group.first_of(conv.inputs));
         let dy = dy.part(group.first_of(conv.outputs)..dy.len());
         let w = w.part(group.first_of(w.len())..w.len());
-        reversed.multiply(gpu, precision, [dy, w], finish)
+        reversed.multiply(gpu, precision, [dy, w], epilogue)
     })
 }
 
@@ -141,26 +141,26 @@ pub fn weight_gradient<T: Real>(
     precision: Precision,
     conv: &Conv,
     [x, dy]: [Slice<T>; 2],
-    finish: Finish<T>,
+    epilogue: Epilogue<T>,
     mut dw: SliceMut<T>,
 ) -> Result<()> {
     if has_narrow_groups(conv) {
-        return direct::weight_gradient(gpu, conv, x, dy, parameter(finish, dw, 0));
+        return direct::weight_gradient(gpu, conv, x, dy, parameter(epilogue, dw, 0));
     }
     if let Some(widened) = Widened::new::<T>(gpu, conv).filter(|_| x.is_aligned()) {
-        return widened.weight_gradient(gpu, precision, [x, dy], finish, dw);
+        return widened.weight_gradient(gpu, precision, [x, dy], epilogue, dw);
     }
-    let weights = windows::weights(conv);
+    let weights = im2col::weights(conv);
     Group::each(conv).try_for_each(|group| {
-        let finish = parameter(finish, dw.reborrow(), group.first_of(conv.weight_len()));
+        let epilogue = parameter(epilogue, dw.reborrow(), group.first_of(conv.weight_len()));
         let (x, dy) = (group.x(x).transposed(), group.dy(dy).transposed());
         // A tile is always 128 rows tall but may be narrow, so few output channels go across. And
-        // only A has a quick way with unaligned windows.
-        let is_unaligned = !conv.is_pointwise() && !windows::input(conv).has_aligned_quads();
+        // only A has a quick way with an unaligned im2col view.
+        let is_unaligned = !conv.is_pointwise() && !im2col::input(conv).is_vec4_aligned();
         if is_unaligned || (weights.rows <= 64 && weights.rows < weights.columns) {
-            multiply(gpu, precision, x, dy, store_transposed(finish, weights))
+            multiply(gpu, precision, x, dy, store_transposed(epilogue, weights))
         } else {
-            multiply(gpu, precision, dy, x, store(finish, weights))
+            multiply(gpu, precision, dy, x, store(epilogue, weights))
         }
     })
 }

@@ -2,22 +2,22 @@
 
 use warpsmith_kernels::conv::reverse::{Forward, Reversal, TILE, reverse_weights};
 use warpsmith_kernels::divisor::Divisor;
-use warpsmith_kernels::finish::Finish;
-use warpsmith_kernels::product::hopper::DEPTH;
-use warpsmith_kernels::window::{Slide, Window};
+use warpsmith_kernels::epilogue::Epilogue;
+use warpsmith_kernels::gemm::sm90::DEPTH;
+use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice};
 
-use super::windows::runs;
+use super::im2col::runs;
 use crate::geometry::{Axis, Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
-use crate::ops::finish::store;
-use crate::ops::product::{Operand, multiply};
+use crate::ops::epilogue::store;
+use crate::ops::gemm::{Operand, multiply};
 use crate::{Precision, Real, Result};
 
 /// The new weights may be this many bytes larger than the old.
 const SPARE_BYTES: usize = 16 << 20;
 
-/// The most gradients that the window moves at a time: the copy engine's largest stride.
+/// The most gradients that the window moves at a time: TMA's largest stride.
 const MAX_STEP: usize = 8;
 
 /// One axis of the reversed convolution, which makes `block` input pixels at each position.
@@ -43,8 +43,8 @@ impl ReversedAxis {
         Self { forward, block, step, first, taps: (last - first) as usize / dilation + 1, dilation }
     }
 
-    fn gradients(&self) -> Slide {
-        Slide {
+    fn gradients(&self) -> Im2colAxis {
+        Im2colAxis {
             size: self.forward.outputs() as u32,
             positions: Divisor::new(self.forward.size.div_ceil(self.block)),
             taps: Divisor::new(self.taps),
@@ -54,7 +54,7 @@ impl ReversedAxis {
         }
     }
 
-    fn blocks(&self) -> Slide {
+    fn blocks(&self) -> Im2colAxis {
         runs(self.forward.size, self.block)
     }
 
@@ -121,18 +121,18 @@ impl Reversed {
     }
 
     /// The output gradient: a row for each block, with the gradients that reach it.
-    fn gradients(&self) -> Window {
+    fn gradients(&self) -> Im2col {
         let Conv { batch, outputs, groups, .. } = self.conv;
-        Window::new(batch, self.x.gradients(), self.y.gradients(), outputs / groups, outputs)
+        Im2col::new(batch, self.x.gradients(), self.y.gradients(), outputs / groups, outputs)
     }
 
     /// The input gradient: a row for each block.
-    fn blocks(&self) -> Window {
+    fn blocks(&self) -> Im2col {
         let Conv { batch, inputs, groups, .. } = self.conv;
         if self.x.block * self.y.block == 1 {
-            return Window::plain(self.conv.input_len() / inputs, inputs / groups, inputs);
+            return Im2col::plain(self.conv.input_len() / inputs, inputs / groups, inputs);
         }
-        Window::new(batch, self.x.blocks(), self.y.blocks(), inputs / groups, inputs)
+        Im2col::new(batch, self.x.blocks(), self.y.blocks(), inputs / groups, inputs)
     }
 
     /// The gradient of the group with which the arrays start. Output channels for which `w` has no
@@ -142,7 +142,7 @@ impl Reversed {
         gpu: &Gpu,
         precision: Precision,
         [dy, w]: [Slice<T>; 2],
-        finish: Finish<T>,
+        epilogue: Epilogue<T>,
     ) -> Result<()> {
         let (rows, depth) = (self.rows(), self.depth());
         let column_tiles = depth.div_ceil(TILE as usize);
@@ -154,7 +154,7 @@ impl Reversed {
             column_tiles: Divisor::new(column_tiles),
         };
         let grid = Grid::new(rows.div_ceil(TILE as usize) * column_tiles, 256);
-        gpu.rearranged_weights.lend(&gpu.stream, rows * depth, |mut reversed| {
+        gpu.rearranged_weights.with_scratch(&gpu.stream, rows * depth, |mut reversed| {
             // SAFETY: reads stop at the end of `w`, and `reversed` has `rows` rows of `depth`.
             unsafe {
                 gpu.stream.launch(
@@ -165,8 +165,8 @@ impl Reversed {
             }?;
             let dy = Operand::new(dy, self.gradients()).with_gaps();
             let w =
-                Operand::new(reversed.as_slice(), Window::plain(rows, depth, depth)).with_gaps();
-            multiply(gpu, precision, dy, w, store(finish, self.blocks()))
+                Operand::new(reversed.as_slice(), Im2col::plain(rows, depth, depth)).with_gaps();
+            multiply(gpu, precision, dy, w, store(epilogue, self.blocks()))
         })
     }
 }

@@ -1,16 +1,16 @@
-//! Large layers with few input channels, as aligned products over runs of pixels.
+//! Large layers with few input channels, as aligned GEMMs over runs of pixels.
 
 use warpsmith_kernels::conv::widen::{Widening, narrow_weight_gradient, widen_weights};
 use warpsmith_kernels::divisor::Divisor;
-use warpsmith_kernels::finish as kernels;
-use warpsmith_kernels::window::{Slide, Window};
+use warpsmith_kernels::epilogue as kernels;
+use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use super::windows::slide;
+use super::im2col::axis_of;
 use crate::geometry::Conv;
-use crate::ops::finish::{parameter, store};
-use crate::ops::product::{Operand, exactly, multiply};
-use crate::ops::{Finish, Gpu};
+use crate::ops::epilogue::{parameter, store};
+use crate::ops::gemm::{Operand, exactly, multiply};
+use crate::ops::{Epilogue, Gpu};
 use crate::{Precision, Real, Result, Tier};
 
 /// With fewer output pixels for each multiprocessor, the extra launch costs more than it saves.
@@ -22,15 +22,15 @@ const MAX_OUTPUTS: usize = 1024;
 
 pub struct Widened {
     widening: Widening,
-    /// The input as lines of quads: a row for each run.
-    input: Window,
+    /// The input as lines of vec4s: a row for each run.
+    input: Im2col,
     /// The output: a row for each run.
-    output: Window,
-    weights: Window,
+    output: Im2col,
+    weights: Im2col,
 }
 
 impl Widened {
-    /// `None` unless the layer is unaligned, and its lines are whole quads and whole runs.
+    /// `None` unless the layer is unaligned, and its lines are whole vec4s and whole runs.
     pub fn new<T: Real>(gpu: &Gpu, conv: &Conv) -> Option<Self> {
         let Conv { batch, inputs, outputs, groups, height, width } = *conv;
         let shift = width.stride * inputs;
@@ -47,28 +47,28 @@ impl Widened {
                 .all(|&len| len <= MAX_FILTER_LEN)
             && outputs <= MAX_OUTPUTS
             && conv.output_pixels() >= LEAST_PIXELS * gpu.multiprocessors();
-        let padding_quads = (width.before * inputs).div_ceil(4);
-        let (lead, line_len) = (4 * padding_quads - width.before * inputs, width.taps * inputs);
-        let quads = (lead + (pixels - 1) * shift + line_len).div_ceil(4);
-        let (rows, depth) = (pixels * outputs, height.taps.saturating_mul(4 * quads));
+        let padding_vec4s = (width.before * inputs).div_ceil(4);
+        let (lead, line_len) = (4 * padding_vec4s - width.before * inputs, width.taps * inputs);
+        let vec4s = (lead + (pixels - 1) * shift + line_len).div_ceil(4);
+        let (rows, depth) = (pixels * outputs, height.taps.saturating_mul(4 * vec4s));
         if !suits || depth > 4 * MAX_FILTER_LEN {
             return None;
         }
-        let x = Slide {
+        let x = Im2colAxis {
             size: (width.size * inputs / 4) as u32,
             positions: Divisor::new(width.outputs() / pixels),
-            taps: Divisor::new(quads),
+            taps: Divisor::new(vec4s),
             stride: (pixels * shift / 4) as u32,
             dilation: 1,
-            origin: -(padding_quads as i32),
+            origin: -(padding_vec4s as i32),
         };
         let [pixels, outputs, lines, line_len, wide_line_len, lead, shift] =
-            [pixels, outputs, height.taps, line_len, 4 * quads, lead, shift].map(|len| len as u32);
+            [pixels, outputs, height.taps, line_len, 4 * vec4s, lead, shift].map(|len| len as u32);
         Some(Self {
             widening: Widening { pixels, outputs, lines, line_len, wide_line_len, lead, shift },
-            input: Window::new(batch, x, slide(&height), 4, 4),
-            output: Window::plain(conv.output_len() / rows, rows, rows),
-            weights: Window::plain(rows, depth, depth),
+            input: Im2col::new(batch, x, axis_of(&height), 4, 4),
+            output: Im2col::plain(conv.output_len() / rows, rows, rows),
+            weights: Im2col::plain(rows, depth, depth),
         })
     }
 
@@ -77,24 +77,26 @@ impl Widened {
         gpu: &Gpu,
         precision: Precision,
         [x, w]: [Slice<T>; 2],
-        finish: Finish<T>,
+        epilogue: Epilogue<T>,
         y: SliceMut<T>,
     ) -> Result<()> {
         let weights_len = self.widening.weights_len() as usize;
-        let len = weights_len + finish.bias.map_or(0, |_| self.weights.rows as usize);
-        gpu.rearranged_weights.lend::<T>(&gpu.stream, len, |mut widened| {
+        let len = weights_len + epilogue.bias.map_or(0, |_| self.weights.rows as usize);
+        gpu.rearranged_weights.with_scratch::<T>(&gpu.stream, len, |mut widened| {
             let arguments = (
                 w.cast::<f32>(),
-                finish.bias.map(Slice::cast::<f32>),
+                epilogue.bias.map(Slice::cast::<f32>),
                 self.widening,
                 widened.reborrow().cast::<f32>(),
             );
             // SAFETY: `w` and the bias are the layer's, and `widened` has room for both.
             unsafe { gpu.stream.launch(widen_weights::KERNEL, Grid::covering(len), arguments) }?;
             let widened = widened.as_slice();
-            let finish =
-                Finish { bias: finish.bias.map(|_| widened.part(weights_len..len)), ..finish };
-            let result = store(parameter(finish, y, 0), self.output);
+            let epilogue = Epilogue {
+                bias: epilogue.bias.map(|_| widened.part(weights_len..len)),
+                ..epilogue
+            };
+            let result = store(parameter(epilogue, y, 0), self.output);
             multiply(
                 gpu,
                 precision,
@@ -110,21 +112,22 @@ impl Widened {
         gpu: &Gpu,
         precision: Precision,
         [x, dy]: [Slice<T>; 2],
-        finish: Finish<T>,
+        epilogue: Epilogue<T>,
         dw: SliceMut<T>,
     ) -> Result<()> {
         let grid = Grid::covering(dw.len());
-        let finish: kernels::Finish<f32> =
-            exactly(&parameter(finish, dw, 0)).expect("only f32 is widened");
-        gpu.rearranged_weights.lend::<T>(
+        let epilogue: kernels::Epilogue<f32> =
+            exactly(&parameter(epilogue, dw, 0)).expect("only f32 is widened");
+        gpu.rearranged_weights.with_scratch::<T>(
             &gpu.stream,
             self.widening.weights_len() as usize,
             |mut widened| {
-                let result = store(parameter(Finish::plain(), widened.reborrow(), 0), self.weights);
+                let result =
+                    store(parameter(Epilogue::plain(), widened.reborrow(), 0), self.weights);
                 let (x, dy) = (Operand::new(x, self.input), Operand::new(dy, self.output));
                 multiply(gpu, precision, dy.transposed(), x.transposed(), result)?;
-                let arguments = (widened.as_slice().cast::<f32>(), self.widening, finish);
-                // SAFETY: the product has filled `widened`, and `dw` is as long as the layer's weights.
+                let arguments = (widened.as_slice().cast::<f32>(), self.widening, epilogue);
+                // SAFETY: the GEMM has filled `widened`, and `dw` is as long as the layer's weights.
                 Ok(unsafe { gpu.stream.launch(narrow_weight_gradient::KERNEL, grid, arguments) }?)
             },
         )

@@ -1,18 +1,18 @@
 //! A classifier's last layer, forward and backward, in one launch.
 
+use warpsmith_kernels::im2col::Im2col;
 use warpsmith_kernels::train::head::{self as kernels, CHUNK, CLASSES, ROWS};
 use warpsmith_kernels::train::loss::{THREADS, TOTALS};
-use warpsmith_kernels::window::Window;
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
-use crate::ops::finish::{parameter, store};
-use crate::ops::{Finish, Gpu, sums};
+use crate::ops::epilogue::{parameter, store};
+use crate::ops::{Epilogue, Gpu, sums};
 use crate::{Real, Result};
 
-/// Beyond this a block's share no longer stays in its cache, and products do better.
+/// Beyond this a block's share no longer stays in its cache, and GEMMs do better.
 const MAX_INPUTS: usize = 2048;
 
-/// Whether the kernel takes this shape, with a tally of `totals` numbers.
+/// Whether the kernel takes this shape, with metrics of `totals` numbers.
 pub fn suits_head(rows: usize, inputs: usize, classes: usize, totals: usize) -> bool {
     classes <= CLASSES
         && inputs <= MAX_INPUTS
@@ -26,7 +26,7 @@ pub fn head<T: Real>(
     [x, weights, bias]: [Slice<T>; 3],
     labels: Slice<u32>,
     logits: SliceMut<T>,
-    [(slope, dx), (summing, gradients)]: [(Finish<T>, SliceMut<T>); 2],
+    [(activation_gradient, dx), (summing, gradients)]: [(Epilogue<T>, SliceMut<T>); 2],
     totals: SliceMut<f64>,
 ) -> Result<()> {
     let (rows, len) = (labels.len(), gradients.len());
@@ -41,9 +41,9 @@ pub fn head<T: Real>(
         inputs: (x.len() / rows) as u32,
         rows_per_block: rows_per_block as u32,
         logits: logits.output(),
-        dx: parameter(slope, dx, 0),
+        dx: parameter(activation_gradient, dx, 0),
     };
-    let result = store(parameter(summing, gradients, 0), Window::plain(1, len, len));
+    let result = store(parameter(summing, gradients, 0), Im2col::plain(1, len, len));
     sums::of_copies(gpu, [blocks, 1, len], result, |copies| {
         let arguments = (head, copies, totals);
         // SAFETY: each block has a copy of the gradients and a slot of `totals`.

@@ -8,8 +8,8 @@ use warpsmith_device::prelude::*;
 
 use super::filters::fetch_filters;
 use crate::divisor::Divisor;
-use crate::finish::Finish;
-use crate::window::Window;
+use crate::epilogue::Epilogue;
+use crate::im2col::Im2col;
 
 pub const THREADS: u32 = 128;
 
@@ -23,9 +23,9 @@ pub const TILES: u32 = THREADS / (CHANNELS / 4);
 #[repr(C)]
 pub struct Tiling {
     /// A row for each tile: the input, under a filter that moves two outputs at a time.
-    pub input: Window,
+    pub input: Im2col,
     /// A row for each tile and a tap for each of its pixels.
-    pub output: Window,
+    pub output: Im2col,
     pub channel_blocks: Divisor,
     /// Whether the filter is turned half around, as for an input gradient.
     pub flipped: bool,
@@ -36,7 +36,7 @@ fn depthwise<const STRIDE: usize>(
     x: Input<f32>,
     w: Input<f32>,
     tiling: &Tiling,
-    finish: &Finish<f32>,
+    epilogue: &Epilogue<f32>,
 ) {
     let (Tiling { input, output, .. }, thread) = (tiling, thread::thread_idx_x());
     let (tile_block, channel_block) = tiling.channel_blocks.div_rem(thread::block_idx_x());
@@ -47,8 +47,8 @@ fn depthwise<const STRIDE: usize>(
         filters.set(tap * CHANNELS + i / 9, weight);
     });
     thread::sync_threads();
-    let (tile, quad) = (tile_block * TILES + thread / 8, thread % 8 * 4);
-    let channel = channel_block * CHANNELS + quad;
+    let (tile, vec4) = (tile_block * TILES + thread / 8, thread % 8 * 4);
+    let channel = channel_block * CHANNELS + vec4;
     if channel >= input.pitch {
         return;
     }
@@ -63,7 +63,7 @@ fn depthwise<const STRIDE: usize>(
                 (down.wrapping_sub(pixel / 2 * STRIDE), across.wrapping_sub(pixel % 2 * STRIDE));
             if tap_y < 3 && tap_x < 3 {
                 let weight: [f32; 4] =
-                    filters.get_vector((3 * tap_y + tap_x) as u32 * CHANNELS + quad);
+                    filters.get_vector((3 * tap_y + tap_x) as u32 * CHANNELS + vec4);
                 sums[pixel] = from_fn(|i| GpuFloat::mul_add(value[i], weight[i], sums[pixel][i]));
             }
         }
@@ -72,17 +72,17 @@ fn depthwise<const STRIDE: usize>(
     let indices = [0, 1, 2, 3]
         .map(|pixel| output.locate(corner, output.place(0, pixel % 2, pixel / 2, channel)));
     // SAFETY: each thread has its own channels of its own tile.
-    unsafe { finish.store(indices, channel, sums) };
+    unsafe { epilogue.store(indices, channel, sums) };
 }
 
 /// A block of [`THREADS`] for each [`TILES`] tiles and [`CHANNELS`] channels. All arrays are aligned.
 #[kernel(threads = THREADS, blocks = 4)]
-pub fn depthwise_stride_1(x: Input<f32>, w: Input<f32>, tiling: Tiling, finish: Finish<f32>) {
-    depthwise::<1>(x, w, &tiling, &finish);
+pub fn depthwise_stride_1(x: Input<f32>, w: Input<f32>, tiling: Tiling, epilogue: Epilogue<f32>) {
+    depthwise::<1>(x, w, &tiling, &epilogue);
 }
 
 /// As [`depthwise_stride_1()`].
 #[kernel(threads = THREADS, blocks = 4)]
-pub fn depthwise_stride_2(x: Input<f32>, w: Input<f32>, tiling: Tiling, finish: Finish<f32>) {
-    depthwise::<2>(x, w, &tiling, &finish);
+pub fn depthwise_stride_2(x: Input<f32>, w: Input<f32>, tiling: Tiling, epilogue: Epilogue<f32>) {
+    depthwise::<2>(x, w, &tiling, &epilogue);
 }

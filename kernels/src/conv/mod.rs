@@ -1,9 +1,9 @@
-//! What convolutions need beside a [`product`](crate::product).
+//! What convolutions need beside a [GEMM](crate::gemm).
 
 pub mod depthwise;
 pub mod direct;
-pub mod grey;
 pub mod reverse;
+pub mod single_channel;
 pub mod widen;
 
 mod filters;

@@ -7,8 +7,8 @@
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
-use crate::product::weight_or_gap;
-use crate::window::Window;
+use crate::gemm::weight_or_gap;
+use crate::im2col::Im2col;
 
 /// The side of the square that one block transposes.
 pub const TILE: u32 = 32;
@@ -39,9 +39,9 @@ impl Forward {
 #[repr(C)]
 pub struct Reversal {
     /// The output gradient. Its columns are the new weights' columns.
-    pub gradients: Window,
+    pub gradients: Im2col,
     /// The input gradient, in blocks. Its columns are the new weights' rows.
-    pub blocks: Window,
+    pub blocks: Im2col,
     pub x: Forward,
     pub y: Forward,
     pub column_tiles: Divisor,

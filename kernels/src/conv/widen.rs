@@ -1,13 +1,13 @@
-//! The weights that let a layer with one or three input channels be read in aligned quads.
+//! The weights that let a layer with one or three input channels be read in aligned vec4s.
 //!
-//! A line of such an image is a row of quads that ignore where pixels end. The widened convolution
+//! A line of such an image is a row of vec4s that ignore where pixels end. The widened convolution
 //! makes a run of neighbouring pixels at once, as if they were so many more channels, from the
-//! quads under all of them. Each pixel's filter lies further along those quads, among zeros.
+//! vec4s under all of them. Each pixel's filter lies further along those vec4s, among zeros.
 
 use warpsmith_device::prelude::*;
 
-use crate::finish::Finish;
-use crate::product::weight_or_gap;
+use crate::epilogue::Epilogue;
+use crate::gemm::weight_or_gap;
 
 /// Lengths here are in elements.
 #[derive(Clone, Copy)]
@@ -56,16 +56,16 @@ pub fn widen_weights(w: Input<f32>, bias: Input<f32>, widening: Widening, widene
 
 /// A weight's gradient is the sum of its copies'. A thread for each weight.
 #[kernel]
-pub fn narrow_weight_gradient(widened: Input<f32>, widening: Widening, finish: Finish<f32>) {
+pub fn narrow_weight_gradient(widened: Input<f32>, widening: Widening, epilogue: Epilogue<f32>) {
     let Widening { pixels, outputs, lines, line_len, wide_line_len, lead, shift } = widening;
     let index = thread::index_1d();
-    if (index as usize) < finish.out.len() {
+    if (index as usize) < epilogue.out.len() {
         let first = index / line_len * wide_line_len + lead + index % line_len;
         let copy = |pixel| widened.get(first + pixel * (outputs * lines * wide_line_len + shift));
         let copies = [0, 1, 2, 3].map(|pixel| if pixel < pixels { copy(pixel) } else { 0.0 });
         // SAFETY: each thread has its own element.
         unsafe {
-            finish.store([Some(index)], 0, [[(copies[0] + copies[1]) + (copies[2] + copies[3])]])
+            epilogue.store([Some(index)], 0, [[(copies[0] + copies[1]) + (copies[2] + copies[3])]])
         };
     }
 }

@@ -7,6 +7,7 @@ use warpsmith_device::prelude::*;
 
 use super::pointwise::{self, div_rem};
 use super::reductions::{pick, warp_sum};
+pub use crate::deprecated::depthwise::*;
 
 /// How the filter slides along the height or the width.
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ impl Axis {
 /// channels, `multiplier` of them for each channel of `x`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Shape {
+pub struct DepthwiseShape {
     pub batch: u32,
     pub height: Axis,
     pub width: Axis,
@@ -50,7 +51,7 @@ struct Place {
     column: u32,
 }
 
-impl Shape {
+impl DepthwiseShape {
     /// How many squares of `side` pixels it takes to cover `y`.
     pub fn tiles(self, side: u32) -> u32 {
         self.batch * self.height.outputs.div_ceil(side) * self.width.outputs.div_ceil(side)
@@ -81,11 +82,11 @@ impl Shape {
 /// One filter's results for the first `N` pixels of a 2×2 tile.
 fn convolve<const N: usize>(
     [x, w, bias]: [Input<f32>; 3],
-    shape: Shape,
+    shape: DepthwiseShape,
     corner: Place,
     filter: u32,
 ) -> [f32; N] {
-    let Shape { height, width, channels, .. } = shape;
+    let DepthwiseShape { height, width, channels, .. } = shape;
     let (channel, _) = div_rem(filter, shape.multiplier);
     let mut sums = [0.0; N];
     // `max` spares each row a test for an empty filter.
@@ -113,7 +114,7 @@ pub fn ladder_depthwise_per_output(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: DepthwiseShape,
 ) {
     let (pixel, filter) = div_rem(thread::index_1d(), shape.filters);
     let place = shape.corner(1, pixel);
@@ -132,7 +133,7 @@ pub fn ladder_depthwise_tile(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: DepthwiseShape,
 ) {
     let (tile, filter) = div_rem(thread::index_1d(), shape.filters);
     let corner = shape.corner(2, tile);
@@ -161,8 +162,8 @@ pub fn ladder_fused(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
-    second: pointwise::Shape,
+    shape: DepthwiseShape,
+    second: pointwise::PointwiseShape,
 ) {
     let between = shared_array![[f32; 4]; FUSED_THREADS as usize];
     let me = thread::thread_idx_x();

@@ -2,16 +2,17 @@
 
 use warpsmith_device::prelude::*;
 
+pub use crate::deprecated::pointwise::*;
 /// `x` is `[pixels][inputs]`, `w` is `[outputs][inputs]` and `y` is `[pixels][outputs]`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Shape {
+pub struct PointwiseShape {
     pub pixels: u32,
     pub inputs: u32,
     pub outputs: u32,
 }
 
-impl Shape {
+impl PointwiseShape {
     /// Where a pixel's row of `x` starts. A tile that hangs over the edge reads the last row again,
     /// which keeps a test out of its inner loop.
     pub fn x_row(self, pixel: u32) -> usize {
@@ -80,7 +81,7 @@ pub fn ladder_per_output(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let (pixel, output) = div_rem(thread::index_1d(), shape.outputs);
     let (x_row, w_row) = (shape.x_row(pixel), shape.w_row(output));

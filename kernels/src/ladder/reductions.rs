@@ -3,7 +3,7 @@
 
 use warpsmith_device::prelude::*;
 
-use super::pointwise::{Shape, div_rem, for_every};
+use super::pointwise::{PointwiseShape, div_rem, for_every};
 
 pub const THREADS: u32 = 64;
 pub const WARPS: u32 = THREADS / 32;
@@ -37,7 +37,7 @@ pub fn ladder_block_reduction(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let (pixel, output) = div_rem(thread::block_idx_x(), shape.outputs);
     let (x_row, w_row) = (shape.x_row(pixel), shape.w_row(output));
@@ -56,7 +56,7 @@ pub fn ladder_block_reduction(
 fn tile_sums(
     x: Input<f32>,
     w: Input<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
     (pixel, output): (u32, u32),
     first: u32,
     step: u32,
@@ -87,7 +87,7 @@ pub fn ladder_tiled_reduction(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let me = thread::thread_idx_x();
     let (pixel, output) = shape.corner(2, thread::block_idx_x());
@@ -115,7 +115,7 @@ pub fn ladder_warp_reduction(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let (warp, lane) = (thread::thread_idx_x() / 32, thread::thread_idx_x() % 32);
     let (pixel, output) = shape.corner(2, thread::block_idx_x() * WARPS + warp);

@@ -4,7 +4,7 @@ use warpsmith_device::hopper::mma::mma_tf32;
 use warpsmith_device::hopper::wgmma::round_to_tf32;
 use warpsmith_device::prelude::*;
 
-use super::pointwise::Shape;
+use super::pointwise::PointwiseShape;
 use super::tiles::{DEPTH, SIDE, WIDE_PITCH, stage_wide};
 
 /// Rung 8: rung 7, with the same launch, on tensor cores. Each of the eight warps has 16 pixels
@@ -15,7 +15,7 @@ pub fn ladder_tensor_cores(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let x_tile = shared_array![f32; (SIDE * WIDE_PITCH) as usize];
     let w_tile = shared_array![f32; (SIDE * WIDE_PITCH) as usize];

@@ -10,7 +10,7 @@ use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
-use super::pointwise::{Shape, for_every};
+use super::pointwise::{PointwiseShape, for_every};
 
 pub const THREADS: u32 = 256;
 pub const SIDE: u32 = 64;
@@ -18,7 +18,7 @@ pub const SIDE: u32 = 64;
 /// The input channels that shared memory holds at a time.
 pub const DEPTH: u32 = 32;
 
-type Sums = [[f32; 4]; 4];
+type Accumulator = [[f32; 4]; 4];
 
 /// This thread's `i`-th pixel in the block's tile.
 fn my_pixel(i: usize) -> u32 {
@@ -30,7 +30,7 @@ fn my_output(j: usize) -> u32 {
     thread::thread_idx_x() % 16 + 16 * j as u32
 }
 
-fn add_products(sums: &mut Sums, xs: [f32; 4], ws: [f32; 4]) {
+fn add_products(sums: &mut Accumulator, xs: [f32; 4], ws: [f32; 4]) {
     for i in 0..4 {
         for j in 0..4 {
             sums[i][j] = xs[i].mul_add(ws[j], sums[i][j]);
@@ -43,9 +43,9 @@ fn add_products(sums: &mut Sums, xs: [f32; 4], ws: [f32; 4]) {
 unsafe fn store_sums(
     y: Output<f32>,
     bias: Input<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
     corner: (u32, u32),
-    sums: Sums,
+    sums: Accumulator,
 ) {
     for i in 0..4 {
         for j in 0..4 {
@@ -63,7 +63,7 @@ pub fn ladder_register_tile(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let (pixel, output) = shape.corner(SIDE, thread::block_idx_x());
     let x_rows = from_fn(|i| shape.x_row(pixel + my_pixel(i)));
@@ -111,7 +111,7 @@ pub fn ladder_shared_tile(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     const PITCH: u32 = pitch(1);
     let x_tile = shared_array![f32; (SIDE * PITCH) as usize];
@@ -141,7 +141,7 @@ pub const WIDE_PITCH: u32 = pitch(4);
 pub fn stage_wide(
     [x_tile, w_tile]: [Shared<f32>; 2],
     [x, w]: [Input<f32>; 2],
-    shape: Shape,
+    shape: PointwiseShape,
     (pixel, output): (u32, u32),
     first: u32,
 ) {
@@ -164,7 +164,7 @@ pub fn ladder_vector_loads(
     w: Input<f32>,
     bias: Input<f32>,
     y: Output<f32>,
-    shape: Shape,
+    shape: PointwiseShape,
 ) {
     let x_tile = shared_array![f32; (SIDE * WIDE_PITCH) as usize];
     let w_tile = shared_array![f32; (SIDE * WIDE_PITCH) as usize];

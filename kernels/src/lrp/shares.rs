@@ -4,7 +4,7 @@
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
-use crate::finish::STABILISER;
+use crate::epilogue::STABILISER;
 
 /// `relevance / (sum ± epsilon)`, moving away from zero; 0 where that is still zero.
 #[inline(always)]

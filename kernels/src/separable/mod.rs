@@ -1,5 +1,5 @@
-//! Separable convolutions: a product whose A is a depthwise convolution, computed as it is needed
+//! Separable convolutions: a GEMM whose A is a depthwise convolution, computed as it is needed
 //! and never stored.
 
-pub mod hopper;
-pub mod tiled;
+pub mod simt;
+pub mod sm90;

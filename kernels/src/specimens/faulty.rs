@@ -214,13 +214,13 @@ pub fn faulty_unawaited_copy(x: Input<f32>, y: Output<f32>) {
     landed.wait(0);
 }
 
-/// Reads a box of two rows, and only then waits for the copy engine.
+/// Reads a box of two rows, and only then waits for TMA.
 #[kernel(hopper)]
 pub fn faulty_unawaited_tile(x: &TensorMap, y: Output<f32>) {
     let (t, tile, landed) = (thread_idx_x(), shared::dynamic_shared_mem(), new_barrier(1));
     if t == 0 {
         landed.arrive_expecting(4 * THREADS);
-        x.copy_rectangle([0; 4], tile, landed); // THERE
+        x.copy_tiled([0; 4], tile, landed); // THERE
     }
     sync_threads();
     unsafe { y.write(t, tile.get(t)) }; // HERE

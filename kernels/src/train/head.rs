@@ -1,14 +1,14 @@
 //! A classifier's last dense layer, its loss and all that follows backward from it, in one launch.
-//! With so few classes each of those is too thin for a product, and costs little but its launch.
+//! With so few classes each of those is too thin for a GEMM, and costs little but its launch.
 //!
-//! A block's three products are cut into tasks, which its warps take in turn.
+//! A block's three GEMMs are cut into tasks, which its warps take in turn.
 
 use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
 use super::loss::{THREADS, Totals};
-use crate::finish::Finish;
+use crate::epilogue::Epilogue;
 use crate::sums::across_warp;
 
 /// The most classes. Each row has a team of as many lanes.
@@ -35,7 +35,7 @@ pub struct Head<T> {
     pub rows_per_block: u32,
     pub logits: Output<T>,
     /// Takes the gradient of `x` back through its activation.
-    pub dx: Finish<T>,
+    pub dx: Epilogue<T>,
 }
 
 /// Block `i` of [`THREADS`] takes the `i`th run of rows. It adds to its slot of `totals`, and
@@ -194,7 +194,7 @@ fn chunk_of(first: u32, rows: u32, chunk: u32) -> [u32; CHUNK] {
 
 #[inline(always)]
 fn deltas_of<T: GpuFloat>(deltas: Shared<T>, class: u32, chunk: u32) -> [T; CHUNK] {
-    let quads: [[T; 4]; CHUNK / 4] =
-        from_fn(|quad| deltas.get_vector(class * ROWS + chunk + 4 * quad as u32));
-    from_fn(|row| quads[row / 4][row % 4])
+    let vec4s: [[T; 4]; CHUNK / 4] =
+        from_fn(|vec4| deltas.get_vector(class * ROWS + chunk + 4 * vec4 as u32));
+    from_fn(|row| vec4s[row / 4][row % 4])
 }

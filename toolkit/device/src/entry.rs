@@ -47,13 +47,14 @@ impl<P> Copy for Kernel<P> {}
 #[repr(C)]
 pub struct ByValue<T>(pub T);
 
-/// On Hopper a launch starts while the one before it still runs, which hides part of its cost.
-/// This waits for that launch's results, and lets the next one start in turn.
+/// `cudaGridDependencySynchronize`. On Hopper a launch starts while the one before it still runs
+/// (programmatic dependent launch), which hides part of its cost. This waits for that launch's
+/// results, and lets the next one start in turn.
 ///
 /// `#[kernel]` does it first thing. A `#[kernel(starts_early)]` calls it itself, in every thread,
 /// before it touches global memory.
 #[inline(always)]
-pub fn follow_previous_launch() {
+pub fn grid_dependency_sync() {
     #[cfg(all(target_arch = "nvptx64", target_feature = "sm_90a"))]
     // SAFETY: these only order launches.
     unsafe {

@@ -25,6 +25,7 @@ macro_rules! on {
     };
 }
 
+mod deprecated;
 mod entry;
 mod global;
 mod math;
@@ -40,6 +41,8 @@ pub mod thread;
 pub mod warp;
 
 pub use bytemuck::Pod;
+#[allow(deprecated)]
+pub use deprecated::follow_previous_launch;
 pub use entry::*;
 pub use global::{Index, Input, Output};
 pub use math::{FloatType, GpuFloat, mul_hi};
@@ -72,7 +75,7 @@ pub use unroll::no_unroll;
 /// | `threads = N` | A block has at most N threads: `__launch_bounds__(N)` |
 /// | `blocks = N` | N blocks must fit on a multiprocessor, which caps the registers |
 /// | `hopper` | The kernel exists only in the Hopper tier |
-/// | `starts_early` | The kernel calls [`follow_previous_launch`] itself, after its set-up |
+/// | `starts_early` | The kernel calls [`grid_dependency_sync`] itself, after its set-up |
 pub use warpsmith_macros::kernel;
 
 /// `value`, with what the optimiser knows of it forgotten.

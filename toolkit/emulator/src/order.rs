@@ -1,6 +1,6 @@
 //! Happens-before: which earlier accesses a thread is sure to see.
 //!
-//! Every access belongs to an agent: its thread or, if it is asynchronous, the engine that makes
+//! Every access belongs to an agent: its thread or, if it is asynchronous, the copy that makes
 //! it. Synchronisation passes on [`Clock`]s, which say how far each agent is seen.
 
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ pub(crate) enum Agent {
     Thread(usize),
     /// The `cp.async` copies of a thread.
     CopiesOf(usize),
-    /// The tensor copies that count at the block's n-th mbarrier.
+    /// The TMA copies that count at the block's n-th mbarrier.
     CopiesAt(usize),
 }
 

@@ -15,7 +15,7 @@ pub const BOX_CHANNELS: u32 = 32;
 
 /// A tensor and the boxes to be cut from it. Axes are listed innermost first: channel, x, y, image.
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
+pub struct TensorMapLayout {
     /// The length of each axis.
     pub sizes: [u32; 4],
     /// Elements from one pixel to the next.
@@ -32,15 +32,16 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
 pub enum Cut {
-    /// A rectangle of one image.
+    /// TMA's tiled mode: a rectangle of one image.
     Rectangle {
         /// The pixels along x, at most 256.
         width: u32,
         /// The pixels along y, at most 256.
         height: u32,
     },
-    /// The pixels under one filter tap for `pixels` filter positions in a row (im2col). Along x and
-    /// y the positions run from `lower` to `size − 1 + upper`, and then on into the next image.
+    /// TMA's im2col mode: the pixels under one filter tap for `pixels` filter positions in a row.
+    /// Along x and y the positions run from `lower` to `size − 1 + upper`, and then on into the
+    /// next image.
     Windows {
         /// The rows of a box, at most 1024.
         pixels: u32,
@@ -57,14 +58,14 @@ pub enum Cut {
 #[derive(Clone, Copy)]
 pub struct Map {
     pub base: *const f32,
-    pub layout: Layout,
+    pub layout: TensorMapLayout,
 }
 
 impl Map {
     /// Of the row of a box that starts at `channel` of a pixel: the elements that lie inside the
     /// tensor, and the address of the first. The others are zeros.
     fn inside(&self, channel: i32, pixel: [i32; 3]) -> Option<(Range<usize>, usize)> {
-        let Layout { sizes: [channels, sizes @ ..], pitch, .. } = self.layout;
+        let TensorMapLayout { sizes: [channels, sizes @ ..], pitch, .. } = self.layout;
         let channel = i64::from(channel);
         let (first, end) =
             (channel.max(0), (channel + i64::from(BOX_CHANNELS)).min(channels.into()));
@@ -87,7 +88,7 @@ impl Map {
             (Cut::Windows { pixels, lower, upper, stride }, Some(tap)) => {
                 let last = [0, 1].map(|axis| self.layout.sizes[axis + 1] as i32 - 1 + upper[axis]);
                 if !(lower[0]..=last[0]).contains(&x) || !(lower[1]..=last[1]).contains(&y) {
-                    return Err(format!("a window copy starts at ({x}, {y}), outside its bounds"));
+                    return Err(format!("an im2col copy starts at ({x}, {y}), outside its bounds"));
                 }
                 let mut next = || {
                     let pixel = [x + i32::from(tap[0]), y + i32::from(tap[1]), image];

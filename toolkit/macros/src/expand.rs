@@ -97,7 +97,7 @@ fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) ->
                 .map(|value| quote!(::warpsmith_device::entry_directive!(#directive, #value);))
         });
     let max_threads = threads.as_ref().map_or(quote!(1024), |threads| quote!(#threads));
-    let follow = (!starts_early).then(|| quote!(::warpsmith_device::follow_previous_launch();));
+    let follow = (!starts_early).then(|| quote!(::warpsmith_device::grid_dependency_sync();));
     let entry_name = entry.to_string();
     quote! {
         mod #module {

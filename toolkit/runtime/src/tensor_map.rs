@@ -1,15 +1,15 @@
-//! Descriptions of tensors for Hopper's copy engine.
+//! Descriptions of tensors for TMA.
 
 use std::mem::MaybeUninit;
 
 use warpsmith_device::hopper::TensorMap;
 use warpsmith_emulator::tma;
 
-use crate::{Cut, Error, Layout, Result, Slice};
+use crate::{Cut, Error, Result, Slice, TensorMapLayout};
 
 impl Slice<'_, f32> {
-    /// Whether the copy engine can cut these boxes from this slice.
-    pub fn suits_tensor_map(self, layout: &Layout) -> bool {
+    /// Whether TMA can cut these boxes from this slice.
+    pub fn suits_tensor_map(self, layout: &TensorMapLayout) -> bool {
         let [channels, width, height, images] = layout.sizes.map(u128::from);
         let pitch = u128::from(layout.pitch);
         let cut_fits = match layout.cut {
@@ -35,10 +35,10 @@ impl Slice<'_, f32> {
             && (width * height * images - 1) * pitch + channels <= self.len() as u128
     }
 
-    /// The slice as the copy engine sees it. As with [`Slice::input`], the result borrows nothing.
-    pub fn tensor_map(self, layout: &Layout) -> Result<TensorMap> {
+    /// The slice as TMA sees it. As with [`Slice::input`], the result borrows nothing.
+    pub fn tensor_map(self, layout: &TensorMapLayout) -> Result<TensorMap> {
         if !self.suits_tensor_map(layout) {
-            return Err(Error::Invalid(format!("the copy engine cannot take {layout:?}")));
+            return Err(Error::Invalid(format!("TMA cannot take {layout:?}")));
         }
         let words = match &self.stream().context().gpu {
             Some(gpu) => MaybeUninit::new(gpu.encode_tensor_map(self.address(), layout)?),

@@ -45,7 +45,7 @@ impl Barrier {
         }
     }
 
-    /// Arrives, and holds the phase open until tensor copies have delivered `bytes`.
+    /// Arrives, and holds the phase open until TMA copies have delivered `bytes`.
     #[inline(always)]
     #[track_caller]
     pub fn arrive_expecting(self, bytes: u32) {

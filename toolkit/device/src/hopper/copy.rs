@@ -7,7 +7,8 @@ use core::mem::MaybeUninit;
 use super::Barrier;
 use crate::{Input, Shared};
 
-/// Describes a tensor, and the boxes cut from it, to the copy engine (TMA). The runtime makes it.
+/// Describes a tensor, and the boxes cut from it, to the Tensor Memory Accelerator (TMA). The
+/// runtime makes it.
 ///
 /// Coordinates are channel, x, y, image. Each pixel of a box becomes one row of a tile, and what
 /// lies outside the tensor reads as zero.
@@ -36,10 +37,10 @@ impl TensorMap {
         }
     }
 
-    /// Starts to copy the rectangle whose first element is at `start`. Its bytes count at `landed`.
+    /// Starts to copy the rectangle whose first element is at `start`. Its bytes count at `full`.
     #[inline(always)]
     #[track_caller]
-    pub fn copy_rectangle(&self, start: [i32; 4], to: Shared<f32>, landed: Barrier) {
+    pub fn copy_tiled(&self, start: [i32; 4], to: Shared<f32>, full: Barrier) {
         on! {
             // SAFETY: that the box fits and the tensor is alive is the launch's contract.
             gpu => unsafe {
@@ -47,18 +48,18 @@ impl TensorMap {
                     "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}, {}, {}}}], [{}];",
                     in(reg32) to.address(0_u32), in(reg64) self,
                     in(reg32) start[0], in(reg32) start[1], in(reg32) start[2], in(reg32) start[3],
-                    in(reg32) landed.address,
+                    in(reg32) full.address,
                 )
             },
-            emulator => self.emulate(start, None, to, landed),
+            emulator => self.emulate(start, None, to, full),
         }
     }
 
     /// Starts to copy what lies `tap` (x, y) away from each of a run of filter positions, the
-    /// first at `start`. Its bytes count at `landed`.
+    /// first at `start`. Its bytes count at `full`.
     #[inline(always)]
     #[track_caller]
-    pub fn copy_windows(&self, start: [i32; 4], tap: [u16; 2], to: Shared<f32>, landed: Barrier) {
+    pub fn copy_im2col(&self, start: [i32; 4], tap: [u16; 2], to: Shared<f32>, full: Barrier) {
         on! {
             // SAFETY: that the box fits and the tensor is alive is the launch's contract.
             gpu => unsafe {
@@ -66,23 +67,23 @@ impl TensorMap {
                     "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}, {}, {}}}], [{}], {{{}, {}}};",
                     in(reg32) to.address(0_u32), in(reg64) self,
                     in(reg32) start[0], in(reg32) start[1], in(reg32) start[2], in(reg32) start[3],
-                    in(reg32) landed.address, in(reg16) tap[0], in(reg16) tap[1],
+                    in(reg32) full.address, in(reg16) tap[0], in(reg16) tap[1],
                 )
             },
-            emulator => self.emulate(start, Some(tap), to, landed),
+            emulator => self.emulate(start, Some(tap), to, full),
         }
     }
 
     #[cfg(not(target_arch = "nvptx64"))]
     #[track_caller]
-    fn emulate(&self, start: [i32; 4], tap: Option<[u16; 2]>, to: Shared<f32>, landed: Barrier) {
+    fn emulate(&self, start: [i32; 4], tap: Option<[u16; 2]>, to: Shared<f32>, full: Barrier) {
         use warpsmith_emulator::tma;
         // SAFETY: for the emulator, the runtime stores a `Map` in the words, and zeros are one too;
         // that its tensor is alive is the launch's contract.
         unsafe {
             let map = &*self.0.as_ptr().cast::<tma::Map>();
             assert!(!map.base.is_null(), "a copy through TensorMap::UNUSED");
-            tma::copy(to.address(0_u32), to.len() * 4, map, start, tap, landed.address);
+            tma::copy(to.address(0_u32), to.len() * 4, map, start, tap, full.address);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The H100's own instructions, for kernels marked `#[kernel(hopper)]`.
 //!
 //! Tiles in shared memory have rows of 32 `f32` and the 128-byte swizzle (see [`swizzled`]), which
-//! is what the copy engine writes and the tensor cores read. They start at multiples of 1024 bytes.
+//! is what TMA writes and the tensor cores read. They start at multiples of 1024 bytes.
 
 mod barrier;
 mod copy;

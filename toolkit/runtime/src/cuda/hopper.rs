@@ -7,7 +7,7 @@ use cust::sys::{self, CUfunction, CUresult, CUstream};
 use warpsmith_emulator::tma::BOX_CHANNELS;
 
 use super::{Attempt, Gpu};
-use crate::{Cut, Error, Grid, Layout, Result};
+use crate::{Cut, Error, Grid, Result, TensorMapLayout};
 
 const FLOAT32: u32 = 7;
 const TFLOAT32: u32 = 11;
@@ -115,7 +115,7 @@ impl Calls {
 }
 
 impl Gpu {
-    pub fn encode_tensor_map(&self, address: usize, layout: &Layout) -> Result<[u64; 16]> {
+    pub fn encode_tensor_map(&self, address: usize, layout: &TensorMapLayout) -> Result<[u64; 16]> {
         let Some(calls) = &self.hopper else {
             return Err(Error::Invalid("tensor maps exist only in the hopper tier".into()));
         };

@@ -1,0 +1,156 @@
+//! Runs an operation on random data, on a device and on a reference, and compares every element.
+
+mod work;
+
+use std::time::Instant;
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
+
+pub use self::work::{Pass, SGD_RATE, Work};
+use crate::device::Array;
+use crate::real::widened;
+use crate::{Device, DeviceKind, Error, Precision, Real, Result, Tier};
+
+/// With fewer sums than this, all may cancel to nearly zero, where a relative error means nothing.
+const FEW_SUMS: usize = 32;
+
+pub struct Outcome {
+    /// `‖y − exact‖ / ‖exact‖` of the worst output; NaN if any element is.
+    pub error: f64,
+    /// The emulator is not timed.
+    pub microseconds: Option<f64>,
+}
+
+/// The CPU in `f64`, unless that is what is being checked.
+pub fn reference_for(device: &Device) -> Result<Device> {
+    let reference = match (device.kind(), device.precision()) {
+        (DeviceKind::Cpu, Precision::F64) => {
+            Device::open(DeviceKind::Emulator, Some(Tier::Portable))?
+        }
+        _ => Device::cpu(),
+    };
+    Ok(reference.with_precision(Precision::F64))
+}
+
+/// Random inputs for some work, and its exact results.
+pub struct Verifier<'a> {
+    work: &'a Work,
+    inputs: Vec<Vec<f64>>,
+    exact: Vec<Vec<f64>>,
+}
+
+impl<'a> Verifier<'a> {
+    /// The inputs are numbers that `precision`'s tensors hold exactly.
+    pub fn new(
+        work: &'a Work,
+        precision: Precision,
+        reference: &Device,
+        seed: u64,
+    ) -> Result<Self> {
+        let mut random = Pcg64::seed_from_u64(seed);
+        let lowest = if work.output_lens().iter().any(|&len| len < FEW_SUMS) { 0.0 } else { -1.0 };
+        let mut draw = || match (work, precision) {
+            // Whole numbers make the sums exact, so that both devices agree on which are zero or
+            // less.
+            (Work::Relevance(_), _) => f64::from(random.random_range(-9..=9)),
+            (_, Precision::F64) => random.random_range(lowest..1.0),
+            _ => f64::from(random.random_range(lowest..1.0) as f32),
+        };
+        let inputs = Vec::from_iter(
+            work.input_lens().into_iter().map(|len| (0..len).map(|_| draw()).collect()),
+        );
+        let mut verifier = Self { work, inputs, exact: Vec::new() };
+        let mut outputs = outputs_on(work, reference)?;
+        work.queue(reference, &verifier.inputs_on::<f64>(reference)?, &mut outputs)?;
+        verifier.exact =
+            outputs.iter().map(|output| output.all().to_vec()).collect::<Result<_>>()?;
+        Ok(verifier)
+    }
+
+    pub fn run(&self, device: &Device) -> Result<Outcome> {
+        match device.precision() {
+            Precision::F64 => self.run_in::<f64>(device),
+            Precision::F32 | Precision::Tf32 => self.run_in::<f32>(device),
+        }
+    }
+
+    fn inputs_on<T: Real>(&self, device: &Device) -> Result<Vec<Array<T>>> {
+        let narrowed = |input: &Vec<f64>| Vec::from_iter(input.iter().map(|&value| T::of(value)));
+        self.inputs.iter().map(|input| device.upload(&narrowed(input))).collect()
+    }
+
+    fn run_in<T: Real>(&self, device: &Device) -> Result<Outcome> {
+        self.run_with::<T>(device, |inputs, outputs| self.work.queue(device, inputs, outputs))
+    }
+
+    /// Checks and times `queue`, which stands in for [`Work::queue`].
+    pub fn run_with<T: Real>(
+        &self,
+        device: &Device,
+        queue: impl Fn(&[Array<T>], &mut [Array<T>]) -> Result<()>,
+    ) -> Result<Outcome> {
+        let (inputs, mut outputs) = (self.inputs_on(device)?, outputs_on(self.work, device)?);
+        queue(&inputs, &mut outputs)?;
+        let mut error = 0.0;
+        for (output, exact) in outputs.iter().zip(&self.exact) {
+            error = worse(error, norm_ratio(&widened(&output.all().to_vec()?), exact));
+        }
+
+        let mut again = || queue(&inputs, &mut outputs);
+        let microseconds = match device.kind() {
+            DeviceKind::Emulator => None,
+            DeviceKind::Cuda(_) => Some(device.time(again)?),
+            DeviceKind::Cpu => {
+                let start = Instant::now();
+                again()?;
+                Some(start.elapsed().as_secs_f64() * 1e6)
+            }
+        };
+        Ok(Outcome { error, microseconds })
+    }
+}
+
+fn outputs_on<T: Real>(work: &Work, device: &Device) -> Result<Vec<Array<T>>> {
+    let lens = work.output_lens().into_iter().enumerate();
+    lens.map(|(output, len)| device.filled(len, T::of(work.initial_value(output)))).collect()
+}
+
+pub fn norm_ratio(values: &[f64], exact: &[f64]) -> f64 {
+    let distance: f64 =
+        values.iter().zip(exact).map(|(value, exact)| (value - exact).powi(2)).sum();
+    let norm: f64 = exact.iter().map(|exact| exact * exact).sum();
+    if distance == 0.0 { 0.0 } else { (distance / norm).sqrt() }
+}
+
+/// The greater of two errors. `f64::max` would drop a NaN.
+pub fn worse(one: f64, other: f64) -> f64 {
+    if one > other || one.is_nan() { one } else { other }
+}
+
+/// Fails if any check did, and names them all.
+pub fn require_none_failed(failed: &[String]) -> Result<()> {
+    if failed.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Numerical(format!("the check failed for {}", failed.join(", "))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{norm_ratio, worse};
+
+    #[test]
+    fn nan_is_the_worst_error() {
+        assert_eq!([worse(1.0, 2.0), worse(2.0, 1.0)], [2.0; 2]);
+        assert!(worse(f64::NAN, f64::INFINITY).is_nan() && worse(f64::INFINITY, f64::NAN).is_nan());
+    }
+
+    #[test]
+    fn the_error_sees_one_wrong_or_missing_element() {
+        assert_eq!(norm_ratio(&[3.0, 4.0], &[3.0, 4.0]), 0.0);
+        assert_eq!(norm_ratio(&[3.0, 6.5], &[3.0, 4.0]), 0.5);
+        assert_eq!(norm_ratio(&[0.0, 1.0], &[0.0, 0.0]), f64::INFINITY);
+        assert!(norm_ratio(&[3.0, f64::NAN], &[3.0, 4.0]).is_nan());
+    }
+}

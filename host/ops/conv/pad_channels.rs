@@ -1,0 +1,40 @@
+//! Copies of tensors with their channels filled up to whole vec4s, which load four times as fast.
+
+use warpsmith_kernels::im2col::Im2col;
+use warpsmith_runtime::Slice;
+
+use crate::geometry::{Conv, MAX_ELEMENTS};
+use crate::ops::Gpu;
+use crate::ops::gemm::{Operand, with_padded_rows};
+use crate::ops::scratch::Scratch;
+use crate::{Real, Result, Tier};
+
+/// With fewer im2col elements for each multiprocessor, the copies cost more than they save.
+const LEAST_ELEMENTS: usize = 1 << 16;
+
+/// The most elements that padding may add to a tensor: what its copy takes beyond its own size.
+const MAX_PADDING: usize = 4 << 20;
+
+/// Whether to pad the `channels` of the images that `conv` reads, forward or backward. They have
+/// `len` elements, and each must be read at least four times.
+pub fn is_worthwhile<T: Real>(gpu: &Gpu, conv: &Conv, len: usize, channels: usize) -> bool {
+    let (taps, longest) = (conv.height.taps * conv.width.taps, len.max(conv.weight_len()));
+    let padding = longest / channels * (channels.next_multiple_of(4) - channels);
+    (gpu.tier(), T::IS_F64, conv.groups) == (Tier::Hopper, false, 1)
+        && channels > 4
+        && (1..=MAX_PADDING.min(MAX_ELEMENTS - longest)).contains(&padding)
+        && taps / 4 >= conv.height.stride.saturating_mul(conv.width.stride)
+        && conv.output_pixels().saturating_mul(taps * channels)
+            >= LEAST_ELEMENTS * gpu.multiprocessors()
+}
+
+/// Gives `work` the padded copy of a tensor in `f32` whose last axis has `channels`.
+pub fn with_padded<T: Real>(
+    gpu: &Gpu,
+    scratch: &Scratch,
+    (tensor, channels): (Slice<T>, usize),
+    work: impl FnOnce(Slice<T>) -> Result<()>,
+) -> Result<()> {
+    let matrix = Operand::new(tensor, Im2col::plain(tensor.len() / channels, channels, channels));
+    with_padded_rows(gpu, scratch, matrix.cast(), |padded| work(padded.data().cast()))
+}

@@ -1,0 +1,109 @@
+//! GEMMs: `C[i][j] = Σₖ A[i][k] · B[j][k]`.
+
+pub mod simt;
+pub mod wgmma;
+
+mod dmma;
+mod operand_layout;
+mod plan;
+
+use std::any::Any;
+
+use warpsmith_kernels::epilogue::EpilogueOp;
+use warpsmith_kernels::gemm::simt::{gemm_simt_64, gemm_simt_128_f32};
+use warpsmith_kernels::gemm::{Matrix, NanFixup, Store};
+use warpsmith_kernels::im2col::Im2col;
+use warpsmith_runtime::Slice;
+
+pub use operand_layout::with_padded_rows;
+pub use plan::Tiling;
+
+use super::Gpu;
+use crate::{Precision, Real, Result, Tier};
+
+/// A or B. The view lies within the data.
+#[derive(Clone, Copy)]
+pub struct Operand<'a, T> {
+    data: Slice<'a, T>,
+    view: Im2col,
+    transposed: bool,
+    has_gaps: bool,
+}
+
+impl<'a, T: Real> Operand<'a, T> {
+    /// With k along the view's rows.
+    pub fn new(data: Slice<'a, T>, view: Im2col) -> Self {
+        Self { data, view, transposed: false, has_gaps: false }
+    }
+
+    /// With k down the view's columns.
+    pub fn transposed(self) -> Self {
+        Self { transposed: true, ..self }
+    }
+
+    /// For an A whose padding stands for missing terms, or a B whose −0 does.
+    pub fn with_gaps(self) -> Self {
+        Self { has_gaps: true, ..self }
+    }
+
+    pub fn data(&self) -> Slice<'a, T> {
+        self.data
+    }
+
+    /// The rows of the operand, and its length along k.
+    pub fn size(&self) -> (usize, usize) {
+        let (rows, columns) = (self.view.rows as usize, self.view.columns as usize);
+        if self.transposed { (columns, rows) } else { (rows, columns) }
+    }
+
+    pub fn matrix(&self) -> Matrix<T> {
+        let Self { data, view, transposed, .. } = *self;
+        Matrix {
+            data: data.input(),
+            view,
+            transposed,
+            is_vec4: data.is_aligned() && view.is_vec4_aligned(),
+        }
+    }
+
+    /// For use where `T` is known to be `U`.
+    pub fn cast<U: Real>(self) -> Operand<'a, U> {
+        let Self { data, view, transposed, has_gaps } = self;
+        Operand { data: data.cast(), view, transposed, has_gaps }
+    }
+}
+
+/// `value` as an `S`, if that is what it is. Some kernels exist for one type of float alone.
+pub fn exactly<S: Copy + 'static>(value: &dyn Any) -> Option<S> {
+    value.downcast_ref().copied()
+}
+
+pub fn multiply<T: Real>(
+    gpu: &Gpu,
+    precision: Precision,
+    a: Operand<T>,
+    b: Operand<T>,
+    mut result: Store<T>,
+) -> Result<()> {
+    // An activation makes some infinite sums finite, so it must not get NaN in their place.
+    let activates = matches!(result.epilogue.op, EpilogueOp::Relu | EpilogueOp::Sigmoid);
+    if (b.has_gaps || activates) && !a.transposed && !b.transposed {
+        result.nan_fixup = NanFixup {
+            a: a.data.input(),
+            view: a.view,
+            b: b.data.input(),
+            b_rows: b.view.rows,
+            gaps: [a.has_gaps, b.has_gaps],
+        };
+    }
+    if gpu.tier() == Tier::Hopper {
+        if let Some(result) = exactly(&result) {
+            return wgmma::multiply(gpu, precision, [a.cast(), b.cast()], result);
+        }
+        if let Some(result) = exactly(&result).filter(|_| dmma::takes(&a) && dmma::takes(&b)) {
+            return dmma::multiply(gpu, [a.cast(), b.cast()], result);
+        }
+    }
+    let kernels = (gemm_simt_64::kernel(), exactly(&gemm_simt_128_f32::KERNEL));
+    simt::launch(gpu, kernels, (a.matrix(), a.size().0), b, result)
+}

@@ -1,0 +1,94 @@
+//! Cuts a GEMM into work tiles. The choice follows from the shape and the card alone, never from
+//! timing, so the order of every sum, and with it every bit, is the same on each run.
+
+use warpsmith_kernels::divisor::Divisor;
+use warpsmith_kernels::gemm::TileScheduler;
+
+use crate::ops::Gpu;
+
+/// The launch that adds partial sums costs about this many cycles, before it adds any.
+const SUMMING_CYCLES: usize = 2500;
+
+/// A launch that needs more than half of the multiprocessors cannot set itself up on idle ones
+/// while the launch before it still runs.
+const CROWDING_CYCLES: usize = 1200;
+
+/// The bytes of partial sums that are written and added in one cycle.
+const SUMMED_PER_CYCLE: usize = 2000;
+
+/// A result cut into tiles.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    pub rows: usize,
+    pub row_tiles: usize,
+    pub columns: usize,
+    pub column_tiles: usize,
+    /// Turns of the main loop over all of k.
+    pub steps: usize,
+}
+
+/// Roughly what a kernel's work tiles cost, in cycles.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub step: usize,
+    /// What a work tile takes beside its steps.
+    pub work_tile: usize,
+}
+
+/// A kernel, its work tiles, and their estimated cycles.
+pub struct GemmPlan<K> {
+    pub kernel: K,
+    pub scheduler: TileScheduler,
+    pub cycles: usize,
+}
+
+impl<K> GemmPlan<K> {
+    pub fn quickest(plans: impl Iterator<Item = Self>) -> Self {
+        plans.min_by_key(|plan| plan.cycles).expect("there is a kernel")
+    }
+}
+
+impl Tiling {
+    /// For a GEMM and a work tile's step that each have these rows, columns and values of k.
+    pub fn new(gemm: [usize; 3], tile: [usize; 3]) -> Self {
+        let [row_tiles, column_tiles, steps] = [0, 1, 2].map(|i| gemm[i].div_ceil(tile[i]));
+        Self { rows: gemm[0], row_tiles, columns: gemm[1], column_tiles, steps }
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.row_tiles * self.column_tiles
+    }
+
+    /// The work tiles when k is cut into at most `splits` parts.
+    pub fn scheduler(&self, splits: usize) -> TileScheduler {
+        let steps_per_split = self.steps.div_ceil(splits);
+        TileScheduler {
+            count: (self.tiles() * self.steps.div_ceil(steps_per_split)) as u32,
+            row_tiles: Divisor::new(self.row_tiles),
+            column_tiles: Divisor::new(self.column_tiles),
+            rows: self.rows as u32,
+            columns: self.columns as u32,
+            steps: self.steps as u32,
+            steps_per_split: steps_per_split as u32,
+        }
+    }
+
+    /// The quickest cut into at least `least_splits` parts, with one work tile at a time on each
+    /// multiprocessor. Split-K stops at two rounds of work tiles, which bounds the scratch memory.
+    pub fn plan<T, K>(&self, gpu: &Gpu, kernel: K, cost: Cost, least_splits: usize) -> GemmPlan<K> {
+        let at_once = gpu.multiprocessors();
+        let cycles = |splits: usize| {
+            let rounds = (self.tiles() * splits).div_ceil(at_once);
+            let bytes = (splits + 1) * self.rows * self.columns * size_of::<T>();
+            let summing = if splits > 1 { SUMMING_CYCLES + bytes / SUMMED_PER_CYCLE } else { 0 };
+            let crowding = if 2 * self.tiles() * splits > at_once { CROWDING_CYCLES } else { 0 };
+            let work_tile = self.steps.div_ceil(splits) * cost.step + cost.work_tile;
+            rounds.saturating_mul(work_tile).saturating_add(crowding + summing)
+        };
+        let most_splits = self.steps.min(2 * at_once / self.tiles());
+        let splits = (least_splits..=most_splits)
+            .min_by_key(|&splits| cycles(splits))
+            .unwrap_or(least_splits);
+        GemmPlan { kernel, scheduler: self.scheduler(splits), cycles: cycles(splits) }
+    }
+}

@@ -1,0 +1,19 @@
+//! General matrix multiplies (GEMMs), `C[i][j] = Σₖ A[i][k] · B[j][k]`, which dense layers,
+//! convolutions and relevance rules all are.
+//!
+//! There is one main loop for each kind of multiply. What differs between operations is where A
+//! comes from (a [`Source`], or on Hopper a [`sm90::Loader`]) and what becomes of C (a
+//! [`GemmEpilogue`]).
+
+pub mod simt;
+pub mod sm90;
+
+mod matrix;
+mod nan_fixup;
+mod scheduler;
+mod store;
+
+pub use matrix::{Matrix, Source, pad_rows};
+pub use nan_fixup::{NanFixup, weight_or_gap};
+pub use scheduler::{TileScheduler, WorkTile};
+pub use store::{FastEpilogue, GemmEpilogue, Store};

@@ -1,0 +1,77 @@
+//! The NaN fix-up: sums that came out as NaN, worked out again one term at a time.
+//!
+//! Two shortcuts make a NaN of an infinite operand where plain arithmetic would not: error
+//! compensation takes it from itself, and a zero that stands for a missing term multiplies it.
+
+use core::array::from_fn;
+
+use warpsmith_device::prelude::*;
+
+use crate::im2col::Im2col;
+
+/// In rearranged weights, a missing tap is −0 and a real zero is +0.
+#[inline(always)]
+pub fn weight_or_gap<T: GpuFloat>(weight: Option<T>) -> T {
+    weight.map_or(-T::ZERO, |weight| weight + T::ZERO)
+}
+
+/// The operands of a GEMM, with k along the rows of both. B is an ordinary matrix.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct NanFixup<T> {
+    /// Empty if nothing is to be fixed up.
+    pub a: Input<T>,
+    pub view: Im2col,
+    pub b: Input<T>,
+    pub b_rows: u32,
+    /// Whether A's padding, and whether B's −0, stands for a missing term.
+    pub gaps: [bool; 2],
+}
+
+impl<T: GpuFloat> NanFixup<T> {
+    /// Whether any of `sums` may need the fix-up.
+    #[inline(always)]
+    pub fn suspects(&self, sums: &[T]) -> bool {
+        !self.a.is_empty() && sums.iter().fold(T::ZERO, |total, &sum| total + sum).is_nan()
+    }
+
+    /// Recomputes the NaNs in a run of columns in each of some rows.
+    #[inline(always)]
+    pub fn recompute<const R: usize, const N: usize>(
+        &self,
+        mut rows: [u32; R],
+        column: u32,
+        mut sums: [[T; N]; R],
+    ) -> [[T; N]; R] {
+        // Shifting the sums along, in place of indexing them, lets these stay loops.
+        for _ in 0..opaque(R as u32) {
+            no_unroll();
+            let mut run = sums[0];
+            for column in column..column + opaque(N as u32) {
+                no_unroll();
+                let sum = if run[0].is_nan() { self.sum(rows[0], column) } else { run[0] };
+                run = from_fn(|i| if i + 1 < N { run[i + 1] } else { sum });
+            }
+            sums = from_fn(|i| if i + 1 < R { sums[i + 1] } else { run });
+            rows = from_fn(|i| rows[(i + 1) % R]);
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn sum(&self, row: u32, column: u32) -> T {
+        let (view, mut sum, mut k) = (&self.view, T::ZERO, 0);
+        let exists = row < view.rows && column < self.b_rows;
+        while exists && k < view.columns && !sum.is_nan() {
+            no_unroll();
+            let a = view.locate(view.row(row), view.column(k)).map(|index| self.a.get(index));
+            let b = self.b.get(column * view.columns + k);
+            let b_is_gap = b.to_f64().to_bits() == (-0.0_f64).to_bits();
+            if !(self.gaps[0] && a.is_none() || self.gaps[1] && b_is_gap) {
+                sum = a.unwrap_or(T::ZERO).mul_add(b, sum);
+            }
+            k += 1;
+        }
+        sum
+    }
+}

@@ -1,0 +1,233 @@
+//! The persistent, warp-specialised main loop for Hopper's `wgmma`.
+//!
+//! One block stays on each multiprocessor and works through work tiles of 128×N sums, 32 values of
+//! k a step. Its four warpgroups pass a ring of stages along:
+//!
+//! | Warpgroup | Does |
+//! |---|---|
+//! | producer | starts the copies, by TMA where it can, of a step's A and B into an empty stage |
+//! | converter | turns B, and for some loaders A, into what the tensor cores read, in place |
+//! | two consumers | take 64 rows of A each into registers, multiply, and store the accumulator |
+//!
+//! A passes through registers, so a [`Loader`] may keep it in any layout, or compute it.
+
+pub mod dmma;
+
+mod consumer;
+mod convert;
+mod direct;
+mod operand;
+mod pipeline;
+mod write_back;
+
+use warpsmith_device::grid_dependency_sync;
+use warpsmith_device::hopper::wgmma::Accumulator;
+use warpsmith_device::hopper::{
+    Barrier, TILE_WIDTH, TensorMap, claim_registers, release_registers,
+};
+use warpsmith_device::prelude::*;
+
+pub use operand::{CopyMode, MatrixLoader, StagedOperand};
+pub use pipeline::SharedLayout;
+
+use super::{GemmEpilogue, Store, TileScheduler, WorkTile};
+use direct::Direct;
+use pipeline::{Pipeline, Roles};
+
+pub const THREADS: u32 = 512;
+
+/// The rows of A and C in a work tile.
+pub const ROWS: u32 = 128;
+
+/// The k that one step covers.
+pub const DEPTH: u32 = TILE_WIDTH;
+
+/// A lane's part of one step of A: for each eight values of k, the four that `wgmma` wants.
+pub type Fragments = [[f32; 4]; 4];
+
+/// Brings A from global memory, through a stage, into the consumers' registers.
+pub trait Loader {
+    /// The elements of a stage that A needs, a multiple of 256.
+    const STAGE_LEN: u32;
+
+    /// Whether [`Loader::prepare`] does anything.
+    const PREPARES: bool = false;
+
+    /// Fetches what the first copy will need, without touching the operand itself.
+    #[inline(always)]
+    fn prefetch(&self) {}
+
+    /// Whether [`Loader::load`] uses `copy_async`.
+    #[inline(always)]
+    fn gathers(&self) -> bool {
+        false
+    }
+
+    /// Starts a producer warp's share of the copies, and returns the bytes of TMA copies in it.
+    #[inline(always)]
+    fn load(&self, _warp: u32, _tile: u32, _step: u32, _stage: Shared<f32>, _full: Barrier) -> u32 {
+        0
+    }
+
+    /// A converter warp's share of the work on a stage. `full` waits for the stage and gives it.
+    #[inline(always)]
+    fn prepare(&self, _warp: u32, _step: u32, full: impl FnOnce() -> Shared<f32>) {
+        full();
+    }
+
+    /// This lane's part of the 16 rows of a consumer warp.
+    fn fragments(&self, warp: u32, tile: u32, step: u32, stage: Shared<f32>) -> Fragments;
+
+    /// Which row of C is row `row` of that warp's 16.
+    fn row(&self, warp: u32, tile: u32, row: u32) -> u32;
+}
+
+/// This block's work tiles.
+#[inline(always)]
+fn own(scheduler: &TileScheduler) -> impl Iterator<Item = WorkTile> {
+    let first = (thread::block_idx_x() < scheduler.count).then(thread::block_idx_x);
+    let next =
+        |index: &u32| Some(index + thread::grid_dim_x()).filter(|&next| next < scheduler.count);
+    core::iter::successors(first, next).map(|index| scheduler.get(index))
+}
+
+/// This warp's index. The shuffle tells the compiler that all its lanes take the same branch.
+#[inline(always)]
+fn uniform_warp() -> u32 {
+    warp::warp_shuffle_idx(warp::FULL_MASK, thread::thread_idx_x() / 32, 0, 32).0
+}
+
+/// Does this block's work tiles. With `COMPENSATED`, the result has `f32`'s accuracy and not TF32's.
+#[inline(always)]
+pub fn multiply<A: Loader, S: Accumulator, const COMPENSATED: bool>(
+    a: &A,
+    b: &MatrixLoader,
+    scheduler: &TileScheduler,
+    epilogue: &impl GemmEpilogue<f32>,
+) {
+    let gathers = a.gathers() || b.gathers();
+    // TMA can round to TF32 by itself.
+    let converts_b = COMPENSATED || b.is_transposed() || b.gathers();
+    let converts = converts_b || A::PREPARES;
+
+    let warp = uniform_warp();
+    let layout = const { SharedLayout::new(A::STAGE_LEN, S::COLUMNS, COMPENSATED) };
+    if warp == THREADS / 32 - 1 {
+        a.prefetch();
+        b.prefetch();
+    }
+    let pipeline = Pipeline::new(warp, layout, Roles { gathers, prepares: A::PREPARES, converts });
+    if warp < 4 {
+        release_registers::<56>();
+        grid_dependency_sync();
+        // B starts two warps on, so that its box does not wait for A's.
+        load(scheduler, pipeline, gathers, |work_tile, step, stage| {
+            a.load(warp, work_tile.row_tile, step, stage.a(), stage.full())
+                + b.load_rows(
+                    warp + 2,
+                    work_tile.column_tile,
+                    S::COLUMNS,
+                    step,
+                    stage.b(),
+                    stage.full(),
+                )
+        });
+    } else if warp < 8 {
+        release_registers::<56>();
+        grid_dependency_sync();
+        if converts {
+            let boxes = if converts_b { S::COLUMNS / 32 } else { 0 };
+            convert::run::<COMPENSATED>(warp - 4, a, boxes, b.is_transposed(), scheduler, pipeline);
+        }
+    } else {
+        claim_registers::<200>();
+        grid_dependency_sync();
+        consumer::run::<A, S, COMPENSATED>(warp - 8, a, scheduler, pipeline, epilogue);
+    }
+}
+
+/// A producer warp's work. `copy` starts its share of a step, and returns the bytes of TMA copies.
+#[inline(always)]
+fn load(
+    scheduler: &TileScheduler,
+    mut stage: Pipeline,
+    gathers: bool,
+    copy: impl Fn(&WorkTile, u32, Pipeline) -> u32,
+) {
+    for work_tile in own(scheduler) {
+        for step in work_tile.steps.clone() {
+            stage.wait_until_empty();
+            let bytes = copy(&work_tile, step, stage);
+            if gathers {
+                stage.full().arrive_after_copies();
+            }
+            if warp::lane_id() == 0 {
+                stage.full().arrive_expecting(bytes);
+            }
+            stage = stage.next();
+        }
+    }
+}
+
+/// A kernel that takes its A as `P`, with what the host must know to launch it.
+#[cfg(not(target_arch = "nvptx64"))]
+#[derive(Clone, Copy)]
+pub struct Variant<P> {
+    pub kernel: warpsmith_device::Kernel<(
+        TensorMap,
+        TensorMap,
+        P,
+        StagedOperand,
+        TileScheduler,
+        Store<f32>,
+    )>,
+    pub columns: u32,
+    pub compensated: bool,
+    pub layout: SharedLayout,
+}
+
+/// Defines a kernel for each tile width and precision, and a list of them. Each is launched with
+/// at most one block of [`THREADS`] a work tile, and its layout's shared memory.
+macro_rules! variants {
+    ($list:ident: $parameter:ty => $loader:ty; $($name:ident: $columns:literal, $compensated:literal;)+) => {
+        $(
+            #[kernel(hopper, starts_early, threads = $crate::gemm::sm90::THREADS, blocks = 1)]
+            pub fn $name(a_map: &TensorMap, b_map: &TensorMap, a: $parameter, b: StagedOperand, scheduler: TileScheduler, store: Store<f32>) {
+                let (a, b) = (<$loader>::new(&a, a_map), MatrixLoader::new(&b, b_map));
+                $crate::gemm::sm90::multiply::<_, [f32; $columns / 2], $compensated>(&a, &b, &scheduler, &store);
+            }
+        )+
+
+        #[cfg(not(target_arch = "nvptx64"))]
+        pub const $list: &[$crate::gemm::sm90::Variant<$parameter>] = &[$(
+            $crate::gemm::sm90::Variant {
+                kernel: $name::KERNEL,
+                columns: $columns,
+                compensated: $compensated,
+                layout: $crate::gemm::sm90::SharedLayout::new(<$loader>::STAGE_LEN, $columns, $compensated),
+            },
+        )+];
+    };
+}
+pub(crate) use variants;
+
+variants! {
+    GEMMS: StagedOperand => MatrixLoader;
+    wgmma_tf32_32: 32, false;
+    wgmma_tf32_64: 64, false;
+    wgmma_tf32_128: 128, false;
+    wgmma_tf32_256: 256, false;
+    wgmma_f32_32: 32, true;
+    wgmma_f32_64: 64, true;
+    wgmma_f32_128: 128, true;
+}
+
+variants! {
+    DIRECT_GEMMS: StagedOperand => Direct;
+    wgmma_direct_tf32_32: 32, false;
+    wgmma_direct_tf32_64: 64, false;
+    wgmma_direct_tf32_128: 128, false;
+    wgmma_direct_f32_32: 32, true;
+    wgmma_direct_f32_64: 64, true;
+    wgmma_direct_f32_128: 128, true;
+}

@@ -1,0 +1,102 @@
+//! A depthwise stage of any geometry, as a source for the tiled main loop.
+
+use core::array::from_fn;
+
+use warpsmith_device::prelude::*;
+
+use crate::conv::direct::Groups;
+use crate::epilogue::relu;
+use crate::gemm::simt::{THREADS, multiply};
+use crate::gemm::{Matrix, Source, Store, TileScheduler};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Depthwise<T> {
+    pub x: Input<T>,
+    pub weights: Input<T>,
+    /// May be empty.
+    pub bias: Input<T>,
+    pub groups: Groups,
+    pub relu: bool,
+    /// Whether the filter is 3×3, and both its weights and its inputs can be read in vec4s.
+    pub is_common: bool,
+}
+
+impl<T: GpuFloat> Source<T> for Depthwise<T> {
+    type Rows<const N: usize> = [u32; N];
+
+    #[inline(always)]
+    fn is_transposed(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn rows<const N: usize>(&self, pixels: [u32; N]) -> [u32; N] {
+        pixels
+    }
+
+    #[inline(always)]
+    fn vec4s<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[T; 4]; N] {
+        if first >= self.groups.outputs {
+            return [[T::ZERO; 4]; N];
+        }
+        // Rows past the last pixel hold the bias, and are never stored.
+        let sums = if self.is_common {
+            self.convolve_3x3(pixels, first)
+        } else {
+            pixels.map(|pixel| self.groups.convolve(self.x, self.weights, pixel, first))
+        };
+        let channels = self.groups.channels(first);
+        let bias = if self.bias.is_empty() {
+            [T::ZERO; 4]
+        } else {
+            channels.map(|channel| self.bias.get(channel))
+        };
+        sums.map(|sums| {
+            from_fn(|i| {
+                let value = if self.relu { relu(sums[i] + bias[i]) } else { sums[i] + bias[i] };
+                if first + i as u32 == channels[i] { value } else { T::ZERO }
+            })
+        })
+    }
+}
+
+impl<T: GpuFloat> Depthwise<T> {
+    /// Four channels' 36 weights are contiguous, and serve all the pixels.
+    #[inline(always)]
+    fn convolve_3x3<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[T; 4]; N] {
+        let view = &self.groups.view;
+        let weights: [[T; 4]; 9] =
+            from_fn(|vec4| self.weights.get_vector(9 * first + 4 * vec4 as u32));
+        view.rows_at(*pixels).map(|row| {
+            (0..9).fold([T::ZERO; 4], |sums, tap| {
+                let (x, y) = (tap as u32 % 3 * view.x.dilation, tap as u32 / 3 * view.y.dilation);
+                let index = view.locate(row, view.place(0, x, y, first));
+                let inputs = index.map_or([T::ZERO; 4], |index| self.x.get_vector(index));
+                from_fn(|i| inputs[i].mul_add(weights.as_flattened()[9 * i + tap], sums[i]))
+            })
+        })
+    }
+}
+
+/// Launched as [`gemm_simt_64`](crate::gemm::simt::gemm_simt_64()) is.
+#[kernel(threads = THREADS, blocks = 1)]
+pub fn separable_64<T: GpuFloat>(
+    a: Depthwise<T>,
+    b: Matrix<T>,
+    scheduler: TileScheduler,
+    store: Store<T>,
+) {
+    multiply::<T, 1>(&a, &b, &scheduler, &store);
+}
+
+/// As [`separable_64()`].
+#[kernel(threads = THREADS, blocks = 1)]
+pub fn separable_128_f32(
+    a: Depthwise<f32>,
+    b: Matrix<f32>,
+    scheduler: TileScheduler,
+    store: Store<f32>,
+) {
+    multiply::<f32, 2>(&a, &b, &scheduler, &store);
+}
