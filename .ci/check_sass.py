@@ -11,7 +11,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ARCHITECTURES = {"hopper": "sm_90a", "portable": "sm_75", "cuda-std": "sm_75"}
+# For each set of kernels: the card, and the folders of ptx/ that serve it, the first that has a
+# module before the others.
+TIERS = {
+    "hopper": ("sm_90a", ["hopper", "portable"]),
+    "portable": ("sm_75", ["portable"]),
+    "cuda-std": ("sm_75", ["cuda-std"]),
+}
 
 # The tuned kernels, and the instructions that each must contain.
 TUNED = {
@@ -40,6 +46,8 @@ def faults_of(name: str, report: str, sass: str) -> list[str]:
     # A load that ptxas moved above this wait could see the previous kernel's unfinished output.
     if "ACQBULK" in sass and "LDG" in sass.split("ACQBULK")[0]:
         faults.append("loads before the previous launch has ended")
+    if "ACQBULK" in sass and re.search(r"LDG\S*\.CONSTANT", sass):
+        faults.append("takes data for constant that the previous launch may still be writing")
     rules = [needs for pattern, needs in TUNED.items() if re.match(pattern, name)]
     if not rules:
         return faults
@@ -51,23 +59,39 @@ def faults_of(name: str, report: str, sass: str) -> list[str]:
     return faults
 
 
-def check(ptx: Path) -> list[str]:
-    architecture = ARCHITECTURES[ptx.parent.name]
+def as_loaded(module: str, architecture: str) -> str:
+    """What `TierSpec::specialise` in toolkit/tiers makes of a module."""
+    if architecture != "sm_90a" or "griddepcontrol.wait" not in module:
+        return module
+    module = re.sub(r"(?m)^\.version .*\n\.target .*", ".version 8.0\n.target sm_90a", module)
+    return module.replace("// if dependent: ", "").replace("ld.global.nc", "ld.global")
+
+
+def check(ptx: Path, architecture: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
-        cubin = f"{folder}/kernel.cubin"
+        source, cubin = Path(folder, ptx.name), f"{folder}/kernel.cubin"
+        source.write_text(as_loaded(ptx.read_text(), architecture))
         try:
-            report = output_of("ptxas", "-v", f"-arch={architecture}", str(ptx), "-o", cubin)
+            report = output_of("ptxas", "-v", f"-arch={architecture}", str(source), "-o", cubin)
             faults = faults_of(ptx.stem, report, output_of("cuobjdump", "-sass", cubin))
         except RuntimeError as error:
             faults = [str(error)]
-    return [f"{ptx}: {fault}" for fault in faults]
+    return [f"{ptx} for {architecture}: {fault}" for fault in faults]
 
 
 def main() -> int:
     pattern = sys.argv[1] if len(sys.argv) > 1 else ""
-    files = [ptx for ptx in sorted(Path("ptx").glob("*/*.ptx")) if re.search(pattern, str(ptx))]
+    modules = {
+        (tier, ptx.name): (ptx, architecture)
+        for tier, (architecture, folders) in TIERS.items()
+        for folder in reversed(folders)
+        for ptx in sorted(Path("ptx", folder).glob("*.ptx"))
+        if re.search(pattern, f"{tier}/{ptx.name}")
+    }
+    files = [ptx for ptx, _ in modules.values()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        faults = [fault for faults in pool.map(check, files) for fault in faults]
+        found = pool.map(lambda module: check(*module), modules.values())
+        faults = [fault for faults in found for fault in faults]
     if not pattern:
         unmatched = [rule for rule in TUNED if not any(re.match(rule, f.stem) for f in files)]
         faults += [f"no kernel matches {rule}" for rule in unmatched]

@@ -1,4 +1,4 @@
-"""Run `warpsmith bench` and PyTorch on the same GPU, one after the other, and print the ratios.
+"""Run `warpsmith bench` and its peers on the same GPU, one after the other, and print the ratios.
 
 A ratio is the peer's time over warpsmith's: above 1, warpsmith is faster.
 """
@@ -7,31 +7,61 @@ import argparse
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from report import Row, chart, family_table, row_table
+from report import Row, chart, family_table, load, save, slowest_table
 
 
-def measure_warpsmith(program: str, name_filter: str, tier: str) -> list[Row]:
+def measure_warpsmith(program: str, name_filter: str, tier: str) -> list[dict[str, Any]]:
     command = [program, "bench", name_filter, "--tier", tier, "--json"]
     finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if finished.returncode != 0:
         sys.exit(finished.returncode)
-    rows: list[Row] = json.loads(finished.stdout)
+    results: list[dict[str, Any]] = json.loads(finished.stdout)
+    return results
+
+
+def with_peers(results: list[dict[str, Any]], modes: list[str]) -> list[Row]:
+    import triton_gemm
+    from peers import Peer
+
+    rows, measured = [], {}
+
+    def pytorch(result: dict[str, Any], precision: str) -> float:
+        key = result["name"], "f32" if precision == "ieee" else precision
+        if key not in measured:
+            measured[key] = Peer(key[1], modes).microseconds(result["task"])
+        return measured[key]
+
+    for result in results:
+        row, task = Row.of(result), result["task"]
+        row.pytorch_us = pytorch(result, row.precision)
+        is_gemm = task["kind"] == "Forward" and task["filter"] == task["stride"] == 1
+        if is_gemm and row.precision in triton_gemm.MODES:
+            sizes = task["batch"] * task["size"] ** 2, task["outputs"], task["inputs"]
+            row.triton_us = triton_gemm.microseconds(*sizes, row.precision)
+        if row.precision == "f32" and not row.name.startswith("sweep"):
+            row.pytorch_tf32_us = pytorch(result, "tf32")
+            if task["kind"] != "Explanation":
+                row.pytorch_bf16_us = pytorch(result, "bf16")
+        print(row, file=sys.stderr)
+        rows.append(row)
     return rows
 
 
-def add_peers(rows: list[Row], modes: list[str]) -> str:
-    """Gives each row its `peer_us`, and returns a line on the card and the versions."""
+def setting(modes: list[str]) -> str:
+    """The card and the peers' versions, with a warning for each that is not the pinned one."""
     import torch
-    from peers import Peer
 
-    for row in rows:
-        row["peer_us"] = Peer(row["precision"], modes).microseconds(row["task"])
-        print(f"{row['name']} {row['precision']}: {row['peer_us']:.1f} µs", file=sys.stderr)
-    cudnn = torch.backends.cudnn.version()
-    versions = f"PyTorch {torch.__version__}, cuDNN {cudnn}"
-    return f"{torch.cuda.get_device_name()}; {versions}; torch.compile: {', '.join(modes) or 'off'}"
+    parts = [torch.cuda.get_device_name(), f"cuDNN {torch.backends.cudnn.version()}"]
+    for line in Path(__file__).with_name("requirements.txt").read_text().splitlines():
+        if "==" in line:
+            name, pinned = line.split("==")
+            found = version(name).split("+")[0]
+            parts.append(f"{name} {found}" + ("" if found == pinned else f" (NOT {pinned})"))
+    return "; ".join([*parts, f"torch.compile: {', '.join(modes) or 'off'}"])
 
 
 def main() -> None:
@@ -46,25 +76,26 @@ def main() -> None:
         metavar="MODE",
         help="the torch.compile modes that the peer tries, such as max-autotune-no-cudagraphs",
     )
-    parser.add_argument("--save", type=Path, metavar="F.json", help="keep the measurements")
-    parser.add_argument("--load", type=Path, metavar="F.json", help="report kept measurements")
+    parser.add_argument("--save", type=Path, metavar="F.csv", help="keep every row")
+    parser.add_argument("--load", type=Path, metavar="F.csv", help="report kept rows")
     parser.add_argument("--chart", type=Path, metavar="F.svg", help="draw the families' ratios")
     options = parser.parse_args()
 
     if options.load:
-        results = json.loads(options.load.read_text())
+        rows = load(options.load)
     else:
-        rows = [
-            row
+        print(setting(options.compile), end="\n\n", flush=True)
+        results = [
+            result
             for name_filter in options.filters
-            for row in measure_warpsmith(options.program, name_filter, options.tier)
+            for result in measure_warpsmith(options.program, name_filter, options.tier)
         ]
-        results = {"setting": add_peers(rows, options.compile), "rows": rows}
+        rows = with_peers(results, options.compile)
     if options.save:
-        options.save.write_text(json.dumps(results))
+        save(rows, options.save)
     if options.chart:
-        options.chart.write_text(chart(results["rows"]), encoding="utf-8")
-    print(results["setting"], family_table(results["rows"]), row_table(results["rows"]), sep="\n\n")
+        options.chart.write_text(chart(rows), encoding="utf-8")
+    print(family_table(rows), slowest_table(rows), sep="\n\n")
 
 
 if __name__ == "__main__":

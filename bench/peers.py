@@ -4,57 +4,18 @@ PyTorch is given every advantage: its calls are replayed from a CUDA graph, cuDN
 algorithms by timing, and the quickest of the layouts and formulations counts.
 """
 
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
+from timing import Call, replayed_microseconds, wall_microseconds
 from torch import Tensor, nn
 from torch.nn import functional
 
 Task = dict[str, Any]
-Call = Callable[[], object]
 
-CALLS, REPLAYS = 10, 15
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
-
-
-def replayed_microseconds(call: Call) -> float:
-    """The method of `warpsmith bench`: ten calls in a graph, and the median of 15 replays."""
-    warm_up = torch.cuda.Stream()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(warm_up):
-        for _ in range(3):
-            call()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(CALLS):
-            call()
-
-    def replay() -> float:
-        before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        before.record()
-        graph.replay()
-        after.record()
-        torch.cuda.synchronize()
-        return float(before.elapsed_time(after))
-
-    return 1e3 * statistics.median(replay() for _ in range(REPLAYS)) / CALLS
-
-
-def wall_microseconds(call: Call) -> float:
-    """For zennit, whose hooks run on the host between the kernels."""
-
-    def once() -> float:
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        return 1e6 * (time.perf_counter() - start)
-
-    return statistics.median([once() for _ in range(23)][3:])
 
 
 class Peer:
@@ -64,7 +25,7 @@ class Peer:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-        self.dtype = torch.float64 if precision == "f64" else torch.float32
+        self.dtype = {"f64": torch.float64, "bf16": torch.bfloat16}.get(precision, torch.float32)
         self.modes = modes
 
     def microseconds(self, task: Task) -> float:
@@ -130,9 +91,12 @@ class Peer:
 
     def step(self, task: Task) -> Iterator[Call]:
         shape = task["input"] if task["input"][1:] != [1, 1] else task["input"][:1]
-        x = torch.rand(task["batch"], *shape, dtype=self.dtype, device="cuda")
+        # In bf16 the weights stay in f32, and autocast does the rest.
+        is_mixed = self.dtype == torch.bfloat16
+        dtype = torch.float32 if is_mixed else self.dtype
+        x = torch.rand(task["batch"], *shape, dtype=dtype, device="cuda")
         labels = torch.randint(10, (len(x),), device="cuda")
-        network = nn.Sequential(*map(layer, task["layers"].split(","))).to("cuda", self.dtype)
+        network = nn.Sequential(*map(layer, task["layers"].split(","))).to("cuda", dtype)
         network(x)  # Gives the lazy layers their sizes.
         network.to(memory_format=torch.channels_last)
         optimizer = torch.optim.SGD(network.parameters(), lr=0.01, fused=True)
@@ -142,7 +106,11 @@ class Peer:
             loss().backward()
             optimizer.step()
 
-        for loss in self.eager_and_compiled(lambda: functional.cross_entropy(network(x), labels)):
+        def forward() -> Tensor:
+            with torch.autocast("cuda", torch.bfloat16, enabled=is_mixed, cache_enabled=False):
+                return functional.cross_entropy(network(x), labels)
+
+        for loss in self.eager_and_compiled(forward):
             yield partial(train, loss)
 
     def explanation(self, batch: int) -> float:

@@ -1,49 +1,94 @@
 """Tables and a chart of the benchmark's measurements."""
 
+import csv
 import statistics
 from collections import defaultdict
+from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
 from typing import Any
 
-Row = dict[str, Any]
-
-PRECISIONS = ("f32", "tf32", "f64")
-
-# What an H100 reaches: memory traffic by a copy, TF32 and f64 by cuBLAS. An f32 product is two
+# What an H100 reaches: memory traffic by a copy, and arithmetic by cuBLAS. An f32 product is two
 # TF32 products.
 BYTES_PER_MICROSECOND = 3.0e6
-OPERATIONS_PER_MICROSECOND = {"f32": 389e6 / 2, "tf32": 389e6, "f64": 54e6}
+OPERATIONS_PER_MICROSECOND = {"f32": 389e6 / 2, "ieee": 50e6, "tf32": 389e6, "f64": 54e6}
 
 COLOURS = {"f32": "#c8501e", "tf32": "#2a6fb0", "f64": "#6b7280"}
 
-
-def family(name: str) -> str:
-    kind, layer = name.split("/")[:2]
-    if kind == "conv":
-        return "conv, first layers" if layer in ("digit1", "stem") else "conv, 3×3"
-    return name if kind in ("step", "lrp") else kind
+# Our precision and the peer's.
+COLUMNS = ("f32", "ieee", "tf32", "f64", "f32 against TF32", "best against bf16")
 
 
-def ratio(row: Row) -> float:
-    return float(row["peer_us"] / row["us"])
+@dataclass
+class Row:
+    """One workload in one precision. Times are in microseconds."""
+
+    name: str
+    precision: str
+    us: float
+    error: float
+    gpu_us: float | None = None
+    floor_us: float | None = None
+    pytorch_us: float | None = None
+    triton_us: float | None = None
+    pytorch_tf32_us: float | None = None
+    pytorch_bf16_us: float | None = None
+
+    @staticmethod
+    def of(result: dict[str, Any]) -> "Row":
+        """From `warpsmith bench --json`."""
+        row = Row(*(result[key] for key in ("name", "precision", "us", "error", "gpu_us")))
+        if "operations" in (task := result["task"]):
+            moving = task["elements"] * (8 if row.precision == "f64" else 4) / BYTES_PER_MICROSECOND
+            computing = task["operations"] / OPERATIONS_PER_MICROSECOND[row.precision]
+            row.floor_us = max(moving, computing)
+        return row
+
+    def ratio(self) -> float:
+        """Against the quicker peer."""
+        return min(us for us in (self.pytorch_us, self.triton_us) if us) / self.us
+
+    def family(self) -> str:
+        kind, layer = self.name.split("/")[:2]
+        if kind == "conv":
+            return "conv, first layers" if layer in ("digit1", "stem") else "conv, 3×3"
+        if kind == "depthwise":
+            return "depthwise, 3×3 forward" if layer.startswith("mob") else "depthwise, all passes"
+        return self.name if kind in ("step", "lrp") else kind
+
+
+def save(rows: list[Row], path: Path) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(asdict(rows[0]))
+        for row in rows:
+            writer.writerow(f"{v:.5g}" if isinstance(v, float) else v for v in astuple(row))
+
+
+def load(path: Path) -> list[Row]:
+    with path.open(newline="") as file:
+        lines: list[dict[str, Any]] = list(csv.DictReader(file))
+    texts = ("name", "precision")
+    numbers = [{k: float(v) for k, v in line.items() if v and k not in texts} for line in lines]
+    return [
+        Row(name=line["name"], precision=line["precision"], **values)
+        for line, values in zip(lines, numbers, strict=True)
+    ]
 
 
 def family_ratios(rows: list[Row]) -> dict[str, dict[str, float]]:
     ratios: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        ratios[family(row["name"])][row["precision"]].append(ratio(row))
+        columns = ratios[row.family()]
+        columns[row.precision].append(row.ratio())
+        if row.pytorch_tf32_us:
+            columns["f32 against TF32"].append(row.pytorch_tf32_us / row.us)
+        if row.pytorch_bf16_us:
+            best = min(other.us for other in rows if other.name == row.name)
+            columns["best against bf16"].append(row.pytorch_bf16_us / best)
     return {
-        name: {precision: statistics.geometric_mean(each) for precision, each in members.items()}
-        for name, members in ratios.items()
+        name: {column: statistics.geometric_mean(each) for column, each in columns.items()}
+        for name, columns in ratios.items()
     }
-
-
-def floor(row: Row) -> str:
-    """The time of the arithmetic or of moving each tensor once, whichever is longer."""
-    task, precision = row["task"], row["precision"]
-    if "operations" not in task:
-        return ""
-    moving = task["elements"] * (8 if precision == "f64" else 4) / BYTES_PER_MICROSECOND
-    return f"{max(moving, task['operations'] / OPERATIONS_PER_MICROSECOND[precision]):.1f}"
 
 
 def table(header: list[str], lines: list[list[str]]) -> str:
@@ -53,34 +98,30 @@ def table(header: list[str], lines: list[list[str]]) -> str:
 
 def family_table(rows: list[Row]) -> str:
     lines = [
-        [name, *(f"{ratios[p]:.2f}×" if p in ratios else "" for p in PRECISIONS)]
+        [name, *(f"{ratios[p]:.2f}×" if p in ratios else "" for p in COLUMNS)]
         for name, ratios in family_ratios(rows).items()
     ]
-    return table(["Family", *PRECISIONS], lines)
+    return table(["Family", *COLUMNS], lines)
 
 
-def row_table(rows: list[Row]) -> str:
+def slowest_table(rows: list[Row]) -> str:
+    """The row of each family that does worst in f32 or TF32."""
+    contenders = [row for row in rows if row.precision in ("f32", "tf32")]
+    worst = {row.family(): row for row in sorted(contenders, key=Row.ratio, reverse=True)}
     lines = [
-        [
-            row["name"],
-            row["precision"],
-            f"{row['us']:.1f}",
-            f"{row['peer_us']:.1f}",
-            f"{ratio(row):.2f}×",
-            floor(row),
-            f"{row['error']:.0e}",
-        ]
-        for row in rows
+        [row.name, row.precision, f"{row.us:,.1f}", f"{row.ratio():.2f}×"]
+        for row in sorted(worst.values(), key=Row.ratio)
+        if row.ratio() < 1
     ]
-    header = ["Workload", "Precision", "Ours, µs", "Peer, µs", "Ratio", "Floor, µs", "Error"]
-    return table(header, lines)
+    return table(["Slowest of its family", "Precision", "µs", "Ratio"], lines)
 
 
 def chart(rows: list[Row]) -> str:
     """A bar for each family and precision. Relevance, against zennit, would be far off the scale."""
-    families = family_ratios([row for row in rows if not row["name"].startswith("lrp")])
-    left, top, bar, gap = 150, 56, 13, 9
-    scale = 480 / max(1.0, *(value for ratios in families.values() for value in ratios.values()))
+    families = family_ratios([row for row in rows if not row.name.startswith("lrp")])
+    families = {n: {p: r[p] for p in COLOURS if p in r} for n, r in families.items()}
+    left, top, bar, gap = 170, 56, 13, 9
+    scale = 460 / max(1.0, *(value for ratios in families.values() for value in ratios.values()))
     parts, y = [], top
     for name, ratios in families.items():
         middle = y + bar * len(ratios) / 2 + 4
@@ -93,7 +134,7 @@ def chart(rows: list[Row]) -> str:
             y += bar
         y += gap
     level, font = round(left + scale), 'font-family="sans-serif" font-size="13"'
-    title = "Speed against PyTorch on the same GPU (geometric mean; longer is faster)"
+    title = "Speed against PyTorch or Triton on the same GPU (longer is faster)"
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{y + 6}" {font}>',
@@ -101,7 +142,7 @@ def chart(rows: list[Row]) -> str:
             f'<text x="12" y="22" font-size="15" font-weight="bold">{title}</text>',
             *parts,
             f'<path d="M{level} {top - 6}V{y}" stroke="#111" stroke-dasharray="3"/>',
-            f'<text x="{level}" y="{top - 10}" text-anchor="middle">PyTorch</text>',
+            f'<text x="{level}" y="{top - 10}" text-anchor="middle">the quicker peer</text>',
             "</svg>\n",
         ]
     )

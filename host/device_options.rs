@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+/// Up to so many terms, `f32` is not left to error compensation. Its error is largest against that
+/// of plain arithmetic in short sums that cancel, as under an edge filter, and memory sets their pace.
+pub const MOST_EXACT_TERMS: usize = 64;
+
 /// Where operations run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -24,26 +28,45 @@ pub enum Tier {
     Portable,
 }
 
-/// The least accuracy wanted of each product, as ‖y − exact‖ / ‖exact‖.
+/// The least accuracy wanted of each sum of products.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// 10⁻³: one tensor-core product. A device without TF32 computes in `f32`.
+    /// One tensor-core product, of operands with 11 bits. A device without TF32 computes in `f32`.
     Tf32,
-    /// 2·10⁻⁶.
+    /// Tensor cores with error compensation. Sums of up to 64 terms are as exact as in
+    /// [`Precision::Ieee`].
     #[default]
     F32,
-    /// 10⁻¹³, for `f64` tensors.
+    /// For `f64` tensors.
     F64,
+    /// IEEE 754 arithmetic in `f32`, without tensor cores.
+    Ieee,
 }
 
 impl Precision {
-    /// The largest error that one product may have.
+    /// What `demo` and `bench` allow of ‖y − exact‖ / ‖exact‖ on random data. Where terms cancel, any
+    /// arithmetic can pass it; [`Precision::error_bound`] holds there too.
     pub fn tolerance(self) -> f64 {
         match self {
             Self::Tf32 => 1e-3,
-            Self::F32 => 2e-6,
+            Self::F32 | Self::Ieee => 2e-6,
             Self::F64 => 1e-13,
+        }
+    }
+
+    /// The most that a sum of `terms` products `a·b` can be off, as a share of Σ|a·b|. It holds for
+    /// all inputs that neither overflow nor underflow.
+    pub fn error_bound(self, terms: usize) -> f64 {
+        // Higham's γ: the effect of so many roundings, each by at most `2^-bits`.
+        let roundings = |count: usize, bits: i32| (count as f64 * 0.5_f64.powi(bits)).exp_m1();
+        match self {
+            Self::F64 => roundings(terms, 53),
+            Self::Ieee => roundings(terms, 24),
+            Self::F32 if terms <= MOST_EXACT_TERMS => roundings(terms, 24),
+            Self::F32 => 0.5_f64.powi(16) + roundings(terms, 24),
+            // The tensor cores truncate as they add.
+            Self::Tf32 => 0.5_f64.powi(10) + roundings(terms + 1, 22),
         }
     }
 }
@@ -77,6 +100,7 @@ impl fmt::Display for Precision {
             Self::Tf32 => "tf32",
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::Ieee => "ieee",
         })
     }
 }

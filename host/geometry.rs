@@ -64,6 +64,13 @@ impl Axis {
         (self.before + self.size + self.after - self.span()) / self.stride + 1
     }
 
+    /// The most outputs that read one input: the terms that this axis gives an input's gradient.
+    pub fn most_readers(&self) -> usize {
+        // Two taps reach the same input only if they are a whole number of strides apart.
+        let apart = (1..self.taps).find(|taps| (taps * self.dilation).is_multiple_of(self.stride));
+        apart.map_or(1, |apart| self.taps.div_ceil(apart)).min(self.outputs())
+    }
+
     pub fn is_pointwise(&self) -> bool {
         (self.taps, self.stride, self.before, self.after) == (1, 1, 0, 0)
     }

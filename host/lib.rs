@@ -39,8 +39,8 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! No call needs `unsafe`, and every type is `Send` and `Sync`. Bad input is an [`Error`], after
-//! which the next call works.
+//! Only borrowing another library's stream or memory needs `unsafe`, and every type is `Send` and
+//! `Sync`. Bad input is an [`Error`], after which the next call works.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -61,7 +61,7 @@ mod ops;
 mod real;
 pub mod tensor;
 
-pub use device::{Device, Score};
+pub use device::{Device, Replay, Score};
 pub use device_options::{DeviceKind, Precision, Tier};
 pub use error::{Error, Result};
 pub use explain::{Composite, Explainer, Explanation, Layers, Rule};

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::real::sealed::Element;
+use crate::real::sealed::Storable;
 use crate::{Error, Result};
 
 thread_local! {
@@ -23,7 +23,7 @@ pub fn is_attempt() -> bool {
 }
 
 /// The system clears each page only when it is first used.
-pub fn zeros<T: Element>(len: usize) -> Result<Vec<T>> {
+pub fn zeros<T: Storable>(len: usize) -> Result<Vec<T>> {
     attempt(|| bytemuck::allocation::try_zeroed_vec(len)).map_err(|()| lack_of::<T>(len))
 }
 

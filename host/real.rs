@@ -4,6 +4,7 @@ use std::fmt::{Debug, Display};
 use std::iter::Sum;
 
 use num_traits::{Float, NumAssign};
+pub use warpsmith_device::DType;
 
 /// `f32` or `f64`. No other type can implement it; generic code computes through [`Float`].
 pub trait Real: sealed::Sealed + Float + NumAssign + Sum + Debug + Display {}
@@ -22,14 +23,11 @@ pub fn narrowed<T: Real>(values: &[f64]) -> Vec<T> {
 
 pub(crate) mod sealed {
     /// What may be stored on a device.
-    pub trait Element: bytemuck::Pod + Default + Send + Sync {}
+    pub trait Storable: bytemuck::Pod + Default + Send + Sync {}
 
-    impl<T: bytemuck::Pod + Default + Send + Sync> Element for T {}
+    impl<T: bytemuck::Pod + Default + Send + Sync> Storable for T {}
 
-    pub trait Sealed: Element + warpsmith_device::FloatType {
-        #[doc(hidden)]
-        const IS_F64: bool;
-
+    pub trait Sealed: Storable + warpsmith_device::FloatType {
         /// The nearest value to `value`.
         #[doc(hidden)]
         fn of(value: f64) -> Self;
@@ -39,8 +37,6 @@ pub(crate) mod sealed {
     }
 
     impl Sealed for f32 {
-        const IS_F64: bool = false;
-
         fn of(value: f64) -> Self {
             value as f32
         }
@@ -51,8 +47,6 @@ pub(crate) mod sealed {
     }
 
     impl Sealed for f64 {
-        const IS_F64: bool = true;
-
         fn of(value: f64) -> Self {
             value
         }

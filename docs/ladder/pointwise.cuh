@@ -209,11 +209,11 @@ __global__ __launch_bounds__(THREADS) void vector_loads(In x, In w, In bias, Out
         }
         __syncthreads();
 #pragma unroll
-        for (int quad = 0; quad < DEPTH / 4; quad++) {
+        for (int vec4 = 0; vec4 < DEPTH / 4; vec4++) {
             float4 a[4], b[4];
             for (int i = 0; i < 4; i++) {
-                a[i] = reinterpret_cast<float4*>(x_tile[my_pixel(i)])[quad];
-                b[i] = reinterpret_cast<float4*>(w_tile[my_output(i)])[quad];
+                a[i] = reinterpret_cast<float4*>(x_tile[my_pixel(i)])[vec4];
+                b[i] = reinterpret_cast<float4*>(w_tile[my_output(i)])[vec4];
             }
             add_products(sums, {a[0].x, a[1].x, a[2].x, a[3].x}, {b[0].x, b[1].x, b[2].x, b[3].x});
             add_products(sums, {a[0].y, a[1].y, a[2].y, a[3].y}, {b[0].y, b[1].y, b[2].y, b[3].y});

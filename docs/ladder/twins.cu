@@ -15,8 +15,9 @@
 
 using Values = std::vector<double>;
 
-// As in host/device/replay.rs: the median of 15 replays of a graph of 10 launches.
-constexpr int CALLS = 10, REPLAYS = 15;
+// As in host/device/replay.rs: the median of 15 replays of a graph of 2 ms.
+constexpr int REPLAYS = 15;
+constexpr float GRAPH_MILLISECONDS = 2;
 constexpr double TOLERANCE = 2e-6;
 
 void check(cudaError_t status) {
@@ -86,28 +87,34 @@ double error_of(const std::function<void()>& launch, float* y, const Values& exa
     return distance == 0 ? 0 : std::sqrt(distance / norm);
 }
 
+float milliseconds_of(const std::function<void()>& work, cudaStream_t stream) {
+    cudaEvent_t start, end;
+    float time;
+    check(cudaEventCreate(&start));
+    check(cudaEventCreate(&end));
+    check(cudaEventRecord(start, stream));
+    work();
+    check(cudaEventRecord(end, stream));
+    check(cudaStreamSynchronize(stream));
+    check(cudaEventElapsedTime(&time, start, end));
+    return time;
+}
+
 double microseconds_of(const std::function<void()>& launch, cudaStream_t stream) {
     cudaGraph_t graph;
     cudaGraphExec_t executable;
-    cudaEvent_t start, end;
     launch();
+    int calls = std::clamp(int(GRAPH_MILLISECONDS / milliseconds_of(launch, stream)), 2, 100);
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
-    for (int call = 0; call < CALLS; call++)
+    for (int call = 0; call < calls; call++)
         launch();
     check(cudaStreamEndCapture(stream, &graph));
     check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
-    check(cudaEventCreate(&start));
-    check(cudaEventCreate(&end));
-    std::vector<float> milliseconds(REPLAYS);
-    for (float& time : milliseconds) {
-        check(cudaEventRecord(start, stream));
-        check(cudaGraphLaunch(executable, stream));
-        check(cudaEventRecord(end, stream));
-        check(cudaStreamSynchronize(stream));
-        check(cudaEventElapsedTime(&time, start, end));
-    }
-    std::sort(milliseconds.begin(), milliseconds.end());
-    return milliseconds[REPLAYS / 2] * 1e3 / CALLS;
+    std::vector<float> times(REPLAYS);
+    for (float& time : times)
+        time = milliseconds_of([&] { check(cudaGraphLaunch(executable, stream)); }, stream);
+    std::sort(times.begin(), times.end());
+    return times[REPLAYS / 2] * 1e3 / calls;
 }
 
 int main(int count, char** arguments) {

@@ -1,5 +1,6 @@
 //! How each faulty kernel is launched, and what the emulator must say of it.
 
+use warpsmith_device::hopper::TensorMap;
 use warpsmith_device::{Input, Kernel, Output};
 use warpsmith_kernels::specimens::faulty::*;
 use warpsmith_runtime::FaultKind::{self, *};
@@ -7,17 +8,26 @@ use warpsmith_runtime::{Buffer, Cut, Grid, Result, Stream, TensorMapLayout};
 
 #[derive(Clone, Copy)]
 pub struct Case {
-    /// The one kernel that takes a tensor map is `None`.
-    kernel: Option<Kernel<(Input<f32>, Output<f32>)>>,
+    kernel: Signature,
     blocks: usize,
     pub kind: FaultKind,
 }
 
-const fn case(kernel: Kernel<(Input<f32>, Output<f32>)>, blocks: usize, kind: FaultKind) -> Case {
-    Case { kernel: Some(kernel), blocks, kind }
+#[derive(Clone, Copy)]
+enum Signature {
+    Array(Kernel<(Input<f32>, Output<f32>)>),
+    TensorMap(Kernel<(TensorMap, Output<f32>)>),
 }
 
-pub const CASES: [Case; 20] = [
+const fn case(kernel: Kernel<(Input<f32>, Output<f32>)>, blocks: usize, kind: FaultKind) -> Case {
+    Case { kernel: Signature::Array(kernel), blocks, kind }
+}
+
+const fn tma_case(kernel: Kernel<(TensorMap, Output<f32>)>, kind: FaultKind) -> Case {
+    Case { kernel: Signature::TensorMap(kernel), blocks: 1, kind }
+}
+
+pub const CASES: [Case; 21] = [
     case(faulty_no_guard::KERNEL, 2, OutOfBounds),
     case(faulty_border::KERNEL, 1, OutOfBounds),
     case(faulty_pitch::KERNEL, 1, OutOfBounds),
@@ -36,13 +46,17 @@ pub const CASES: [Case; 20] = [
     case(faulty_polling::KERNEL, 1, Deadlock),
     case(faulty_arrivals::KERNEL, 1, Deadlock),
     case(faulty_unawaited_copy::KERNEL, 1, Unawaited),
-    Case { kernel: None, blocks: 1, kind: Unawaited },
+    tma_case(faulty_unawaited_tile::KERNEL, Unawaited),
+    tma_case(faulty_unfenced_refill::KERNEL, Unfenced),
     case(faulty_assertion::KERNEL, 1, Panic),
 ];
 
 impl Case {
     pub fn name(self) -> &'static str {
-        self.kernel.map_or(faulty_unawaited_tile::KERNEL.entry(), Kernel::entry).name
+        match self.kernel {
+            Signature::Array(kernel) => kernel.entry().name,
+            Signature::TensorMap(kernel) => kernel.entry().name,
+        }
     }
 
     /// Launches the kernel on `x = 0, 1, 2, …` and waits for it.
@@ -56,8 +70,8 @@ impl Case {
         // SAFETY: the emulator stops a fault before it does harm; on a GPU there is nothing to harm.
         unsafe {
             match self.kernel {
-                Some(kernel) => stream.launch(kernel, grid, (&x, &mut y))?,
-                None => {
+                Signature::Array(kernel) => stream.launch(kernel, grid, (&x, &mut y))?,
+                Signature::TensorMap(kernel) => {
                     let cut = Cut::Rectangle { width: 2, height: 1 };
                     let layout = TensorMapLayout {
                         sizes: [32, 2, 1, 1],
@@ -68,7 +82,7 @@ impl Case {
                     };
                     let (map, grid) =
                         (x.slice().tensor_map(&layout)?, grid.with_shared_bytes(1024));
-                    stream.launch(faulty_unawaited_tile::KERNEL, grid, (map, &mut y))?;
+                    stream.launch(kernel, grid, (map, &mut y))?;
                 }
             }
         }

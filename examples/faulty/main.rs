@@ -6,9 +6,9 @@ mod cases;
 use std::process::ExitCode;
 
 use cases::{CASES, Case};
-use warpsmith_runtime::{Context, Error, FaultKind, Ptx, Result, Stream, Tier, include_ptx};
+use warpsmith_runtime::{Context, Error, FaultKind, Ptx, Result, Stream, Tier};
 
-static PTX: Ptx = include_ptx!();
+static PTX: Ptx = Ptx(include!(concat!(env!("OUT_DIR"), "/test_ptx.rs")));
 
 fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args().skip(1));

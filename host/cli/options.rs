@@ -36,6 +36,7 @@ enum DeviceFlag {
 #[derive(Clone, Copy, ValueEnum)]
 enum PrecisionFlag {
     F32,
+    Ieee,
     Tf32,
     F64,
 }
@@ -91,6 +92,7 @@ impl Options {
     pub fn precision(&self) -> Precision {
         match self.precision {
             PrecisionFlag::F32 => Precision::F32,
+            PrecisionFlag::Ieee => Precision::Ieee,
             PrecisionFlag::Tf32 => Precision::Tf32,
             PrecisionFlag::F64 => Precision::F64,
         }

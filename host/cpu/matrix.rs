@@ -8,6 +8,7 @@ use matrixmultiply::dgemm;
 use rayon::prelude::*;
 
 use crate::Real;
+use crate::real::DType;
 
 /// The longest dot product left to a GEMM routine, which adds blocks of a few hundred terms in turn.
 const LONGEST_DOT: usize = 1 << 14;
@@ -141,20 +142,26 @@ unsafe fn gemm<T: Real>(a: Matrix<T>, b: Matrix<T>, c: *mut T, c_down: isize, ad
     let (m, k, n) = (a.rows, a.columns, b.columns);
     let [(a, a_down, a_across), (b, b_down, b_across)] = [a, b]
         .map(|side| (side.values.as_ptr(), side.row_step as isize, side.column_step as isize));
-    if T::IS_F64 {
-        let (a, b, c, old) = (a.cast(), b.cast(), c.cast(), add.into());
-        // SAFETY: `T` is `f64`, and a `Matrix` lies inside its slice.
-        unsafe { dgemm(m, k, n, 1.0, a, a_down, a_across, b, b_down, b_across, old, c, c_down, 1) }
-    } else {
-        let (a, b, c, sgemm) = (a.cast(), b.cast(), c.cast(), gemm_f32::gemm::f32::get_gemm_fn());
-        let (conjugate, serial) = (false, gemm_common::Parallelism::None);
-        // SAFETY: `T` is `f32`, and a `Matrix` lies inside its slice.
-        unsafe {
-            // This routine wants contiguous columns, so it computes `cᵀ = bᵀ·aᵀ`.
-            sgemm(
-                n, m, k, c, c_down, 1, add, b, b_down, b_across, a, a_down, a_across, 1.0, 1.0,
-                conjugate, conjugate, conjugate, serial,
-            )
+    match T::DTYPE {
+        DType::F64 => {
+            let (a, b, c, old) = (a.cast(), b.cast(), c.cast(), add.into());
+            // SAFETY: `T` is `f64`, and a `Matrix` lies inside its slice.
+            unsafe {
+                dgemm(m, k, n, 1.0, a, a_down, a_across, b, b_down, b_across, old, c, c_down, 1)
+            }
+        }
+        DType::F32 => {
+            let (a, b, c, sgemm) =
+                (a.cast(), b.cast(), c.cast(), gemm_f32::gemm::f32::get_gemm_fn());
+            let (conjugate, serial) = (false, gemm_common::Parallelism::None);
+            // SAFETY: `T` is `f32`, and a `Matrix` lies inside its slice.
+            unsafe {
+                // This routine wants contiguous columns, so it computes `cᵀ = bᵀ·aᵀ`.
+                sgemm(
+                    n, m, k, c, c_down, 1, add, b, b_down, b_across, a, a_down, a_across, 1.0, 1.0,
+                    conjugate, conjugate, conjugate, serial,
+                )
+            }
         }
     }
 }

@@ -6,24 +6,24 @@ use warpsmith_runtime as runtime;
 
 use crate::epilogue::GenericEpilogue;
 use crate::ops::{self, Gpu};
-use crate::real::sealed::Element;
+use crate::real::sealed::Storable;
 use crate::{Error, Real, Result, memory};
 
 /// Elements owned by one device.
-pub enum Array<T: Element> {
+pub enum Array<T: Storable> {
     Host(Vec<T>),
     Kernels(runtime::Buffer<T>),
 }
 
 /// A part of an [`Array`] to read.
 #[derive(Clone, Copy)]
-pub enum Slice<'a, T: Element> {
+pub enum Slice<'a, T: Storable> {
     Host(&'a [T]),
     Kernels(runtime::Slice<'a, T>),
 }
 
 /// A part of an [`Array`] to write.
-pub enum SliceMut<'a, T: Element> {
+pub enum SliceMut<'a, T: Storable> {
     Host(&'a mut [T]),
     Kernels(runtime::SliceMut<'a, T>),
 }
@@ -31,7 +31,7 @@ pub enum SliceMut<'a, T: Element> {
 /// A [`GenericEpilogue`] whose tensors are on a device.
 pub type Epilogue<'a, T> = GenericEpilogue<Slice<'a, T>, T>;
 
-impl<T: Element> Array<T> {
+impl<T: Storable> Array<T> {
     pub fn len(&self) -> usize {
         self.all().len()
     }
@@ -51,7 +51,7 @@ impl<T: Element> Array<T> {
     }
 }
 
-impl<'a, T: Element> Slice<'a, T> {
+impl<'a, T: Storable> Slice<'a, T> {
     pub fn len(self) -> usize {
         match self {
             Self::Host(values) => values.len(),
@@ -90,7 +90,7 @@ impl<'a, T: Element> Slice<'a, T> {
     }
 }
 
-impl<'a, T: Element> SliceMut<'a, T> {
+impl<'a, T: Storable> SliceMut<'a, T> {
     pub fn len(&self) -> usize {
         match self {
             Self::Host(values) => values.len(),

@@ -1,10 +1,11 @@
 //! The rust-cuda kernels. The CPU has none of its own: the library's operations are their reference.
 
-use super::{Array, Device};
+use super::Device;
 use crate::Result;
 use crate::error::require;
 use crate::geometry::{Conv, element_count};
 use crate::ops::cuda_std::{self, Operation};
+use crate::tensor::Tensor;
 
 /// Checks the operation's shape, and returns the lengths of its inputs and of its outputs.
 fn lens(operation: Operation) -> Result<[Vec<usize>; 2]> {
@@ -50,10 +51,11 @@ impl Device {
     pub(crate) fn run_cuda_std(
         &self,
         operation: Operation,
-        inputs: &[Array<f32>],
-        outputs: &mut [Array<f32>],
+        inputs: &[Tensor<f32>],
+        outputs: &mut [Tensor<f32>],
     ) -> Result<()> {
-        let given = [inputs, outputs].map(|arrays| Vec::from_iter(arrays.iter().map(Array::len)));
+        let given = [inputs, outputs]
+            .map(|arrays| Vec::from_iter(arrays.iter().map(|tensor| tensor.all().len())));
         require!(given == lens(operation)?, "arrays of lengths {given:?} do not fit the shape");
         let gpu = self.kernels_only()?;
         let inputs = inputs.iter().map(|input| input.all().on(gpu));

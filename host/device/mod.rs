@@ -24,6 +24,7 @@ pub use relevance::PREDICTED;
 pub use replay::Replay;
 pub use update::Clock;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ use warpsmith_runtime::{Buffer, Context};
 use crate::ops::Gpu;
 pub use crate::ops::cuda_std::Operation as CudaStdOperation;
 pub use crate::ops::ladder::{DepthwiseRung, PointwiseRung};
-use crate::real::sealed::Element;
+use crate::real::sealed::Storable;
 use crate::{DeviceKind, Error, Precision, Result, Tier, memory};
 
 /// A GPU, the emulator or the CPU.
@@ -70,8 +71,36 @@ impl Device {
         Ok(Self { backend: Backend::Kernels(Arc::new(Gpu::open(index, tier)?)), ..Self::cpu() })
     }
 
+    /// Works in another library's `CUcontext` and queues its work on that library's `CUstream`. It
+    /// destroys neither. A null stream is CUDA's default one.
+    ///
+    /// # Safety
+    /// The stream belongs to the context, and is not the per-thread stream. Both stay live until the
+    /// device and all that lives on it have been dropped. No other thread queues work on the stream
+    /// during a call of a [`Replay`], or of a `Trainer` or `Explainer`, which use one.
+    pub unsafe fn from_raw(
+        context: *mut c_void,
+        stream: *mut c_void,
+        tier: Option<Tier>,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let gpu = unsafe { Gpu::borrow(context, stream, tier) }?;
+        Ok(Self { backend: Backend::Kernels(Arc::new(gpu)), ..Self::cpu() })
+    }
+
+    /// A GPU's `CUcontext`, to lend to another library for as long as the device is open.
+    pub fn raw_context(&self) -> Option<*mut c_void> {
+        self.gpu()?.stream.context().as_raw()
+    }
+
+    /// The `CUstream` on which a GPU's work is queued, likewise. Unless it was borrowed, it does not
+    /// synchronise with CUDA's default stream.
+    pub fn raw_stream(&self) -> Option<*mut c_void> {
+        self.gpu()?.stream.as_raw()
+    }
+
     /// The same device, multiplying `f32` tensors at another precision. They get no more than
-    /// [`Precision::F32`], and `f64` tensors never less than [`Precision::F64`].
+    /// [`Precision::Ieee`], and `f64` tensors never less than [`Precision::F64`].
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
     }
@@ -130,24 +159,32 @@ impl Device {
         self.gpu().map(|gpu| &gpu.stream) == other.gpu().map(|gpu| &gpu.stream)
     }
 
-    pub(crate) fn filled<T: Element>(&self, len: usize, value: T) -> Result<Array<T>> {
+    pub(crate) fn filled<T: Storable>(&self, len: usize, value: T) -> Result<Array<T>> {
         self.adopt(memory::collect(std::iter::repeat_n(value, len))?)
     }
 
-    pub(crate) fn zeros<T: Element>(&self, len: usize) -> Result<Array<T>> {
+    pub(crate) fn zeros<T: Storable>(&self, len: usize) -> Result<Array<T>> {
         Ok(match self.gpu() {
             Some(gpu) => Array::Kernels(Buffer::zeros(&gpu.stream, len)?),
             None => Array::Host(memory::zeros(len)?),
         })
     }
 
+    /// For an operation to fill.
+    pub(crate) fn unwritten<T: Storable>(&self, len: usize) -> Result<Array<T>> {
+        match self.gpu() {
+            Some(gpu) => Ok(Array::Kernels(Buffer::unwritten(&gpu.stream, len)?)),
+            None => self.zeros(len),
+        }
+    }
+
     /// As [`Device::upload`], but the CPU keeps the values where they are.
-    pub(crate) fn adopt<T: Element>(&self, values: Vec<T>) -> Result<Array<T>> {
+    pub(crate) fn adopt<T: Storable>(&self, values: Vec<T>) -> Result<Array<T>> {
         if self.gpu().is_some() { self.upload(&values) } else { Ok(Array::Host(values)) }
     }
 
-    pub(crate) fn upload<T: Element>(&self, values: &[T]) -> Result<Array<T>> {
-        let mut array = self.zeros(values.len())?;
+    pub(crate) fn upload<T: Storable>(&self, values: &[T]) -> Result<Array<T>> {
+        let mut array = self.unwritten(values.len())?;
         array.all_mut().copy_from(values)?;
         Ok(array)
     }

@@ -1,30 +1,33 @@
 //! Work that is done many times over: replaying it, and timing it.
 
+use std::time::Duration;
+
 use warpsmith_runtime::Graph;
 
 use super::Device;
 use crate::{DeviceKind, Error, Result};
 
-/// The calls in one timed graph, …
-const CALLS: u32 = 10;
-/// … and the replays of it whose median counts.
+/// A timed graph has the calls that fill this time, which hides its launch, …
+const GRAPH_TIME: Duration = Duration::from_millis(2);
+/// … and the median of so many replays counts.
 const REPLAYS: usize = 15;
 
-/// A fixed sequence of operations that a GPU repeats as one graph launch.
-#[derive(Default)]
+/// A fixed sequence of operations that a GPU repeats as one CUDA graph, which costs the host about
+/// as much as one of them.
+#[derive(Debug, Default)]
 pub struct Replay {
     graph: Option<Graph>,
 }
 
 impl Replay {
     /// Whether [`Replay::run`] will queue everything or nothing, in one launch.
-    pub fn is_recorded(&self) -> bool {
+    pub(crate) fn is_recorded(&self) -> bool {
         self.graph.is_some()
     }
 
-    /// Does `work`, or on a GPU replays what an earlier call's `work` queued. So `work` must queue
-    /// the same operations on the same arrays each time, and neither allocate nor copy to or from
-    /// the host; whatever changes between calls lives in device memory.
+    /// Does `work`, or replays the kernels that an earlier call's `work` queued. So `work` must queue
+    /// the same operations on the same tensors of `device` each time; whatever changes between calls
+    /// lives in those tensors. Except on the CPU, it is refused if it allocates, copies or waits.
     pub fn run(&mut self, device: &Device, mut work: impl FnMut() -> Result<()>) -> Result<()> {
         match (&self.graph, device.gpu()) {
             (Some(graph), _) => Ok(graph.replay()?),
@@ -51,10 +54,12 @@ impl Device {
             return Err(Error::Unavailable("only a GPU can time kernels".into()));
         };
         work()?;
-        let graph = Graph::record(&gpu.stream, || (0..CALLS).try_for_each(|_| work()))?;
+        let once = gpu.stream.time(&mut work)?;
+        let calls = (GRAPH_TIME.div_duration_f64(once) as u32).clamp(2, 100);
+        let graph = Graph::record(&gpu.stream, || (0..calls).try_for_each(|_| work()))?;
         let replay = |_| gpu.stream.time(|| graph.replay());
         let mut times = (0..REPLAYS).map(replay).collect::<Result<Vec<_>, _>>()?;
         times.sort();
-        Ok(times[REPLAYS / 2].as_secs_f64() * 1e6 / f64::from(CALLS))
+        Ok(times[REPLAYS / 2].as_secs_f64() * 1e6 / f64::from(calls))
     }
 }

@@ -8,9 +8,10 @@ use rand_pcg::Pcg64;
 use super::propagate::{Scratch, StepBack};
 use super::stage::{self, Stage};
 use super::{Composite, Rule};
-use crate::device::{Array, PREDICTED};
+use crate::device::{Array, PREDICTED, Replay};
 use crate::error::require;
-use crate::nn::{Init, Model, Network, Pass, Shape, TensorId, channels_first};
+use crate::geometry::Rearrangement;
+use crate::nn::{Init, Model, Network, Pass, Shape, TensorId};
 use crate::{Device, Real, Result, memory};
 
 /// Explains a [`Model`]'s answers on a [`Device`], by Layer-wise Relevance Propagation.
@@ -43,6 +44,10 @@ pub struct Explainer<T: Real> {
     /// For each sample, the position of the logit to explain or [`PREDICTED`], and what it came to.
     asked: Array<u32>,
     chosen: Array<u32>,
+    /// Samples on their way in and maps on their way out, in PyTorch's layout.
+    channels_first: Array<T>,
+    /// The size of the last batch, and its pass as a graph once that size has come twice.
+    last: Option<(usize, Replay)>,
 }
 
 /// What [`Explainer::explain`] found, sample after sample.
@@ -87,6 +92,8 @@ impl<T: Real> Explainer<T> {
             scratch: Scratch::new(device, lengths().max().unwrap_or(0))?,
             asked: device.filled(batch, PREDICTED)?,
             chosen: device.zeros(batch)?,
+            channels_first: device.zeros(batch * model.input.elements())?,
+            last: None,
             device: device.clone(),
             outline: model.without_weights(),
             capacity: batch,
@@ -99,6 +106,7 @@ impl<T: Real> Explainer<T> {
         let Self { device, network, outline, capacity, .. } = self;
         self.stages = stage::prepare(device, network, outline, *capacity, composite)?;
         self.is_gradient = composite.is_gradient();
+        self.last = None;
         Ok(())
     }
 
@@ -106,6 +114,8 @@ impl<T: Real> Explainer<T> {
     /// class for each; without it, each sample's predicted class is explained.
     ///
     /// A sample that holds NaN or an infinity is no error. It spoils its own results alone.
+    ///
+    /// On a GPU, batches of one size in a row are replayed as a CUDA graph from the third on.
     pub fn explain(&mut self, x: &[T], targets: Option<&[usize]>) -> Result<Explanation<T>> {
         let asked = self.positions(x, targets)?;
         let (input, plan) = (self.outline.input, self.network.plan());
@@ -115,11 +125,16 @@ impl<T: Real> Explainer<T> {
             x.chunks(self.capacity * input.elements()).zip(asked.chunks(self.capacity))
         {
             let rows = self.load(x, asked)?;
-            self.queue(rows)?;
+            self.queue_or_replay(rows)?;
             memory::append(&mut found.logits, &self.network.read_logits(rows)?)?;
             let chosen = self.chosen.all().part(0..rows).to_vec()?;
             found.targets.extend(chosen.iter().map(|&position| class_at(position, output)));
-            memory::append(&mut found.relevance, &self.read_relevance(rows)?)?;
+            let relevance = self.read_relevance(rows)?;
+            if found.relevance.is_empty() {
+                found.relevance = relevance;
+            } else {
+                memory::append(&mut found.relevance, &relevance)?;
+            }
         }
         Ok(found)
     }
@@ -146,7 +161,24 @@ impl<T: Real> Explainer<T> {
 
     fn load(&mut self, x: &[T], asked: &[u32]) -> Result<usize> {
         self.asked.all_mut().part(0..asked.len()).copy_from(asked)?;
-        self.network.load(x)
+        self.channels_first.all_mut().part(0..x.len()).copy_from(x)?;
+        let (rows, Shape { channels, height, width }) = (asked.len(), self.outline.input);
+        let copy = Rearrangement::to_channels_last([rows, channels, height, width], false);
+        let x = self.channels_first.all().part(0..x.len());
+        self.device.rearrange(&copy, x, self.network.input_mut(rows))?;
+        Ok(rows)
+    }
+
+    /// Recording costs more than a pass, so a size that comes once is not recorded.
+    fn queue_or_replay(&mut self, rows: usize) -> Result<()> {
+        let (outcome, replay) = match self.last.take() {
+            Some((size, mut replay)) if size == rows => {
+                (replay.run(&self.device.clone(), || self.queue(rows)), replay)
+            }
+            _ => (self.queue(rows), Replay::default()),
+        };
+        self.last = Some((rows, replay));
+        outcome
     }
 
     /// Queues one explanation of the loaded samples: the forward pass, the choice of targets and
@@ -172,10 +204,13 @@ impl<T: Real> Explainer<T> {
     }
 
     /// The input's relevance from the last explanation, in PyTorch's layout.
-    pub(crate) fn read_relevance(&self, rows: usize) -> Result<Vec<T>> {
-        let input = self.outline.input;
-        let relevance = self.relevance[0].all().part(0..rows * input.elements()).to_vec()?;
-        channels_first(&relevance, input.channels, input.pixels(), |value| value)
+    fn read_relevance(&mut self, rows: usize) -> Result<Vec<T>> {
+        let input @ Shape { channels, height, width } = self.outline.input;
+        let copy = Rearrangement::to_channels_first([rows, height, width, channels], false);
+        let used = || 0..rows * input.elements();
+        let maps = self.channels_first.all_mut().part(used());
+        self.device.rearrange(&copy, self.relevance[0].all().part(used()), maps)?;
+        self.channels_first.all().part(used()).to_vec()
     }
 
     /// Explains one sample a step at a time, from the logit back, and adds up what each passes on.
@@ -209,20 +244,18 @@ impl<T: Real> Explainer<T> {
         Ok(values.into_iter().map(T::widened).sum())
     }
 
-    /// An explainer by `epsilon-plus-flat` for `model` with seeded random weights, loaded with
-    /// `batch` random pictures and ready for [`Explainer::queue`]. A smaller batch from the same
-    /// seed has the first of these pictures.
+    /// An explainer by `epsilon-plus-flat` for `model` with seeded random weights, and `batch` random
+    /// pictures. A smaller batch from the same seed has the first of these pictures.
     pub(crate) fn random(
         device: &Device,
         mut model: Model,
         batch: usize,
         seed: u64,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Vec<T>)> {
         model.initialize(Init::He, seed)?;
-        let mut explainer = Self::new(device, &model, &"epsilon-plus-flat".parse()?, batch)?;
+        let explainer = Self::new(device, &model, &"epsilon-plus-flat".parse()?, batch)?;
         let pixels = Pcg64::seed_from_u64(seed).random_iter().map(|pixel: f32| T::of(pixel.into()));
-        explainer.network.load(&pixels.take(batch * model.input.elements()).collect::<Vec<_>>())?;
-        Ok(explainer)
+        Ok((explainer, pixels.take(batch * model.input.elements()).collect()))
     }
 }
 
@@ -249,17 +282,13 @@ mod tests {
     #[test]
     fn the_benchmarks_resnet_conserves_its_logit_through_every_block() {
         let model = crate::files::model::resnet18().unwrap();
-        let mut explainer = Explainer::<f32>::random(&Device::cpu(), model, 1, 7).unwrap();
+        let (mut explainer, x) = Explainer::<f32>::random(&Device::cpu(), model, 1, 7).unwrap();
         assert_eq!(explainer.outline.parameter_count(), 11_678_912);
-        explainer.queue(1).unwrap();
-        let logits = widened(&explainer.network.read_logits(1).unwrap());
-        let target = crate::nn::ranking(&logits, 1)[0];
-        let total: f64 = widened(&explainer.read_relevance(1).unwrap()).iter().sum();
-        assert_relative_eq!(total, logits[target], max_relative = 1e-3);
+        let Explanation { logits, targets, relevance } = explainer.explain(&x, None).unwrap();
+        let total: f64 = widened(&relevance).iter().sum();
+        assert_relative_eq!(total, logits[targets[0]].into(), max_relative = 1e-3);
 
-        let x = explainer.network.activation(0, 1).to_vec().unwrap();
-        let accounts =
-            explainer.accounts(&channels_first(&x, 3, 224 * 224, |v| v).unwrap(), target).unwrap();
+        let accounts = explainer.accounts(&x, targets[0]).unwrap();
         assert_eq!(accounts.len(), 23);
         for account in accounts {
             assert_relative_eq!(account.kept, total, max_relative = 1e-3);

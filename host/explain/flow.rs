@@ -4,7 +4,7 @@ use super::Rule;
 use crate::device::{Array, Epilogue, Slice};
 use crate::epilogue::EpilogueOp;
 use crate::geometry::{Axis, Conv, Rearrangement};
-use crate::nn::{Network, Product};
+use crate::nn::{Linear, Network};
 use crate::operands::Gains;
 use crate::{Device, Real, Result, memory};
 
@@ -93,7 +93,7 @@ pub struct Preparer<'a, T: Real> {
 }
 
 impl<T: Real> Preparer<'_, T> {
-    pub fn flow(&self, product: &Product, rule: Rule, known: Known) -> Result<Flow<T>> {
+    pub fn flow(&self, product: &Linear, rule: Rule, known: Known) -> Result<Flow<T>> {
         let (positive, negative) = (Gains::positive(), Gains::negative());
         let all = self.network.parameters();
         let bias = product.bias.clone().map(|bias| all.part(bias));

@@ -141,7 +141,7 @@ impl<T: Real> StepBack<'_, T> {
         let (step, parameters) = (self.step(), self.network.parameters());
         let (x, addend) = (self.activation(step.input), step.addend.map(|at| self.activation(at)));
         let epilogue = Epilogue { addend, ..Epilogue::plain() };
-        let Operation::Product(product) = &step.operation else {
+        let Operation::Linear(product) = &step.operation else {
             return self.device.apply(x, 1, epilogue, sums);
         };
         let weight = parameters.part(product.weight.clone());

@@ -29,7 +29,7 @@ pub fn prepare<T: Real>(
     let preparer = Preparer { device, network, capacity, bounds: composite.bounds(model)? };
     let mut nonnegative = vec![false];
     for step in steps {
-        let keeps_sign = !matches!(step.operation, Operation::Product(_)) && step.addend.is_none();
+        let keeps_sign = !matches!(step.operation, Operation::Linear(_)) && step.addend.is_none();
         nonnegative
             .push(step.activation != Activation::Identity || keeps_sign && nonnegative[step.input]);
     }
@@ -43,9 +43,9 @@ pub fn prepare<T: Real>(
             input_is_nonnegative: nonnegative[step.input],
             only_positive_matter: is_cut && step.addend.is_none(),
         };
-        let rule = rules[step.node].filter(|_| matches!(step.operation, Operation::Product(_)));
+        let rule = rules[step.node].filter(|_| matches!(step.operation, Operation::Linear(_)));
         let flow = match (&step.operation, rule) {
-            (Operation::Product(product), Some(rule)) => preparer.flow(product, rule, known)?,
+            (Operation::Linear(product), Some(rule)) => preparer.flow(product, rule, known)?,
             (Operation::Pool(pool), _)
                 if pool.kind == PoolKind::Average && !composite.is_gradient() =>
             {

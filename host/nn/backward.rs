@@ -196,7 +196,7 @@ impl<T: Real> Network<T> {
             }
             let (x, dy) = (self.activation(step.input, rows), later[0].all().part(used(index + 1)));
 
-            if let Operation::Product(product) = &step.operation {
+            if let Operation::Linear(product) = &step.operation {
                 let dw = learning.gradients.all_mut().part(product.weight.clone());
                 device.conv_weight_gradient(&product.conv(rows), x, dy, summing, dw)?;
                 let head_summed_the_bias = after_head && index + 1 == output;
@@ -228,7 +228,7 @@ impl<T: Real> Network<T> {
     ) -> Result<()> {
         let step = &self.plan.steps[step];
         match &step.operation {
-            Operation::Product(product) => {
+            Operation::Linear(product) => {
                 let w = self.parameters().part(product.weight.clone());
                 self.device.conv_input_gradient(&product.conv(rows), dy, w, epilogue, dx)
             }

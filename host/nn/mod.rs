@@ -31,7 +31,7 @@ pub use logits::{class_probabilities, probabilities, ranking};
 pub use model::{INPUT, Model, Node, Value};
 pub use network::{Network, Pass};
 pub use optimizer::{Method, Optimizer};
-pub use plan::{Operation, Plan, Product, Step, TensorId};
+pub use plan::{Linear, Operation, Plan, Step, TensorId};
 pub use presets::preset;
 pub use recipe::{Recipe, Schedule};
 pub use resident::{Exam, Resident};

@@ -6,12 +6,12 @@ use std::fmt;
 use rayon::prelude::*;
 
 use super::backward::Learning;
-use super::plan::{Operation, Plan, Product, TensorId};
+use super::plan::{Linear, Operation, Plan, TensorId};
 use super::{Model, Shape, channels_first, channels_last};
 use crate::device::{Array, Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{MAX_ELEMENTS, Pool, SeparableWeights, element_count};
-use crate::real::widened;
+use crate::real::{DType, widened};
 use crate::{Device, Real, Result, memory};
 
 /// The most values in all the activations of one batch.
@@ -96,7 +96,7 @@ impl<T: Real> Network<T> {
     /// The model with the weights as they are now.
     pub fn to_model(&self) -> Result<Model> {
         let mut model = self.unpacked(self.parameters.all())?;
-        model.is_f64 = T::IS_F64;
+        model.is_f64 = T::DTYPE == DType::F64;
         Ok(model)
     }
 
@@ -109,7 +109,7 @@ impl<T: Real> Network<T> {
     pub(super) fn unpacked(&self, flat: Slice<T>) -> Result<Model> {
         let (flat, mut model) = (flat.to_vec()?, self.outline.clone());
         for step in &self.plan.steps {
-            let Operation::Product(Product { weight, bias, filter, .. }) = step.operation.clone()
+            let Operation::Linear(Linear { weight, bias, filter, .. }) = step.operation.clone()
             else {
                 continue;
             };
@@ -160,7 +160,7 @@ impl<T: Real> Network<T> {
         &self.plan
     }
 
-    /// The flat array that the plan's [`Product`]s point into.
+    /// The flat array that the plan's [`Linear`]s point into.
     pub(crate) fn parameters(&self) -> Slice<'_, T> {
         self.parameters.all()
     }
@@ -184,8 +184,8 @@ impl<T: Real> Network<T> {
     pub(super) fn forward_to(&mut self, last: TensorId, rows: usize, pass: Pass) -> Result<()> {
         let Self { device, plan, activations, .. } = self;
         let parameters = self.parameters.all();
-        let weight = |product: &Product| parameters.part(product.weight.clone());
-        let bias = |product: &Product| product.bias.clone().map(|bias| parameters.part(bias));
+        let weight = |product: &Linear| parameters.part(product.weight.clone());
+        let bias = |product: &Linear| product.bias.clone().map(|bias| parameters.part(bias));
         let used = |tensor: TensorId| 0..rows * plan.shapes[tensor].elements();
         let mut first = 0;
         while first < last {
@@ -207,7 +207,7 @@ impl<T: Real> Network<T> {
                     let epilogue = Epilogue { bias: bias(pointwise), ..epilogue };
                     device.separable_forward(&separable, x, weights, epilogue, y)?;
                 }
-                (None, Operation::Product(product)) => {
+                (None, Operation::Linear(product)) => {
                     let epilogue = Epilogue { bias: bias(product), ..epilogue };
                     device.conv_forward(&product.conv(rows), x, weight(product), epilogue, y)?;
                 }
@@ -243,8 +243,7 @@ impl<T: Real> fmt::Debug for Network<T> {
 fn packed<T: Real>(plan: &Plan, model: &Model) -> Result<Vec<T>> {
     let mut flat = memory::zeros(plan.parameters)?;
     for step in &plan.steps {
-        let Operation::Product(Product { weight, bias, filter, .. }) = step.operation.clone()
-        else {
+        let Operation::Linear(Linear { weight, bias, filter, .. }) = step.operation.clone() else {
             continue;
         };
         let node = &model.nodes[step.node];

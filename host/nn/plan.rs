@@ -13,8 +13,8 @@ pub type TensorId = usize;
 
 /// A convolution or a dense layer. The ranges are places in the flat array of parameters.
 #[derive(Clone, Debug)]
-pub struct Product {
-    /// For one sample; see [`Product::conv`].
+pub struct Linear {
+    /// For one sample; see [`Linear::conv`].
     single: Conv,
     /// `[outputs][height][width][inputs / groups]`. For a dense layer, in its input's NHWC order.
     pub weight: Range<usize>,
@@ -23,7 +23,7 @@ pub struct Product {
     pub filter: (usize, usize),
 }
 
-impl Product {
+impl Linear {
     pub fn conv(&self, batch: usize) -> Conv {
         Conv { batch, ..self.single }
     }
@@ -32,7 +32,7 @@ impl Product {
 /// The main work of a step.
 #[derive(Clone, Debug)]
 pub enum Operation {
-    Product(Product),
+    Linear(Linear),
     /// For one sample.
     Pool(Pool),
     /// Carries a sum, an activation or a dropout that no earlier step could take.
@@ -105,7 +105,7 @@ impl Plan {
                 Layer::Dense { .. } => (shape.channels, shape.pixels()),
                 _ => (single.inputs / single.groups, single.height.taps * single.width.taps),
             };
-            let product = Operation::Product(Product { single, weight, bias, filter });
+            let product = Operation::Linear(Linear { single, weight, bias, filter });
             return Ok(self.push(index, product, input, node.output));
         }
         if let Some([height, width]) = node.layer.pool_axes(shape)? {
@@ -174,7 +174,7 @@ impl Plan {
     /// between them at most an activation, which then carries any dropout.
     pub fn head(&self) -> Option<HeadParameters> {
         let [.., hidden, last] = &self.steps[..] else { return None };
-        let (Operation::Product(before), Operation::Product(product)) =
+        let (Operation::Linear(before), Operation::Linear(product)) =
             (&hidden.operation, &last.operation)
         else {
             return None;
@@ -195,9 +195,9 @@ impl Plan {
 
     /// Steps `index` and `index + 1` as one operation, if they are a depthwise and a 1×1
     /// convolution and nothing else reads what passes between them.
-    pub fn separable(&self, index: usize, batch: usize) -> Option<(Separable, [&Product; 2])> {
+    pub fn separable(&self, index: usize, batch: usize) -> Option<(Separable, [&Linear; 2])> {
         let [first, second, later @ ..] = &self.steps[index..] else { return None };
-        let (Operation::Product(a), Operation::Product(b)) = (&first.operation, &second.operation)
+        let (Operation::Linear(a), Operation::Linear(b)) = (&first.operation, &second.operation)
         else {
             return None;
         };
@@ -251,7 +251,7 @@ mod tests {
     #[test]
     fn every_parameter_tensor_is_aligned() {
         for step in plan("conv:5:k3,dense:7,dense:3").steps {
-            let Operation::Product(product) = step.operation else { panic!("{step:?}") };
+            let Operation::Linear(product) = step.operation else { panic!("{step:?}") };
             assert_eq!((product.weight.start % 4, product.bias.unwrap().start % 4), (0, 0));
         }
     }

@@ -53,7 +53,7 @@ impl<T: Real> Resident<T> {
 
 /// The values as `T`; where they lie, if they are that already.
 fn converted<S: Real, T: Real>(values: Vec<S>) -> Result<Vec<T>> {
-    if S::IS_F64 == T::IS_F64 {
+    if S::DTYPE == T::DTYPE {
         return Ok(bytemuck::allocation::cast_vec(values));
     }
     memory::collect(values.into_iter().map(|value| T::of(value.widened())))

@@ -9,6 +9,7 @@ use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::{Epilogue, Gpu};
 use crate::epilogue::EpilogueOp;
+use crate::real::DType;
 use crate::{Real, Result};
 
 /// The parameter that makes a kernel do `epilogue` into `out`, with every array taken from channel
@@ -49,7 +50,7 @@ pub fn parameter<T: Real>(
 pub fn store<T: Real>(epilogue: kernels::Epilogue<T>, view: Im2col) -> Store<T> {
     let is_vec4 = epilogue.is_aligned() && view.is_vec4_aligned();
     let is_short = (matches!(epilogue.op, kernels::EpilogueOp::Keep | kernels::EpilogueOp::Relu)
-        || epilogue.op == kernels::EpilogueOp::Sigmoid && !T::IS_F64)
+        || epilogue.op == kernels::EpilogueOp::Sigmoid && T::DTYPE == DType::F32)
         && epilogue.addend.is_empty()
         && epilogue.scale == T::one()
         && !epilogue.accumulate;

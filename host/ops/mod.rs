@@ -17,7 +17,9 @@ pub mod train;
 mod gemm;
 mod scratch;
 
-use warpsmith_runtime::{self as runtime, Context, Ptx, Stream, include_ptx};
+use std::ffi::c_void;
+
+use warpsmith_runtime::{self as runtime, Capability, Context, Ptx, Stream, include_ptx};
 
 use crate::epilogue::GenericEpilogue;
 use crate::{DeviceKind, Error, Result, Tier};
@@ -47,24 +49,46 @@ pub struct Gpu {
 impl Gpu {
     /// The GPU with this index, or else the emulator.
     pub fn open(index: Option<u32>, tier: Option<Tier>) -> Result<Self> {
-        let tier = tier.map(|tier| match tier {
-            Tier::Hopper => runtime::Tier::Hopper,
-            Tier::Portable => runtime::Tier::Portable,
-        });
+        let tier = tier.map(runtime_tier);
         let context = match index {
             Some(index) => Context::cuda(index, tier, &PTX)?,
             None => Context::emulator(tier.unwrap_or(runtime::Tier::Hopper)),
         };
-        Ok(Self {
-            stream: Stream::new(&context)?,
-            kind: index.map_or(DeviceKind::Emulator, DeviceKind::Cuda),
+        Ok(Self::on(Stream::new(&context)?))
+    }
+
+    /// # Safety
+    /// As for [`Device::from_raw`](crate::Device::from_raw).
+    pub unsafe fn borrow(
+        context: *mut c_void,
+        stream: *mut c_void,
+        tier: Option<Tier>,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let context = Context::from_raw(context, tier.map(runtime_tier), &PTX)?;
+            Ok(Self::on(Stream::from_raw(&context, stream)?))
+        }
+    }
+
+    fn on(stream: Stream) -> Self {
+        Self {
+            kind: stream
+                .context()
+                .card()
+                .map_or(DeviceKind::Emulator, |card| DeviceKind::Cuda(card.index)),
+            stream,
             partial_sums: Scratch::default(),
             rearranged_weights: Scratch::default(),
             padded_operands: Default::default(),
             padded_channels: Default::default(),
             winners: Scratch::default(),
             between_stages: Scratch::default(),
-        })
+        }
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        self.stream.context().tier().has(capability)
     }
 
     pub fn tier(&self) -> Tier {
@@ -87,6 +111,13 @@ impl Gpu {
                 .chain(&self.padded_operands)
                 .chain(&self.padded_channels);
         all.map(|scratch| scratch.release(&self.stream)).sum()
+    }
+}
+
+fn runtime_tier(tier: Tier) -> runtime::Tier {
+    match tier {
+        Tier::Hopper => runtime::Tier::Hopper,
+        Tier::Portable => runtime::Tier::Portable,
     }
 }
 

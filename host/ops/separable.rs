@@ -2,6 +2,7 @@
 
 use warpsmith_device::Input;
 use warpsmith_kernels::gemm::Store;
+use warpsmith_kernels::gemm::sm90::MmaKind;
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_kernels::separable::simt::{Depthwise, separable_64, separable_128_f32};
 use warpsmith_kernels::separable::sm90::{SIDE, STRIDE_1, STRIDE_2, Squares, under};
@@ -10,11 +11,12 @@ use warpsmith_runtime::{Cut, Slice, SliceMut, TensorMapLayout};
 use super::conv::im2col::{self, runs, under_runs};
 use super::conv::{self, depthwise, direct};
 use super::epilogue::{parameter, store};
-use super::gemm::{Operand, exactly, simt, wgmma};
+use super::gemm::{MainLoop, Operand, simt, wgmma};
 use super::{Epilogue, Gpu};
 use crate::epilogue::EpilogueOp;
 use crate::geometry::{Conv, Separable, SeparableWeights};
-use crate::{Precision, Real, Result, Tier};
+use crate::real::DType;
+use crate::{Precision, Real, Result};
 
 pub fn forward<T: Real>(
     gpu: &Gpu,
@@ -26,29 +28,57 @@ pub fn forward<T: Real>(
     y: SliceMut<T>,
 ) -> Result<()> {
     let (conv, pointwise) = (&separable.depthwise, separable.pointwise());
-    let suits_tensor_cores = (gpu.tier(), T::IS_F64, x.is_aligned()) == (Tier::Hopper, false, true)
-        && depthwise::common_stride(conv).is_some();
-    if suits_tensor_cores && is_mostly_padding(gpu, separable) {
+    let mma = match MainLoop::choose(gpu, T::DTYPE, precision, conv.outputs) {
+        MainLoop::Sm90(mma) if x.is_aligned() && depthwise::common_stride(conv).is_some() => {
+            Some(mma)
+        }
+        _ => None,
+    };
+    if mma.is_some() && is_mostly_padding(gpu, separable) {
         return in_two_stages(gpu, precision, separable, x, weights, epilogue, y);
     }
     let result = store(parameter(epilogue, y, 0), im2col::output(&pointwise));
-    let b = Operand::new(weights.pointwise, im2col::weights(&pointwise));
+    let (b, rows) = (Operand::new(weights.pointwise, im2col::weights(&pointwise)), pointwise.batch);
+    match (mma, T::DTYPE) {
+        (Some(mma), _) => {
+            let a = (x.cast(), first_stage(separable, x, weights));
+            on_tensor_cores(gpu, mma, conv, a, b.cast(), result.cast())
+        }
+        (None, DType::F32) => {
+            let kernels = (separable_64::kernel(), Some(separable_128_f32::KERNEL));
+            simt::launch(
+                gpu,
+                kernels,
+                (first_stage(separable, x, weights), rows),
+                b.cast(),
+                result.cast(),
+            )
+        }
+        (None, DType::F64) => {
+            let a = (first_stage(separable, x, weights), rows);
+            simt::launch(gpu, (separable_64::kernel(), None), a, b, result)
+        }
+    }
+}
+
+/// The depthwise stage as a kernel takes it, where `T` is known to be `U`.
+fn first_stage<T: Real, U: Real>(
+    separable: &Separable,
+    x: Slice<T>,
+    weights: SeparableWeights<Slice<T>>,
+) -> Depthwise<U> {
+    let conv = &separable.depthwise;
     let groups = direct::groups(conv, x.is_aligned());
-    let a = Depthwise {
-        x: x.input(),
-        weights: weights.depthwise.input(),
-        bias: weights.depthwise_bias.map_or(Input::EMPTY, Slice::input),
+    Depthwise {
+        x: x.input().cast(),
+        weights: weights.depthwise.input().cast(),
+        bias: weights.depthwise_bias.map_or(Input::EMPTY, Slice::input).cast(),
         groups,
         is_common: groups.is_vec4
             && weights.depthwise.is_aligned()
             && [conv.height.taps, conv.width.taps] == [3, 3],
         relu: separable.relu_between,
-    };
-    if suits_tensor_cores && let Some((a, result)) = exactly(&(a, result)) {
-        return on_tensor_cores(gpu, precision, conv, (x.cast(), a), b.cast(), result);
     }
-    let kernels = (separable_64::kernel(), exactly(&separable_128_f32::KERNEL));
-    simt::launch(gpu, kernels, (a, pointwise.batch), b, result)
 }
 
 /// Whether images fill less than half of their squares, in a layer that fills the GPU twice over.
@@ -94,7 +124,7 @@ fn in_two_stages<T: Real>(
 
 fn on_tensor_cores(
     gpu: &Gpu,
-    precision: Precision,
+    mma: MmaKind,
     conv: &Conv,
     (x, Depthwise { weights, bias, relu, .. }): (Slice<f32>, Depthwise<f32>),
     b: Operand<f32>,
@@ -120,12 +150,5 @@ fn on_tensor_cores(
         fragment_cycles: 700,
     };
     let squares = Squares { weights, bias, input, pixels, relu };
-    wgmma::launch(
-        gpu,
-        precision,
-        [STRIDE_1, STRIDE_2][width.stride - 1],
-        (a, map, squares),
-        b,
-        result,
-    )
+    wgmma::launch(gpu, mma, [STRIDE_1, STRIDE_2][width.stride - 1], (a, map, squares), b, result)
 }

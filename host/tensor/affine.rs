@@ -3,7 +3,7 @@
 use super::Tensor;
 use crate::device::Epilogue;
 use crate::epilogue::Activation;
-use crate::geometry::Conv;
+use crate::error::require;
 use crate::{Real, Result};
 
 /// The gradients of a loss, each shaped as the tensor that it belongs to.
@@ -42,36 +42,49 @@ impl<'a, T: Real> Affine<'a, T> {
         Epilogue { bias: self.bias.map(Tensor::all), op, ..Epilogue::plain() }
     }
 
-    pub fn forward(&self, conv: &Conv, x: &Tensor<T>, shape: &[usize]) -> Result<Tensor<T>> {
-        let w = self.weight.all();
-        x.output(shape, |y| x.device.conv_forward(conv, x.all(), w, self.epilogue(), y))
-    }
-
+    /// A layer's gradients. `products` fills those of the input and the weight, given `dz`, which is
+    /// channels-last.
     pub fn backward(
         &self,
-        conv: &Conv,
-        x: &Tensor<T>,
+        [x, y, dy]: [&Tensor<T>; 3],
+        products: impl FnOnce(&Tensor<T>, [&mut Tensor<T>; 2]) -> Result<()>,
+    ) -> Result<Gradients<T>> {
+        let through = || x.output(&dy.shape, |dz| self.activation.backward_into(y, dy, dz));
+        let before_activation =
+            (self.activation != Activation::Identity).then(through).transpose()?;
+        let dz = before_activation.as_ref().unwrap_or(dy);
+        let [input, weight] = [x, self.weight].map(|like| x.output(&like.shape, |_| Ok(())));
+        let (mut input, mut weight) = (input?, weight?);
+        products(dz, [&mut input, &mut weight])?;
+        let bias = |bias: &Tensor<T>| x.output(&bias.shape, |db| self.bias_gradient_into(dz, db));
+        Ok(Gradients { input, weight, bias: self.bias.map(bias).transpose()? })
+    }
+
+    /// Sums a channels-last `dz` over all its other axes.
+    pub fn bias_gradient_into(&self, dz: &Tensor<T>, db: &mut Tensor<T>) -> Result<()> {
+        let outputs = self.weight.shape.get(..1).unwrap_or_default();
+        let shape = &dz.shape;
+        require!(
+            shape.last() == outputs.first(),
+            "dz does not have the weight's {outputs:?} channels"
+        );
+        db.check("db", outputs, dz)?;
+        dz.device.bias_gradient(dz.all(), Epilogue::plain(), db.all_mut())
+    }
+}
+
+impl Activation {
+    /// Takes `dy`, the gradient of an output `y`, back through this function. The result `dz` is what
+    /// a layer's other gradients are made from; without an activation it equals `dy`.
+    pub fn backward_into<T: Real>(
+        self,
         y: &Tensor<T>,
         dy: &Tensor<T>,
-    ) -> Result<Gradients<T>> {
-        let (device, w, plain) = (&x.device, self.weight, Epilogue::plain());
-        let activation_gradient = (self.activation != Activation::Identity)
-            .then(|| self.activation.activation_gradient(y.all()));
-        let through = |op| {
-            x.output(&dy.shape, |dz| {
-                device.apply(dy.all(), conv.outputs, Epilogue { op, ..plain }, dz)
-            })
-        };
-        let before_activation = activation_gradient.map(through).transpose()?;
-        let dz = before_activation.as_ref().unwrap_or(dy).all();
-        let bias =
-            |bias: &Tensor<T>| x.output(&bias.shape, |db| device.bias_gradient(dz, plain, db));
-        Ok(Gradients {
-            input: x
-                .output(&x.shape, |dx| device.conv_input_gradient(conv, dz, w.all(), plain, dx))?,
-            weight: x
-                .output(&w.shape, |dw| device.conv_weight_gradient(conv, x.all(), dz, plain, dw))?,
-            bias: self.bias.map(bias).transpose()?,
-        })
+        dz: &mut Tensor<T>,
+    ) -> Result<()> {
+        dy.check("dy", &y.shape, y)?;
+        dz.check("dz", &y.shape, y)?;
+        let epilogue = Epilogue { op: self.activation_gradient(y.all()), ..Epilogue::plain() };
+        y.device.apply(dy.all(), 1, epilogue, dz.all_mut())
     }
 }

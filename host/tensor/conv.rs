@@ -2,6 +2,7 @@
 
 use super::affine::Affine;
 use super::{Activation, Gradients, Layout, Padding, Tensor, WindowOptions};
+use crate::device::Epilogue;
 use crate::error::require;
 use crate::geometry::Conv;
 use crate::{Real, Result};
@@ -85,34 +86,81 @@ impl<'a, T: Real> Conv2d<'a, T> {
 
     /// Convolves a batch of images.
     pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        x.output(&self.output_shape(&self.geometry(x)?), |y| self.forward_into(x, y))
+    }
+
+    /// As [`forward`](Self::forward), into `y`.
+    pub fn forward_into(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
         let (conv, layout) = (self.geometry(x)?, self.layout);
-        let weight = layout.import(self.affine.weight, self.flipped)?;
-        let affine = Affine { weight: &weight, ..self.affine };
-        let y = affine.forward(&conv, &*layout.import(x, false)?, &conv.output_shape())?;
-        layout.export(y, false)
+        y.check("y", &self.output_shape(&conv), x)?;
+        layout.export(y, false, |y| {
+            let (w, x) =
+                (layout.import(self.affine.weight, self.flipped)?, layout.import(x, false)?);
+            x.device.conv_forward(&conv, x.all(), w.all(), self.affine.epilogue(), y)
+        })
     }
 
     /// The gradients, given the output `y` of [`forward`](Self::forward) and its gradient `dy`.
     pub fn backward(&self, x: &Tensor<T>, y: &Tensor<T>, dy: &Tensor<T>) -> Result<Gradients<T>> {
-        let (conv, layout) = (self.geometry(x)?, self.layout);
-        let shape = layout.outer_shape(conv.output_shape());
-        y.check("y", &shape, x)?;
-        dy.check("dy", &shape, x)?;
-        let gradients = {
-            let weight = layout.import(self.affine.weight, self.flipped)?;
-            let [x, y, dy] = [x, y, dy].map(|tensor| layout.import(tensor, false));
-            Affine { weight: &weight, ..self.affine }.backward(&conv, &*x?, &*y?, &*dy?)?
-        };
-        self.export(gradients)
+        let conv = self.geometry(x)?;
+        y.check("y", &self.output_shape(&conv), x)?;
+        dy.check("dy", &self.output_shape(&conv), x)?;
+        let [y, dy] = [y, dy].map(|tensor| self.layout.import(tensor, false));
+        self.affine.backward([x, &*y?, &*dy?], |dz, [dx, dw]| {
+            self.input_gradient(&conv, dz, dx)?;
+            self.weight_gradient(&conv, x, dz, dw)
+        })
     }
 
-    /// Channels-last gradients in this layer's own layout.
-    pub(super) fn export(&self, gradients: Gradients<T>) -> Result<Gradients<T>> {
-        Ok(Gradients {
-            input: self.layout.export(gradients.input, false)?,
-            weight: self.layout.export(gradients.weight, self.flipped)?,
-            bias: gradients.bias,
+    /// The input's gradient alone, into `dx`, which has the input's shape. `dz` is the gradient before
+    /// the activation: see [`Activation::backward_into`].
+    pub fn input_gradient_into(&self, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
+        let conv = self.geometry(dx)?;
+        dz.check("dz", &self.output_shape(&conv), dx)?;
+        self.input_gradient(&conv, &*self.layout.import(dz, false)?, dx)
+    }
+
+    /// The weight's gradient alone, into `dw`, from the same `dz`.
+    pub fn weight_gradient_into(
+        &self,
+        x: &Tensor<T>,
+        dz: &Tensor<T>,
+        dw: &mut Tensor<T>,
+    ) -> Result<()> {
+        let conv = self.geometry(x)?;
+        dz.check("dz", &self.output_shape(&conv), x)?;
+        dw.check("dw", &self.affine.weight.shape, x)?;
+        self.weight_gradient(&conv, x, &*self.layout.import(dz, false)?, dw)
+    }
+
+    /// The bias's gradient alone, into `db`, from the same `dz`.
+    pub fn bias_gradient_into(&self, dz: &Tensor<T>, db: &mut Tensor<T>) -> Result<()> {
+        self.affine.bias_gradient_into(&*self.layout.import(dz, false)?, db)
+    }
+
+    /// `dz` is channels-last, here and below.
+    fn input_gradient(&self, conv: &Conv, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
+        self.layout.export(dx, false, |dx| {
+            let w = self.layout.import(self.affine.weight, self.flipped)?;
+            dz.device.conv_input_gradient(conv, dz.all(), w.all(), Epilogue::plain(), dx)
         })
+    }
+
+    fn weight_gradient(
+        &self,
+        conv: &Conv,
+        x: &Tensor<T>,
+        dz: &Tensor<T>,
+        dw: &mut Tensor<T>,
+    ) -> Result<()> {
+        self.layout.export(dw, self.flipped, |dw| {
+            let x = self.layout.import(x, false)?;
+            x.device.conv_weight_gradient(conv, x.all(), dz.all(), Epilogue::plain(), dw)
+        })
+    }
+
+    fn output_shape(&self, conv: &Conv) -> [usize; 4] {
+        self.layout.outer_shape(conv.output_shape())
     }
 
     /// The checked convolution for the input `x`.

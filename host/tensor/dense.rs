@@ -2,6 +2,7 @@
 
 use super::affine::Affine;
 use super::{Activation, Gradients, Tensor};
+use crate::device::Epilogue;
 use crate::error::require;
 use crate::geometry::Conv;
 use crate::{Real, Result};
@@ -35,16 +36,51 @@ impl<'a, T: Real> Dense<'a, T> {
 
     /// Maps `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
-        let (conv, shape) = self.geometry(&x.shape, x)?;
-        self.affine.forward(&conv, x, &shape)
+        x.output(&self.geometry(&x.shape, x)?.1, |y| self.forward_into(x, y))
+    }
+
+    /// As [`forward`](Self::forward), into `y`.
+    pub fn forward_into(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
+        let ((conv, shape), w) = (self.geometry(&x.shape, x)?, self.affine.weight);
+        y.check("y", &shape, x)?;
+        x.device.conv_forward(&conv, x.all(), w.all(), self.affine.epilogue(), y.all_mut())
     }
 
     /// The gradients, given the output `y` of [`forward`](Self::forward) and its gradient `dy`.
     pub fn backward(&self, x: &Tensor<T>, y: &Tensor<T>, dy: &Tensor<T>) -> Result<Gradients<T>> {
-        let (conv, shape) = self.geometry(&x.shape, x)?;
+        let (_, shape) = self.geometry(&x.shape, x)?;
         y.check("y", &shape, x)?;
         dy.check("dy", &shape, x)?;
-        self.affine.backward(&conv, x, y, dy)
+        self.affine.backward([x, y, dy], |dz, [dx, dw]| {
+            self.input_gradient_into(dz, dx)?;
+            self.weight_gradient_into(x, dz, dw)
+        })
+    }
+
+    /// The input's gradient alone, into `dx`, which has the input's shape. `dz` is the gradient before
+    /// the activation: see [`Activation::backward_into`].
+    pub fn input_gradient_into(&self, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
+        let ((conv, shape), w) = (self.geometry(&dx.shape, dx)?, self.affine.weight);
+        dz.check("dz", &shape, dx)?;
+        dz.device.conv_input_gradient(&conv, dz.all(), w.all(), Epilogue::plain(), dx.all_mut())
+    }
+
+    /// The weight's gradient alone, into `dw`, from the same `dz`.
+    pub fn weight_gradient_into(
+        &self,
+        x: &Tensor<T>,
+        dz: &Tensor<T>,
+        dw: &mut Tensor<T>,
+    ) -> Result<()> {
+        let (conv, shape) = self.geometry(&x.shape, x)?;
+        dz.check("dz", &shape, x)?;
+        dw.check("dw", &self.affine.weight.shape, x)?;
+        x.device.conv_weight_gradient(&conv, x.all(), dz.all(), Epilogue::plain(), dw.all_mut())
+    }
+
+    /// The bias's gradient alone, into `db`, from the same `dz`.
+    pub fn bias_gradient_into(&self, dz: &Tensor<T>, db: &mut Tensor<T>) -> Result<()> {
+        self.affine.bias_gradient_into(dz, db)
     }
 
     /// The checked product, and the output's shape, for an `input` shape on the device of `x`.

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use super::Tensor;
+use crate::device::SliceMut;
 use crate::geometry::Rearrangement;
 use crate::{Error, Real, Result};
 
@@ -59,8 +60,22 @@ impl Layout {
         })
     }
 
-    pub(super) fn export<T: Real>(self, tensor: Tensor<T>, flip: bool) -> Result<Tensor<T>> {
-        match self.outward(four_axes("a tensor", &tensor.shape)?, flip) {
+    /// Lets `write` fill the channels-last form of `out`.
+    pub(super) fn export<T: Real>(
+        self,
+        out: &mut Tensor<T>,
+        flip: bool,
+        write: impl FnOnce(SliceMut<T>) -> Result<()>,
+    ) -> Result<()> {
+        let shape = self.inner_shape("a tensor", &out.shape)?;
+        let Some(copy) = self.outward(shape, flip) else { return write(out.all_mut()) };
+        let inner = out.output(&shape, |inner| write(inner.all_mut()))?;
+        inner.device.rearrange(&copy, inner.all(), out.all_mut())
+    }
+
+    /// A channels-last tensor in this layout.
+    pub(super) fn exported<T: Real>(self, tensor: Tensor<T>) -> Result<Tensor<T>> {
+        match self.outward(four_axes("a tensor", &tensor.shape)?, false) {
             Some(copy) => rearranged(&tensor, &copy),
             None => Ok(tensor),
         }
@@ -88,5 +103,7 @@ fn four_axes(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
 }
 
 fn rearranged<T: Real>(tensor: &Tensor<T>, copy: &Rearrangement) -> Result<Tensor<T>> {
-    tensor.output(&copy.output_shape(), |out| tensor.device.rearrange(copy, tensor.all(), out))
+    tensor.output(&copy.output_shape(), |out| {
+        tensor.device.rearrange(copy, tensor.all(), out.all_mut())
+    })
 }

@@ -1,7 +1,8 @@
 //! Single operations on tensors that live on a [`Device`], forward and backward.
 //!
 //! A layer borrows its weights and holds its options. It runs on the device of its input, at that
-//! device's precision.
+//! device's precision. Each `_into` call overwrites a tensor that it is given. It never waits, and
+//! with unflipped channels-last tensors it allocates only to grow the device's scratch memory.
 //!
 //! ```
 //! use warpsmith::Device;
@@ -32,7 +33,10 @@ mod pool;
 mod separable;
 mod window;
 
+use std::any::type_name;
 use std::fmt;
+
+use warpsmith_runtime::Buffer;
 
 pub use self::affine::Gradients;
 pub use self::conv::Conv2d;
@@ -47,9 +51,9 @@ use crate::device::{Array, Slice, SliceMut};
 pub use crate::epilogue::Activation;
 use crate::error::require;
 use crate::geometry::element_count;
-use crate::{Device, Real, Result};
+use crate::{Device, Error, Real, Result};
 
-/// Numbers on a device, in row-major order.
+/// Numbers on a device, in row-major order. Dropping a tensor does not wait for the work that uses it.
 pub struct Tensor<T: Real> {
     device: Device,
     shape: Vec<usize>,
@@ -59,10 +63,47 @@ pub struct Tensor<T: Real> {
 impl<T: Real> Tensor<T> {
     /// Copies `values` to `device`. A tensor has from 1 to 2·10⁹ elements.
     pub fn from_slice(device: &Device, shape: &[usize], values: &[T]) -> Result<Self> {
-        let (len, given) = (element_count("a tensor", shape)?, values.len());
-        require!(len > 0, "a tensor of shape {shape:?} is empty");
+        let (len, given) = (checked_len(shape)?, values.len());
         require!(given == len, "a tensor of shape {shape:?} needs {len} values, not {given}");
-        Ok(Self { device: device.clone(), shape: shape.to_vec(), array: device.upload(values)? })
+        Ok(Self::new(device, shape, device.upload(values)?))
+    }
+
+    /// A tensor of zeros, such as an operation can write into.
+    pub fn zeros(device: &Device, shape: &[usize]) -> Result<Self> {
+        Ok(Self::new(device, shape, device.zeros(checked_len(shape)?)?))
+    }
+
+    /// Borrows another library's memory on a GPU, and never frees it. Operations are quickest if
+    /// `address` is a multiple of 16.
+    ///
+    /// # Safety
+    /// The elements of `shape` lie at `address` in the device's memory. They stay there until the
+    /// tensor and any [`Replay`](crate::Replay) that used it are dropped, and their queued work is
+    /// done. Whatever else touches them is ordered with that work, as by using the device's stream. An
+    /// operation's output overlaps none of its inputs.
+    pub unsafe fn from_raw_parts(device: &Device, shape: &[usize], address: u64) -> Result<Self> {
+        let (len, address) = (checked_len(shape)?, address as usize);
+        let no_gpu = || Error::Invalid("the cpu device cannot borrow device memory".into());
+        let stream = &device.gpu().ok_or_else(no_gpu)?.stream;
+        let (name, is_valid) =
+            (type_name::<T>(), address != 0 && address.is_multiple_of(size_of::<T>()));
+        require!(is_valid, "no {name} can lie at the address {address:#x}");
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Buffer::from_raw_parts(stream, address, len) };
+        Ok(Self::new(device, shape, Array::Kernels(buffer)))
+    }
+
+    fn new(device: &Device, shape: &[usize], array: Array<T>) -> Self {
+        Self { device: device.clone(), shape: shape.to_vec(), array }
+    }
+
+    /// Its `CUdeviceptr`, to lend to another library; on the CPU it has none. The memory is valid
+    /// for work on [`Device::raw_stream`] that is queued before the tensor is dropped.
+    pub fn address(&self) -> Option<u64> {
+        match &self.array {
+            Array::Kernels(buffer) => Some(buffer.slice().address() as u64),
+            Array::Host(_) => None,
+        }
     }
 
     /// The size of each axis.
@@ -89,23 +130,24 @@ impl<T: Real> Tensor<T> {
 
     /// A tensor on the same device that `write` fills. With debug assertions it starts as NaN, so
     /// that tests see an element that an operation missed.
-    fn output(
-        &self,
-        shape: &[usize],
-        write: impl FnOnce(SliceMut<T>) -> Result<()>,
-    ) -> Result<Self> {
+    fn output(&self, shape: &[usize], write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
         let len = element_count("the output", shape)?;
-        let mut array = if cfg!(debug_assertions) {
+        let array = if cfg!(debug_assertions) {
             self.device.filled(len, T::nan())?
         } else {
-            self.device.zeros(len)?
+            self.device.unwritten(len)?
         };
-        write(array.all_mut())?;
-        Ok(Self { device: self.device.clone(), shape: shape.to_vec(), array })
+        let mut output = Self::new(&self.device, shape, array);
+        write(&mut output)?;
+        Ok(output)
     }
 
-    fn all(&self) -> Slice<'_, T> {
+    pub(crate) fn all(&self) -> Slice<'_, T> {
         self.array.all()
+    }
+
+    pub(crate) fn all_mut(&mut self) -> SliceMut<'_, T> {
+        self.array.all_mut()
     }
 
     /// Refuses a tensor that does not have this shape, or is not on the device of the input `x`.
@@ -119,6 +161,12 @@ impl<T: Real> Tensor<T> {
         );
         Ok(())
     }
+}
+
+fn checked_len(shape: &[usize]) -> Result<usize> {
+    let len = element_count("a tensor", shape)?;
+    require!(len > 0, "a tensor of shape {shape:?} is empty");
+    Ok(len)
 }
 
 impl<T: Real> fmt::Debug for Tensor<T> {

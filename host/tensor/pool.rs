@@ -54,22 +54,36 @@ impl Pool2d {
 
     /// Pools a batch of images.
     pub fn forward<T: Real>(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
-        let pool = self.geometry(x.shape())?;
-        let y = x.output(&pool.output_shape(), |y| {
-            x.device.pool_forward(&pool, self.layout.import(x, false)?.all(), y)
-        })?;
-        self.layout.export(y, false)
+        let shape = self.layout.outer_shape(self.geometry(x.shape())?.output_shape());
+        x.output(&shape, |y| self.forward_into(x, y))
+    }
+
+    /// As [`forward`](Self::forward), into `y`.
+    pub fn forward_into<T: Real>(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
+        let (pool, layout) = (self.geometry(x.shape())?, self.layout);
+        y.check("y", &layout.outer_shape(pool.output_shape()), x)?;
+        layout.export(y, false, |y| x.device.pool_forward(&pool, layout.import(x, false)?.all(), y))
     }
 
     /// The input's gradient, given the output's gradient `dy`.
     pub fn backward<T: Real>(&self, x: &Tensor<T>, dy: &Tensor<T>) -> Result<Tensor<T>> {
+        x.output(&x.shape, |dx| self.backward_into(x, dy, dx))
+    }
+
+    /// As [`backward`](Self::backward), into `dx`.
+    pub fn backward_into<T: Real>(
+        &self,
+        x: &Tensor<T>,
+        dy: &Tensor<T>,
+        dx: &mut Tensor<T>,
+    ) -> Result<()> {
         let (pool, layout) = (self.geometry(x.shape())?, self.layout);
         dy.check("dy", &layout.outer_shape(pool.output_shape()), x)?;
-        let dx = x.output(&pool.input_shape(), |dx| {
+        dx.check("dx", &x.shape, x)?;
+        layout.export(dx, false, |dx| {
             let (x, dy) = (layout.import(x, false)?, layout.import(dy, false)?);
             x.device.pool_backward(&pool, x.all(), dy.all(), Epilogue::plain(), dx)
-        })?;
-        layout.export(dx, false)
+        })
     }
 
     fn geometry(&self, input: &[usize]) -> Result<Pool> {

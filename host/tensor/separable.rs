@@ -1,6 +1,5 @@
 //! Depthwise-separable convolutions.
 
-use super::affine::Affine;
 use super::{Activation, Conv2d, Dense, Gradients, Tensor};
 use crate::error::require;
 use crate::geometry::{self, SeparableWeights};
@@ -40,19 +39,25 @@ impl<'a, T: Real> Separable<'a, T> {
 
     /// Convolves a batch of images.
     pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        let shape = self.depthwise.layout.outer_shape(self.geometry(x)?.1);
+        x.output(&shape, |y| self.forward_into(x, y))
+    }
+
+    /// As [`forward`](Self::forward), into `y`. Each stage has such calls for its gradients.
+    pub fn forward_into(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
         let (separable, shape) = self.geometry(x)?;
         let Conv2d { affine: first, layout, flipped, .. } = self.depthwise;
+        y.check("y", &layout.outer_shape(shape), x)?;
         let (second, filters) = (self.pointwise.affine, layout.import(first.weight, flipped)?);
         let weights = SeparableWeights {
             depthwise: filters.all(),
             depthwise_bias: first.bias.map(Tensor::all),
             pointwise: second.weight.all(),
         };
-        let y = x.output(&shape, |y| {
+        layout.export(y, false, |y| {
             let images = layout.import(x, false)?;
             x.device.separable_forward(&separable, images.all(), weights, second.epilogue(), y)
-        })?;
-        layout.export(y, false)
+        })
     }
 
     /// The gradients, given the output `y` of [`forward`](Self::forward) and its gradient `dy`.
@@ -63,17 +68,13 @@ impl<'a, T: Real> Separable<'a, T> {
         y: &Tensor<T>,
         dy: &Tensor<T>,
     ) -> Result<SeparableGradients<T>> {
-        let (separable, shape) = self.geometry(x)?;
-        let Conv2d { affine, layout, flipped, .. } = self.depthwise;
+        let (layout, (_, shape)) = (self.depthwise.layout, self.geometry(x)?);
         y.check("y", &layout.outer_shape(shape), x)?;
         dy.check("dy", &layout.outer_shape(shape), x)?;
-        let (conv, filters) = (separable.depthwise, layout.import(affine.weight, flipped)?);
-        let (stage, x) = (Affine { weight: &filters, ..affine }, layout.import(x, false)?);
-
-        let middle = stage.forward(&conv, &x, &conv.output_shape())?;
-        let [y, dy] = [y, dy].map(|tensor| layout.import(tensor, false));
-        let second = self.pointwise.backward(&middle, &*y?, &*dy?)?;
-        let first = self.depthwise.export(stage.backward(&conv, &x, &middle, &second.input)?)?;
+        let middle = self.depthwise.forward(x)?;
+        let [inner, y, dy] = [&middle, y, dy].map(|tensor| layout.import(tensor, false));
+        let second = self.pointwise.backward(&*inner?, &*y?, &*dy?)?;
+        let first = self.depthwise.backward(x, &middle, &layout.exported(second.input)?)?;
         let Gradients { weight: pointwise_weight, bias: pointwise_bias, .. } = second;
         Ok(SeparableGradients {
             input: first.input,

@@ -1,5 +1,6 @@
 //! The epilogue: the element-wise work between a finished sum and memory.
 
+use warpsmith_device::FloatType;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
@@ -51,7 +52,23 @@ pub fn sigmoid<T: GpuFloat>(value: T) -> T {
     T::ONE.fast_div(T::ONE + (-value).fast_exp())
 }
 
-impl<T: warpsmith_device::Pod> Epilogue<T> {
+impl<T: FloatType> Epilogue<T> {
+    /// For the arm of a `match` on `T::DTYPE` in which `T` is `U`.
+    pub fn cast<U: FloatType>(self) -> Epilogue<U> {
+        let Self { out, bias, addend, other, scale, op, accumulate, is_idle } = self;
+        let [bias, addend, other] = [bias, addend, other].map(Input::cast);
+        Epilogue {
+            out: out.cast(),
+            bias,
+            addend,
+            other,
+            scale: scale.same(),
+            op,
+            accumulate,
+            is_idle,
+        }
+    }
+
     /// Whether every array allows 16-byte accesses.
     pub fn is_aligned(&self) -> bool {
         self.out.is_aligned()

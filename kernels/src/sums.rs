@@ -3,6 +3,7 @@
 use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
+use warpsmith_device::{DType, Element};
 
 use crate::divisor::Divisor;
 use crate::gemm::{GemmEpilogue, Matrix, Store, TileScheduler};
@@ -18,7 +19,10 @@ pub fn sum_partials<T: GpuFloat>(
     lanes: u32,
     store: Store<T>,
 ) {
-    let sum = if size_of::<T>() == 4 { sum_runs::<T, 4> } else { sum_runs::<T, 2> };
+    let sum = match T::DTYPE {
+        DType::F32 => sum_runs::<T, { f32::LANES }>,
+        DType::F64 => sum_runs::<T, { f64::LANES }>,
+    };
     sum(partials, splits, runs, runs_per_row, lanes, &store);
 }
 

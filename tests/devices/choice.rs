@@ -42,11 +42,12 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (either("wgmma_f32", "gemm_simt_"), either("wgmma_direct_f32", "gemm_simt_"));
     let layer = |channels| Case::conv(1, channels, [6, 5], 3);
     for (case, expected) in [
-        (Case::dense(8, 32, 16), &[aligned, "sum_columns_f32"][..]),
-        (Case::dense(7, 31, 15), &[unaligned]),
+        (Case::dense(8, 68, 16), &[aligned, "sum_columns_f32"][..]),
+        (Case::dense(7, 65, 15), &[unaligned]),
+        (Case::dense(8, 64, 16), &[either("dmma_f32", "gemm_simt_")]),
         (layer([32, 32]), &[aligned, "reverse_weights_f32"]),
         (layer([12, 8]), &[aligned]),
-        (layer([3, 8]), &[unaligned]),
+        (layer([3, 8]), &[either("dmma_direct_f32", "gemm_simt_")]),
         (layer([1, 68]), &[either("single_channel_gradient_3x3", "gemm_simt_")]),
         (
             Case::conv(2, [1, 4], [11, 18], 5).unpadded(),
@@ -55,12 +56,13 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([8, 8]).grouped(8), &["depthwise_stride_1", "direct_weight_gradient_f32"]),
         (layer([8, 8]).grouped(8).strided(2), &["depthwise_stride_2", "direct_input_gradient_f32"]),
         (layer([3, 6]).grouped(3), &["direct_forward_f32"]),
-        (layer([8, 8]).separable(1), &[either("wgmma_separable_f32", "separable_")]),
+        (layer([68, 8]).separable(1), &[either("wgmma_separable_f32", "separable_")]),
         (layer([3, 8]).separable(2), &["separable_64_f32"]),
     ] {
         assert_runs(device, case, expected);
     }
     let dense = Case::dense(8, 32, 16);
+    assert_runs(&device.with_precision(Precision::Ieee), dense, &["gemm_simt_64_f32"]);
     assert_runs(
         &device.with_precision(Precision::Tf32),
         dense,
@@ -83,10 +85,12 @@ fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
     }
 }
 
-/// Checks a case forward, and asserts that this kernel did the work.
+/// Checks a case forward, and asserts that this kernel did the work. It has no activation, with which
+/// a sum that the main loop left as NaN would be computed again.
 #[track_caller]
 fn assert_forward_runs(device: &Device, precision: Precision, case: Case, kernel: &str) {
-    let device = device.with_precision(precision);
+    let (device, case) =
+        (device.with_precision(precision), Case { activation: Activation::Identity, ..case });
     let (kernels, ()) = device.trace(|| case.check_forward_exact(&device));
     assert!(kernels.contains(&kernel), "{case:?} ran {kernels:?}, and no {kernel}");
 }
@@ -98,23 +102,26 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
         let case = Case::dense(jobs * rows - 3, 70, columns - 2);
         assert_forward_runs(device, Precision::F64, case, &format!("dmma_{rows}x{columns}"));
     }
-    for (precision, name, widths) in [
-        (Precision::F32, "f32", &[32, 64, 128][..]),
-        (Precision::Tf32, "tf32", &[32, 64, 128, 256]),
+    // The input channels of an aligned layer and of an unaligned one.
+    for (precision, [mma, name], inputs, widths) in [
+        (Precision::F32, ["wgmma", "f32"], [68, 9], &[32, 64, 128][..]),
+        (Precision::F32, ["dmma", "f32"], [36, 5], &[32, 64]),
+        (Precision::Tf32, ["wgmma", "tf32"], [36, 1], &[32, 64, 128, 256]),
     ] {
         for &width in widths {
-            // Four jobs of this width, with ragged edges and, except for the first layer, two steps.
+            // Four work tiles of this width, with ragged edges.
             let layer = |inputs, size, filter| {
                 Case::conv(filling(device, 4), [inputs, width - 4], size, filter)
             };
+            let separable = |size| layer(inputs[0], size, 3).separable(1);
             let families = [
-                ("", layer(36, [5, 25], 1), true),
-                ("direct_", layer(1, [5, 25], 3), width <= 128),
-                ("separable_", layer(36, [7, 15], 3).separable(1), width >= 64),
+                ("", layer(inputs[0], [5, 25], 1), true),
+                ("direct_", layer(inputs[1], [5, 25], 3), width <= 128),
+                ("separable_", separable([7, 15]), width >= 64),
                 (
                     "separable_strided_",
-                    layer(36, [13, 29], 3).separable(1).strided(2),
-                    width >= 128,
+                    separable([13, 29]).strided(2),
+                    width >= widths[widths.len() - 1].min(128),
                 ),
             ];
             for (family, case, _) in families.into_iter().filter(|(.., exists)| *exists) {
@@ -122,7 +129,7 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
                     device,
                     precision,
                     case,
-                    &format!("wgmma_{family}{name}_{width}"),
+                    &format!("{mma}_{family}{name}_{width}"),
                 );
             }
         }
@@ -130,8 +137,7 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
 }
 
 fn large_tiles_are_exact(device: &Device) {
-    let case =
-        Case { activation: Activation::Identity, ..Case::dense(filling(device, 125), 140, 500) };
+    let case = Case::dense(filling(device, 125), 140, 500);
     assert_forward_runs(device, Precision::F32, case, "gemm_simt_128_f32");
 }
 

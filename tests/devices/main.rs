@@ -4,6 +4,7 @@
 //! device, and `cargo test --test devices pool` one family.
 
 mod allocator;
+mod borrowing;
 mod by_hand;
 mod case;
 mod choice;
@@ -11,7 +12,10 @@ mod commands;
 mod compare;
 mod conservation;
 mod cuda_std;
+mod driver;
+mod error_bounds;
 mod exhaustion;
+mod in_place;
 mod ladder;
 mod large;
 mod leaks;
@@ -34,6 +38,10 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let mut suite = suite::Suite::new();
+    borrowing::register(&mut suite);
+    driver::register(&mut suite);
+    error_bounds::register(&mut suite);
+    in_place::register(&mut suite);
     by_hand::register(&mut suite);
     commands::register(&mut suite);
     cuda_std::register(&mut suite);

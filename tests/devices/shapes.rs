@@ -10,7 +10,8 @@ use crate::case::{Case, Kind, signed};
 use crate::compare::{assert_exact, assert_max_relative};
 use crate::suite::Suite;
 
-const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::Tf32, Precision::F64];
+const PRECISIONS: [Precision; 4] =
+    [Precision::F32, Precision::Tf32, Precision::F64, Precision::Ieee];
 
 /// Channels that fill vectors and tiles.
 const ALIGNED: [Case; 8] = [
@@ -73,7 +74,7 @@ fn each_precision_keeps_its_bound(device: &Device) {
 fn random_layers_are_exact_on_whole_numbers(device: &Device) {
     for seed in seeds(device, 0) {
         let case = random_layer(seed, &[Activation::Identity, Activation::Relu]);
-        case.check_exact(&device.with_precision(PRECISIONS[seed as usize % 3]));
+        case.check_exact(&device.with_precision(PRECISIONS[seed as usize % PRECISIONS.len()]));
     }
 }
 

@@ -12,9 +12,9 @@ use std::any::type_name_of_val;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use warpsmith_runtime::{Context, Error, Ptx, Result, Stream, Tier, include_ptx};
+use warpsmith_runtime::{Context, Error, Ptx, Result, Stream, Tier};
 
-static PTX: Ptx = include_ptx!();
+static PTX: Ptx = Ptx(include!(concat!(env!("OUT_DIR"), "/test_ptx.rs")));
 
 const TIERS: [(&str, Tier); 2] = [("hopper", Tier::Hopper), ("portable", Tier::Portable)];
 

@@ -3,9 +3,12 @@
 use std::panic::Location;
 
 use libtest_mimic::Trial;
+use warpsmith_device::grid_dependency_sync;
+use warpsmith_device::hopper::fence_async_proxy;
+use warpsmith_device::hopper::wgmma::{self, Accumulator};
 use warpsmith_device::prelude::*;
 use warpsmith_kernels::specimens::sound::{specimen_add, specimen_long_history, specimen_shared};
-use warpsmith_runtime::{Buffer, Error, Fault, FaultKind, Grid, Result, Stream, Tier};
+use warpsmith_runtime::{Buffer, Capability, Error, Fault, FaultKind, Grid, Result, Stream, Tier};
 
 use crate::cases::{CASES, Case};
 use crate::{Suite, emulator};
@@ -20,6 +23,8 @@ pub fn register(suite: &mut Suite) {
             Ok(())
         }));
     }
+    suite.on_emulator(wgmma_needs_a_proxy_fence_after_a_store);
+    suite.on_emulator(a_kernel_that_starts_early_must_wait_before_it_reads);
     suite.on_emulator(a_race_is_found_after_a_long_history);
     suite.on_emulator(only_what_was_written_may_be_read);
     suite.on_emulator(an_input_may_not_be_written_or_dropped);
@@ -67,6 +72,7 @@ fn is_caught_at_its_marks(case: Case) {
         "faulty_early_return" => &["thread [48, 0, 0] has returned"],
         "faulty_mask" => &["thread [16, 0, 0] has returned"],
         "faulty_arrivals" => &["lacks 32 of 64 arrivals"],
+        "faulty_unfenced_refill" => &["TMA overwrites a tile", "no fence_async_proxy"],
         "faulty_assertion" => &["panicked: element 7 is seven", "thread [7, 0, 0]"],
         _ => &["faulty.rs:"],
     };
@@ -152,4 +158,56 @@ fn static_arrays_have_a_limit_of_their_own(stream: &Stream) -> Result<()> {
 fn a_generic_helper_has_an_array_of_each_size(stream: &Stream) -> Result<()> {
     // SAFETY: one thread.
     unsafe { stream.launch(hoard::KERNEL, Grid::new(1, 1), (false,)) }
+}
+
+/// A warpgroup multiplies ones by a 32×32 tile of twos that it has stored itself.
+#[kernel]
+fn store_and_multiply(fenced: bool) {
+    let tile = shared::dynamic_shared_mem::<f32>();
+    (0..8).for_each(|i| tile.set(128 * i + thread::thread_idx_x(), 2.0));
+    if fenced {
+        fence_async_proxy();
+    }
+    thread::sync_threads();
+    let mut sums = [0.0; 16];
+    wgmma::fence(&mut sums);
+    // SAFETY: the whole warpgroup is here, and waits at once.
+    unsafe { sums.multiply::<false, false>([1.0; 4], tile, 0) };
+    wgmma::commit();
+    wgmma::wait(&mut sums);
+    assert_eq!(sums, [16.0; 16]);
+}
+
+fn wgmma_needs_a_proxy_fence_after_a_store(stream: &Stream) -> Result<()> {
+    let grid = Grid::new(1, 128).with_shared_bytes(4096);
+    // SAFETY: one warpgroup with room for the tile, and the emulator stops the rest.
+    let run = |fenced| unsafe { stream.launch(store_and_multiply::KERNEL, grid, (fenced,)) };
+    let fault = fault_of(run(false));
+    if !stream.context().tier().has(Capability::Wgmma) {
+        assert!(fault.what.contains("does not exist in this tier"), "{fault}");
+        return Ok(());
+    }
+    assert_eq!(fault.kind, FaultKind::Unfenced, "{fault}");
+    run(true)
+}
+
+#[kernel(starts_early)]
+fn read_first(x: Input<u32>, waits: bool) {
+    if waits {
+        grid_dependency_sync();
+    }
+
+    assert_eq!(x.get(0_u32), 0);
+}
+
+fn a_kernel_that_starts_early_must_wait_before_it_reads(stream: &Stream) -> Result<()> {
+    let x = Buffer::zeros(stream, 1)?;
+    // SAFETY: one thread, and the emulator stops a race.
+    let run = |waits| unsafe { stream.launch(read_first::KERNEL, Grid::new(1, 1), (&x, waits)) };
+    if stream.context().tier().has(Capability::DependentLaunch) {
+        assert!(fault_of(run(false)).what.contains("before grid_dependency_sync"));
+    } else {
+        run(false)?;
+    }
+    run(true)
 }

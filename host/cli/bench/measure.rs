@@ -1,5 +1,7 @@
 //! The error and the time of one workload in one precision.
 
+use std::time::Instant;
+
 use super::workloads::Task;
 use crate::cli::verify::{Verifier, norm_ratio, worse};
 use crate::explain::Explainer;
@@ -13,8 +15,13 @@ const NETWORK_SLACK: f64 = 10.0;
 
 const SEED: u64 = 0;
 
+const WARM_UP_CALLS: usize = 3;
+const TIMED_CALLS: usize = 15;
+
 pub struct Measurement {
     pub microseconds: f64,
+    /// The GPU's share, where the time is the host's.
+    pub gpu_microseconds: Option<f64>,
     pub error: f64,
     pub tolerance: f64,
 }
@@ -22,7 +29,7 @@ pub struct Measurement {
 /// Exact results, which take the CPU long to make and serve more than one measurement.
 #[derive(Default)]
 pub struct References<'a> {
-    /// The current workload's, for `f32` and `tf32` alike.
+    /// The current workload's, for every precision of `f32` tensors.
     operation: Option<Verifier<'a>>,
     /// That of the first picture, which is the same in a batch of any size.
     relevance: Option<Vec<f64>>,
@@ -44,6 +51,7 @@ impl<'a> References<'a> {
                 let outcome = verifier.run(device)?;
                 Ok(Measurement {
                     microseconds: outcome.microseconds.unwrap_or(f64::NAN),
+                    gpu_microseconds: None,
                     error: outcome.error,
                     tolerance: precision.tolerance(),
                 })
@@ -71,20 +79,35 @@ fn step<T: Real>(device: &Device, input: Shape, layers: &str, batch: usize) -> R
         step.first_step_beside(&mut exact)?.map(|[own, exact]| norm_ratio(&own, &exact));
     let error = worse(logits, gradients);
     let tolerance = NETWORK_SLACK * device.precision().tolerance();
-    Ok(Measurement { microseconds: device.time(|| step.queue())?, error, tolerance })
+    Ok(Measurement {
+        microseconds: device.time(|| step.queue())?,
+        gpu_microseconds: None,
+        error,
+        tolerance,
+    })
 }
 
 fn exact_relevance() -> Result<Vec<f64>> {
-    let mut exact = Explainer::<f64>::random(&Device::cpu(), resnet18()?, 1, SEED)?;
-    exact.queue(1)?;
-    exact.read_relevance(1)
+    let (mut exact, x) = Explainer::<f64>::random(&Device::cpu(), resnet18()?, 1, SEED)?;
+    Ok(exact.explain(&x, None)?.relevance)
 }
 
-/// The error is that of the first picture's relevance.
+/// The time is that of [`Explainer::explain`] by the wall clock, from pictures on the host to maps on
+/// the host. The error is that of the first picture's map, from the last call.
 fn explanation(device: &Device, batch: usize, exact: &[f64]) -> Result<Measurement> {
-    let mut explainer = Explainer::<f32>::random(device, resnet18()?, batch, SEED)?;
-    explainer.queue(batch)?;
-    let error = norm_ratio(&widened(&explainer.read_relevance(1)?), exact);
-    let tolerance = NETWORK_SLACK * device.precision().tolerance();
-    Ok(Measurement { microseconds: device.time(|| explainer.queue(batch))?, error, tolerance })
+    let (mut explainer, x) = Explainer::<f32>::random(device, resnet18()?, batch, SEED)?;
+    let (mut times, mut error) = (Vec::new(), f64::NAN);
+    for _ in 0..WARM_UP_CALLS + TIMED_CALLS {
+        let start = Instant::now();
+        let found = explainer.explain(&x, None)?;
+        times.push(start.elapsed());
+        error = norm_ratio(&widened(&found.relevance[..exact.len()]), exact);
+    }
+    let median = *times[WARM_UP_CALLS..].select_nth_unstable(TIMED_CALLS / 2).1;
+    Ok(Measurement {
+        microseconds: median.as_secs_f64() * 1e6,
+        gpu_microseconds: Some(device.time(|| explainer.queue(batch))?),
+        error,
+        tolerance: NETWORK_SLACK * device.precision().tolerance(),
+    })
 }

@@ -10,7 +10,7 @@ use self::measure::{Measurement, References};
 use self::workloads::{Task, Workload};
 use super::options::Options;
 use super::output;
-use super::verify::{self, Work};
+use super::verify::{self, Pass, Work};
 use crate::error::require;
 use crate::{DeviceKind, Error, Result};
 
@@ -37,7 +37,7 @@ impl Bench {
         });
         require!(
             !workloads.is_empty(),
-            "no workload's name contains {filter:?}; try gemm, conv, depthwise, conv1x1, separable, step, lrp or sweep"
+            "no workload's name contains {filter:?}; try gemm, skinny, conv, depthwise, grouped, conv1x1, separable, step, lrp or sweep"
         );
         let device = options.open_device_or(DeviceKind::Cuda(0))?;
         let (DeviceKind::Cuda(_), Some(gpu)) = (device.kind(), device.gpu()) else {
@@ -53,7 +53,7 @@ impl Bench {
             for &precision in *precisions {
                 let (kernels, measured) =
                     device.trace(|| references.measure(task, &device.with_precision(precision)));
-                let Measurement { microseconds, error, tolerance } = measured?;
+                let Measurement { microseconds, gpu_microseconds, error, tolerance } = measured?;
                 let (scratch, precision, passed) =
                     (gpu.release_scratch(), precision.to_string(), error <= tolerance);
                 if !passed {
@@ -65,7 +65,8 @@ impl Bench {
                         "{name:<24} {precision:<4} {microseconds:>9.1} µs  error {error:<7.1e}  scratch {megabytes:>5.1} MiB{verdict}"
                     ))?;
                 rows.push(json!({
-                    "name": name, "precision": precision, "us": microseconds, "error": error, "passed": passed,
+                    "name": name, "precision": precision, "us": microseconds, "gpu_us": gpu_microseconds,
+                    "error": error, "passed": passed,
                     "scratch_bytes": scratch, "kernels": distinct(kernels), "task": describe(task),
                 }));
             }
@@ -88,7 +89,10 @@ fn describe(task: &Task) -> Value {
     match task {
         Task::Operation(work) => {
             let (conv, outputs) = work.first_stage_and_outputs();
-            let elements: usize = [work.input_lens(), work.output_lens()].concat().iter().sum();
+            let mut elements: usize = [work.input_lens(), work.output_lens()].concat().iter().sum();
+            if let Work::Bare(Pass::WeightGradient, _) = work {
+                elements -= conv.weight_len();
+            }
             json!({
                 "kind": match work {
                     Work::Bare(pass, _) => format!("{pass:?}"),

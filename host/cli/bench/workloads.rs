@@ -4,7 +4,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::Precision::{self, F32, F64, Tf32};
+use crate::Precision::{self, F32, F64, Ieee, Tf32};
 use crate::cli::verify::{Pass, Work};
 use crate::geometry::{Axis, Conv, Separable};
 use crate::nn::Shape;
@@ -29,7 +29,7 @@ pub enum Task {
     },
 }
 
-const SINGLE: &[Precision] = &[F32, Tf32];
+const SINGLE: &[Precision] = &[F32, Ieee, Tf32];
 
 /// Batch, input channels, size, output channels, filter and stride. Padding is half the filter.
 type Layer = [usize; 6];
@@ -51,6 +51,19 @@ const SEPARABLES: [(&str, Layer); 5] = [
     ("mob56", [32, 128, 56, 128, 3, 1]),
     ("mob56s2", [32, 128, 56, 256, 3, 2]),
     ("mob112", [32, 32, 112, 64, 3, 1]),
+];
+
+/// Each with its number of groups.
+const GROUPED: [(&str, Layer, usize); 9] = [
+    ("depthwise/k3", [32, 144, 56, 144, 3, 1], 144),
+    ("depthwise/k3small", [32, 576, 14, 576, 3, 1], 576),
+    ("depthwise/k3s2", [32, 96, 112, 96, 3, 2], 96),
+    ("depthwise/k5", [32, 240, 28, 240, 5, 1], 240),
+    ("depthwise/k5s2", [32, 144, 56, 144, 5, 2], 144),
+    ("depthwise/k7", [32, 96, 56, 96, 7, 1], 96),
+    ("grouped/by4", [32, 128, 56, 128, 3, 1], 32),
+    ("grouped/by16", [32, 512, 14, 512, 3, 1], 32),
+    ("grouped/by24", [32, 192, 28, 192, 3, 1], 8),
 ];
 
 fn conv([batch, inputs, size, outputs, filter, stride]: Layer) -> Conv {
@@ -78,11 +91,21 @@ const PASSES: [(&str, Pass); 3] =
 pub fn all() -> Vec<Workload> {
     let products = [[196, 512, 512], [256, 1024, 1024], [3000, 512, 784], [4096, 4096, 4096]];
     let mut all = Vec::from(
-        products.map(|size| Workload { precisions: &[F32, Tf32, F64], ..gemm("gemm", size) }),
+        products.map(|size| Workload { precisions: &[F32, Ieee, Tf32, F64], ..gemm("gemm", size) }),
+    );
+    all.extend(
+        [[1, 4096, 4096], [16, 11008, 4096], [8, 1000, 2048]].map(|size| gemm("skinny", size)),
     );
     for (name, layer) in CONVOLUTIONS {
         all.extend(PASSES.map(|(part, pass)| {
             operation(format!("conv/{name}/{part}"), Work::Bare(pass, conv(layer)))
+        }));
+    }
+    for (name, layer, groups) in GROUPED {
+        let conv = Conv { groups, ..conv(layer) };
+        all.extend(PASSES.map(|(part, pass)| Workload {
+            precisions: if groups == conv.inputs { &[F32] } else { SINGLE },
+            ..operation(format!("{name}/{part}"), Work::Bare(pass, conv))
         }));
     }
     let separables = SEPARABLES.map(|(name, layer)| (name, separable(layer)));

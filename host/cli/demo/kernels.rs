@@ -23,7 +23,10 @@ impl Kernels {
     pub fn check(self, device: &Device) -> Result<()> {
         if self == Self::CudaStd {
             let precision = device.precision();
-            require!(precision == Precision::F32, "the cuda-std kernels are f32, not {precision}");
+            require!(
+                matches!(precision, Precision::F32 | Precision::Ieee),
+                "the cuda-std kernels are f32, not {precision}"
+            );
             require!(
                 device.kind() != DeviceKind::Cpu,
                 "the cuda-std kernels need a GPU or --device emulator; the cpu device runs no kernels"

@@ -2,15 +2,18 @@
 
 use serde_json::Value;
 
+use warpsmith_runtime::Capability;
+
 use super::kernels::Kernels;
 use super::report::{Report, Row};
 use super::shape::ShapeFlags;
 use super::{Demo, Name};
 use crate::cli::options::Options;
 use crate::cli::verify::{self, Verifier, Work};
-use crate::device::{Array, DepthwiseRung, PointwiseRung};
+use crate::device::{DepthwiseRung, PointwiseRung};
 use crate::error::require;
-use crate::{Device, DeviceKind, Precision, Result, Tier};
+use crate::tensor::Tensor;
+use crate::{Device, DeviceKind, Precision, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rung {
@@ -79,8 +82,8 @@ impl Rung {
         self,
         work: &Work,
         device: &Device,
-        inputs: &[Array<f32>],
-        outputs: &mut [Array<f32>],
+        inputs: &[Tensor<f32>],
+        outputs: &mut [Tensor<f32>],
     ) -> Result<()> {
         let first = [0, 1, 2].map(|index| inputs[index].all());
         match (self, work) {
@@ -138,7 +141,7 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
             let row = Row { name, kernels, work, precision: rung.precision(&device) };
             let queue = |inputs: &_, outputs: &mut _| rung.queue(work, &device, inputs, outputs);
             results.push(match rung {
-                TENSOR_CORES if device.tier() != Some(Tier::Hopper) => {
+                TENSOR_CORES if !device.gpu().is_some_and(|gpu| gpu.has(Capability::MmaSync)) => {
                     report.skipped(row, "the portable tier has no TF32 mma.sync")?
                 }
                 Rung::CudaStd | Rung::Shipped => {

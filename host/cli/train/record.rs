@@ -146,7 +146,8 @@ impl Record {
         let gpu = DeviceKind::Cuda(json["gpu"].as_u64()?.try_into().ok()?);
         let mut kinds = [gpu, DeviceKind::Emulator, DeviceKind::Cpu].into_iter();
         let mut tiers = [Tier::Hopper, Tier::Portable].into_iter();
-        let mut precisions = [Precision::F32, Precision::Tf32, Precision::F64].into_iter();
+        let mut precisions =
+            [Precision::F32, Precision::Ieee, Precision::Tf32, Precision::F64].into_iter();
         Some(Self {
             data: path("data")?,
             test: path("test"),

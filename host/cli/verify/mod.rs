@@ -2,15 +2,16 @@
 
 mod work;
 
+use std::iter::repeat_n;
 use std::time::Instant;
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 pub use self::work::{Pass, SGD_RATE, Work};
-use crate::device::Array;
-use crate::real::widened;
-use crate::{Device, DeviceKind, Error, Precision, Real, Result, Tier};
+use crate::real::{narrowed, widened};
+use crate::tensor::Tensor;
+use crate::{Device, DeviceKind, Error, Precision, Real, Result, Tier, memory};
 
 /// With fewer sums than this, all may cancel to nearly zero, where a relative error means nothing.
 const FEW_SUMS: usize = 32;
@@ -63,21 +64,20 @@ impl<'a> Verifier<'a> {
         let mut verifier = Self { work, inputs, exact: Vec::new() };
         let mut outputs = outputs_on(work, reference)?;
         work.queue(reference, &verifier.inputs_on::<f64>(reference)?, &mut outputs)?;
-        verifier.exact =
-            outputs.iter().map(|output| output.all().to_vec()).collect::<Result<_>>()?;
+        verifier.exact = outputs.iter().map(|output| output.to_vec()).collect::<Result<_>>()?;
         Ok(verifier)
     }
 
     pub fn run(&self, device: &Device) -> Result<Outcome> {
         match device.precision() {
             Precision::F64 => self.run_in::<f64>(device),
-            Precision::F32 | Precision::Tf32 => self.run_in::<f32>(device),
+            Precision::F32 | Precision::Ieee | Precision::Tf32 => self.run_in::<f32>(device),
         }
     }
 
-    fn inputs_on<T: Real>(&self, device: &Device) -> Result<Vec<Array<T>>> {
-        let narrowed = |input: &Vec<f64>| Vec::from_iter(input.iter().map(|&value| T::of(value)));
-        self.inputs.iter().map(|input| device.upload(&narrowed(input))).collect()
+    fn inputs_on<T: Real>(&self, device: &Device) -> Result<Vec<Tensor<T>>> {
+        let inputs = self.inputs.iter().zip(self.work.input_shapes());
+        inputs.map(|(input, shape)| Tensor::from_slice(device, &shape, &narrowed(input))).collect()
     }
 
     fn run_in<T: Real>(&self, device: &Device) -> Result<Outcome> {
@@ -88,13 +88,13 @@ impl<'a> Verifier<'a> {
     pub fn run_with<T: Real>(
         &self,
         device: &Device,
-        queue: impl Fn(&[Array<T>], &mut [Array<T>]) -> Result<()>,
+        queue: impl Fn(&[Tensor<T>], &mut [Tensor<T>]) -> Result<()>,
     ) -> Result<Outcome> {
         let (inputs, mut outputs) = (self.inputs_on(device)?, outputs_on(self.work, device)?);
         queue(&inputs, &mut outputs)?;
         let mut error = 0.0;
         for (output, exact) in outputs.iter().zip(&self.exact) {
-            error = worse(error, norm_ratio(&widened(&output.all().to_vec()?), exact));
+            error = worse(error, norm_ratio(&widened(&output.to_vec()?), exact));
         }
 
         let mut again = || queue(&inputs, &mut outputs);
@@ -111,9 +111,12 @@ impl<'a> Verifier<'a> {
     }
 }
 
-fn outputs_on<T: Real>(work: &Work, device: &Device) -> Result<Vec<Array<T>>> {
-    let lens = work.output_lens().into_iter().enumerate();
-    lens.map(|(output, len)| device.filled(len, T::of(work.initial_value(output)))).collect()
+fn outputs_on<T: Real>(work: &Work, device: &Device) -> Result<Vec<Tensor<T>>> {
+    let filled = |(output, shape): (usize, Vec<usize>)| {
+        let values = repeat_n(T::of(work.initial_value(output)), shape.iter().product());
+        Tensor::from_slice(device, &shape, &memory::collect(values)?)
+    };
+    work.output_shapes().into_iter().enumerate().map(filled).collect()
 }
 
 pub fn norm_ratio(values: &[f64], exact: &[f64]) -> f64 {

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::device::{Array, Epilogue};
+use crate::device::Epilogue;
 use crate::epilogue::EpilogueOp;
-use crate::geometry::{Conv, Separable, SeparableWeights, element_count};
+use crate::geometry::{Axis, Conv, Separable, SeparableWeights, element_count};
+use crate::tensor::{self, Conv2d, Dense, Padding, Tensor};
 use crate::{Device, Real, Result};
 
 /// Exact in every precision.
@@ -24,7 +25,7 @@ pub enum Work {
     Separable(Separable),
     /// `x, w` to the sums, the outputs, the contributions, `outputs / sums` and the relevance.
     Relevance(Conv),
-    /// One product, with no bias or activation.
+    /// One product, with no bias or activation. This and the next go through the public calls.
     Bare(Pass, Conv),
     /// `x`, then each stage's `w`, to `y`.
     BareSeparable(Separable),
@@ -36,20 +37,40 @@ pub enum Pass {
     Forward,
     /// `dy, w` to `dx`.
     InputGradient,
-    /// `x, dy` to `dw`.
+    /// `x, dy` to `dw`. A third input is the layer's weight, which is not read.
     WeightGradient,
 }
 
 impl Pass {
-    /// The lengths of the two inputs and the output.
-    fn lens(self, conv: Conv) -> [usize; 3] {
-        let (x, w, y) = (conv.input_len(), conv.weight_len(), conv.output_len());
+    /// The shapes of the two inputs and the output.
+    fn shapes(self, conv: &Conv) -> [Vec<usize>; 3] {
+        let Conv { batch, inputs, outputs, groups, height, width } = *conv;
+        let x = vec![batch, height.size, width.size, inputs];
+        let (w, y) =
+            (vec![outputs, height.taps, width.taps, inputs / groups], conv.output_shape().into());
         match self {
             Self::Forward => [x, w, y],
             Self::InputGradient => [y, w, x],
             Self::WeightGradient => [x, y, w],
         }
     }
+}
+
+/// `conv` as a user would write it.
+fn layer<'a, T: Real>(conv: &Conv, weight: &'a Tensor<T>) -> Conv2d<'a, T> {
+    let both = |field: fn(Axis) -> usize| [conv.height, conv.width].map(field);
+    Conv2d::new(weight)
+        .groups(conv.groups)
+        .stride(both(|axis| axis.stride))
+        .dilation(both(|axis| axis.dilation))
+        .padding(Padding::Uneven {
+            before: both(|axis| axis.before),
+            after: both(|axis| axis.after),
+        })
+}
+
+fn flat(lens: &[usize]) -> Vec<Vec<usize>> {
+    lens.iter().map(|&len| vec![len]).collect()
 }
 
 impl Work {
@@ -68,48 +89,64 @@ impl Work {
         }
     }
 
-    pub fn input_lens(&self) -> Vec<usize> {
+    /// Only the public calls need more than one axis.
+    pub fn input_shapes(&self) -> Vec<Vec<usize>> {
         match *self {
-            Self::Forward(conv) => vec![conv.input_len(), conv.weight_len(), conv.outputs],
+            Self::Forward(conv) => flat(&[conv.input_len(), conv.weight_len(), conv.outputs]),
             Self::Backward(conv) | Self::Backprop(conv) => {
-                vec![conv.input_len(), conv.weight_len(), conv.output_len()]
+                flat(&[conv.input_len(), conv.weight_len(), conv.output_len()])
             }
             Self::Both(conv) => {
-                [Self::Forward(conv), Self::Backward(conv)].map(|pass| pass.input_lens()).concat()
+                [Self::Forward(conv), Self::Backward(conv)].map(|pass| pass.input_shapes()).concat()
             }
             Self::Separable(separable) => {
-                let second = vec![separable.pointwise().weight_len(), separable.outputs];
-                [Self::Forward(separable.depthwise).input_lens(), second].concat()
+                let second = flat(&[separable.pointwise().weight_len(), separable.outputs]);
+                [Self::Forward(separable.depthwise).input_shapes(), second].concat()
             }
-            Self::Relevance(dense) => vec![dense.input_len(), dense.weight_len()],
-            Self::Bare(pass, conv) => pass.lens(conv)[..2].to_vec(),
-            Self::BareSeparable(both) => vec![
-                both.depthwise.input_len(),
-                both.depthwise.weight_len(),
-                both.pointwise().weight_len(),
-            ],
+            Self::Relevance(dense) => flat(&[dense.input_len(), dense.weight_len()]),
+            Self::Bare(pass @ Pass::WeightGradient, conv) => pass.shapes(&conv).into(),
+            Self::Bare(pass, conv) => pass.shapes(&conv)[..2].to_vec(),
+            Self::BareSeparable(both) => {
+                let [x, w, _] = Pass::Forward.shapes(&both.depthwise);
+                vec![x, w, vec![both.outputs, both.depthwise.outputs]]
+            }
         }
     }
 
-    pub fn output_lens(&self) -> Vec<usize> {
+    pub fn output_shapes(&self) -> Vec<Vec<usize>> {
         match *self {
-            Self::Forward(conv) => vec![conv.output_len()],
-            Self::Backward(conv) => vec![conv.input_len(), conv.weight_len(), conv.outputs],
+            Self::Forward(conv) => flat(&[conv.output_len()]),
+            Self::Backward(conv) => flat(&[conv.input_len(), conv.weight_len(), conv.outputs]),
             Self::Backprop(conv) => {
-                [Self::Backward(conv).output_lens(), vec![conv.weight_len()]].concat()
+                [Self::Backward(conv).output_shapes(), flat(&[conv.weight_len()])].concat()
             }
-            Self::Both(conv) => {
-                [Self::Forward(conv), Self::Backward(conv)].map(|pass| pass.output_lens()).concat()
-            }
+            Self::Both(conv) => [Self::Forward(conv), Self::Backward(conv)]
+                .map(|pass| pass.output_shapes())
+                .concat(),
             Self::Separable(both) | Self::BareSeparable(both) => {
-                vec![both.pointwise().output_len()]
+                let [batch, height, width, _] = both.depthwise.output_shape();
+                vec![vec![batch, height, width, both.outputs]]
             }
-            Self::Bare(pass, conv) => pass.lens(conv)[2..].to_vec(),
+            Self::Bare(pass, conv) => pass.shapes(&conv)[2..].to_vec(),
             Self::Relevance(dense) => {
                 let outputs = dense.output_len();
-                vec![outputs, outputs, dense.batch * dense.weight_len(), outputs, dense.input_len()]
+                flat(&[
+                    outputs,
+                    outputs,
+                    dense.batch * dense.weight_len(),
+                    outputs,
+                    dense.input_len(),
+                ])
             }
         }
+    }
+
+    pub fn input_lens(&self) -> Vec<usize> {
+        self.input_shapes().iter().map(|shape| shape.iter().product()).collect()
+    }
+
+    pub fn output_lens(&self) -> Vec<usize> {
+        self.output_shapes().iter().map(|shape| shape.iter().product()).collect()
     }
 
     /// What an output holds beforehand. NaN makes an element that the work misses fail the check.
@@ -149,12 +186,12 @@ impl Work {
         }
     }
 
-    /// Queues the work on arrays of the lengths above.
+    /// Queues the work on tensors of the shapes above.
     pub fn queue<T: Real>(
         &self,
         device: &Device,
-        inputs: &[Array<T>],
-        outputs: &mut [Array<T>],
+        inputs: &[Tensor<T>],
+        outputs: &mut [Tensor<T>],
     ) -> Result<()> {
         let plain = Epilogue::plain();
         let (x, w, third) = (inputs[0].all(), inputs[1].all(), || inputs[2].all());
@@ -185,18 +222,20 @@ impl Work {
                     SeparableWeights { depthwise: w, depthwise_bias: Some(third()), pointwise };
                 device.separable_forward(separable, x, weights, epilogue, outputs[0].all_mut())
             }
-            Self::Bare(pass, conv) => {
-                let product = match pass {
-                    Pass::Forward => Device::conv_forward,
-                    Pass::InputGradient => Device::conv_input_gradient,
-                    Pass::WeightGradient => Device::conv_weight_gradient,
-                };
-                product(device, conv, x, w, plain, outputs[0].all_mut())
+            Self::Bare(Pass::Forward, conv) => {
+                layer(conv, &inputs[1]).forward_into(&inputs[0], &mut outputs[0])
             }
-            Self::BareSeparable(separable) => {
-                let weights =
-                    SeparableWeights { depthwise: w, depthwise_bias: None, pointwise: third() };
-                device.separable_forward(separable, x, weights, plain, outputs[0].all_mut())
+            Self::Bare(Pass::InputGradient, conv) => {
+                layer(conv, &inputs[1]).input_gradient_into(&inputs[0], &mut outputs[0])
+            }
+            Self::Bare(Pass::WeightGradient, conv) => layer(conv, &inputs[2]).weight_gradient_into(
+                &inputs[0],
+                &inputs[1],
+                &mut outputs[0],
+            ),
+            Self::BareSeparable(both) => {
+                tensor::Separable::new(layer(&both.depthwise, &inputs[1]), Dense::new(&inputs[2]))
+                    .forward_into(&inputs[0], &mut outputs[0])
             }
             Self::Relevance(dense) => {
                 let [sums, y, contributions, quotients, relevance] = outputs else {

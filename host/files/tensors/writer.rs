@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::reader::MAX_HEADER;
 use crate::files::atomic;
+use crate::real::DType;
 use crate::{Error, Real, Result};
 
 /// Values are narrowed this many at a time, so that a tensor is never in memory twice.
@@ -44,7 +45,10 @@ impl<'a> TensorWriter<'a> {
         shape: &[usize],
         values: impl Into<Cow<'a, [T]>>,
     ) -> &mut Self {
-        let dtype = if T::IS_F64 { Dtype::F64 } else { Dtype::F32 };
+        let dtype = match T::DTYPE {
+            DType::F32 => Dtype::F32,
+            DType::F64 => Dtype::F64,
+        };
         self.add(name, dtype, shape, values.into(), write_bytes)
     }
 

@@ -11,7 +11,7 @@ use warpsmith_runtime::{Grid, Slice};
 use super::im2col::{runs, under_runs};
 use crate::geometry::{Axis, Conv};
 use crate::ops::Gpu;
-use crate::ops::gemm::exactly;
+use crate::real::DType;
 use crate::{Real, Result};
 
 /// The stride, 1 or 2, if this is a 3×3 depthwise convolution of whole vec4s of channels.
@@ -65,8 +65,10 @@ fn launch<T: Real>(
     epilogue: Epilogue<T>,
 ) -> Option<Result<()>> {
     let kernel = [depthwise_stride_1::KERNEL, depthwise_stride_2::KERNEL][common_stride(conv)? - 1];
-    let epilogue: Epilogue<f32> =
-        exactly(&epilogue).filter(|_| epilogue.is_aligned() && x.is_aligned())?;
+    let epilogue: Epilogue<f32> = match T::DTYPE {
+        DType::F32 if epilogue.is_aligned() && x.is_aligned() => epilogue.cast(),
+        DType::F32 | DType::F64 => return None,
+    };
     let Conv { batch, inputs: channels, height, width, .. } = *conv;
     let channel_blocks = channels.div_ceil(CHANNELS as usize);
     let tiling = Tiling {

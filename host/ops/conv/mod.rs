@@ -13,7 +13,7 @@ use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::{Slice, SliceMut};
 
 use super::epilogue::{parameter, store, store_transposed};
-use super::gemm::{Operand, multiply};
+use super::gemm::{MainLoop, Operand, multiply};
 use super::{Epilogue, Gpu};
 use crate::geometry::Conv;
 use crate::{Precision, Real, Result};
@@ -69,28 +69,40 @@ pub fn forward<T: Real>(
     conv: &Conv,
     [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
-    mut y: SliceMut<T>,
+    y: SliceMut<T>,
 ) -> Result<()> {
     if has_narrow_groups(conv) {
         let epilogue = parameter(epilogue, y, 0);
         return depthwise::forward(gpu, conv, x, w, epilogue)
             .unwrap_or_else(|| direct::forward(gpu, conv, x, w, epilogue));
     }
-    if pad_channels::is_worthwhile::<T>(gpu, conv, x.len(), conv.inputs) {
+    let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.weight_len() / conv.outputs);
+    if pad_channels::is_worthwhile(gpu, main_loop, conv, x.len(), conv.inputs) {
         let padded = Conv { inputs: conv.inputs.next_multiple_of(4), ..*conv };
         let [for_x, for_w] = &gpu.padded_channels;
         return pad_channels::with_padded(gpu, for_x, (x, conv.inputs), |x| {
             pad_channels::with_padded(gpu, for_w, (w, conv.inputs), |w| {
-                forward(gpu, precision, &padded, [x, w], epilogue, y)
+                forward_as_gemms(gpu, main_loop, &padded, [x, w], epilogue, y)
             })
         });
     }
-    if let Some(widened) = Widened::new::<T>(gpu, conv).filter(|_| x.is_aligned()) {
-        return widened.forward(gpu, precision, [x, w], epilogue, y);
+    forward_as_gemms(gpu, main_loop, conv, [x, w], epilogue, y)
+}
+
+fn forward_as_gemms<T: Real>(
+    gpu: &Gpu,
+    main_loop: MainLoop,
+    conv: &Conv,
+    [x, w]: [Slice<T>; 2],
+    epilogue: Epilogue<T>,
+    mut y: SliceMut<T>,
+) -> Result<()> {
+    if let Some(widened) = Widened::new(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
+        return widened.forward(gpu, main_loop, [x, w], epilogue, y);
     }
     Group::each(conv).try_for_each(|group| {
         let epilogue = parameter(epilogue, y.reborrow(), group.first_of(conv.outputs));
-        multiply(gpu, precision, group.x(x), group.w(w), store(epilogue, im2col::output(conv)))
+        multiply(gpu, main_loop, group.x(x), group.w(w), store(epilogue, im2col::output(conv)))
     })
 }
 
@@ -103,11 +115,13 @@ pub fn input_gradient<T: Real>(
     mut dx: SliceMut<T>,
 ) -> Result<()> {
     let is_wide = !has_narrow_groups(conv);
+    let taps = conv.height.most_readers() * conv.width.most_readers();
+    let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, taps * (conv.outputs / conv.groups));
     if is_wide && conv.is_pointwise() {
         return Group::each(conv).try_for_each(|group| {
             let epilogue = parameter(epilogue, dx.reborrow(), group.first_of(conv.inputs));
             let result = store(epilogue, im2col::input(conv));
-            multiply(gpu, precision, group.dy(dy), group.w(w).transposed(), result)
+            multiply(gpu, main_loop, group.dy(dy), group.w(w).transposed(), result)
         });
     }
     if let Some(outcome) =
@@ -116,14 +130,14 @@ pub fn input_gradient<T: Real>(
         return outcome;
     }
     let padded = Conv { outputs: conv.outputs.next_multiple_of(4), ..*conv };
-    if pad_channels::is_worthwhile::<T>(gpu, conv, dy.len(), conv.outputs)
-        && let Some(reversed) = Reversed::new::<T>(&padded, precision)
+    if pad_channels::is_worthwhile(gpu, main_loop, conv, dy.len(), conv.outputs)
+        && let Some(reversed) = Reversed::new::<T>(&padded, main_loop)
     {
         return pad_channels::with_padded(gpu, &gpu.padded_channels[0], (dy, conv.outputs), |dy| {
-            reversed.multiply(gpu, precision, [dy, w], parameter(epilogue, dx, 0))
+            reversed.multiply(gpu, main_loop, [dy, w], parameter(epilogue, dx, 0))
         });
     }
-    let Some(reversed) = is_wide.then(|| Reversed::new::<T>(conv, precision)).flatten() else {
+    let Some(reversed) = is_wide.then(|| Reversed::new::<T>(conv, main_loop)).flatten() else {
         let epilogue = parameter(epilogue, dx, 0);
         return depthwise::input_gradient(gpu, conv, dy, w, epilogue)
             .unwrap_or_else(|| direct::input_gradient(gpu, conv, dy, w, epilogue));
@@ -132,7 +146,7 @@ pub fn input_gradient<T: Real>(
         let epilogue = parameter(epilogue, dx.reborrow(), group.first_of(conv.inputs));
         let dy = dy.part(group.first_of(conv.outputs)..dy.len());
         let w = w.part(group.first_of(w.len())..w.len());
-        reversed.multiply(gpu, precision, [dy, w], epilogue)
+        reversed.multiply(gpu, main_loop, [dy, w], epilogue)
     })
 }
 
@@ -147,8 +161,9 @@ pub fn weight_gradient<T: Real>(
     if has_narrow_groups(conv) {
         return direct::weight_gradient(gpu, conv, x, dy, parameter(epilogue, dw, 0));
     }
-    if let Some(widened) = Widened::new::<T>(gpu, conv).filter(|_| x.is_aligned()) {
-        return widened.weight_gradient(gpu, precision, [x, dy], epilogue, dw);
+    let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.output_pixels());
+    if let Some(widened) = Widened::new(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
+        return widened.weight_gradient(gpu, main_loop, [x, dy], epilogue, dw);
     }
     let weights = im2col::weights(conv);
     Group::each(conv).try_for_each(|group| {
@@ -158,9 +173,9 @@ pub fn weight_gradient<T: Real>(
         // only A has a quick way with an unaligned im2col view.
         let is_unaligned = !conv.is_pointwise() && !im2col::input(conv).is_vec4_aligned();
         if is_unaligned || (weights.rows <= 64 && weights.rows < weights.columns) {
-            multiply(gpu, precision, x, dy, store_transposed(epilogue, weights))
+            multiply(gpu, main_loop, x, dy, store_transposed(epilogue, weights))
         } else {
-            multiply(gpu, precision, dy, x, store(epilogue, weights))
+            multiply(gpu, main_loop, dy, x, store(epilogue, weights))
         }
     })
 }

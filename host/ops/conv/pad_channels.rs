@@ -5,9 +5,9 @@ use warpsmith_runtime::Slice;
 
 use crate::geometry::{Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
-use crate::ops::gemm::{Operand, with_padded_rows};
+use crate::ops::gemm::{MainLoop, Operand, with_padded_rows};
 use crate::ops::scratch::Scratch;
-use crate::{Real, Result, Tier};
+use crate::{Real, Result};
 
 /// With fewer im2col elements for each multiprocessor, the copies cost more than they save.
 const LEAST_ELEMENTS: usize = 1 << 16;
@@ -17,10 +17,17 @@ const MAX_PADDING: usize = 4 << 20;
 
 /// Whether to pad the `channels` of the images that `conv` reads, forward or backward. They have
 /// `len` elements, and each must be read at least four times.
-pub fn is_worthwhile<T: Real>(gpu: &Gpu, conv: &Conv, len: usize, channels: usize) -> bool {
+pub fn is_worthwhile(
+    gpu: &Gpu,
+    main_loop: MainLoop,
+    conv: &Conv,
+    len: usize,
+    channels: usize,
+) -> bool {
     let (taps, longest) = (conv.height.taps * conv.width.taps, len.max(conv.weight_len()));
     let padding = longest / channels * (channels.next_multiple_of(4) - channels);
-    (gpu.tier(), T::IS_F64, conv.groups) == (Tier::Hopper, false, 1)
+    main_loop.wants_vec4s()
+        && conv.groups == 1
         && channels > 4
         && (1..=MAX_PADDING.min(MAX_ELEMENTS - longest)).contains(&padding)
         && taps / 4 >= conv.height.stride.saturating_mul(conv.width.stride)

@@ -3,7 +3,7 @@
 use warpsmith_kernels::conv::reverse::{Forward, Reversal, TILE, reverse_weights};
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::epilogue::Epilogue;
-use warpsmith_kernels::gemm::sm90::DEPTH;
+use warpsmith_kernels::gemm::sm90::{DEPTH, MmaKind};
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice};
 
@@ -11,8 +11,8 @@ use super::im2col::runs;
 use crate::geometry::{Axis, Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
 use crate::ops::epilogue::store;
-use crate::ops::gemm::{Operand, multiply};
-use crate::{Precision, Real, Result};
+use crate::ops::gemm::{MainLoop, Operand, multiply};
+use crate::{Real, Result};
 
 /// The new weights may be this many bytes larger than the old.
 const SPARE_BYTES: usize = 16 << 20;
@@ -81,7 +81,7 @@ impl Reversed {
     ///
     /// With few input channels, larger blocks fill the width of a tile and read each gradient
     /// fewer times.
-    pub fn new<T>(conv: &Conv, precision: Precision) -> Option<Self> {
+    pub fn new<T>(conv: &Conv, main_loop: MainLoop) -> Option<Self> {
         let limit = (conv.weight_len() + SPARE_BYTES / size_of::<T>()).min(MAX_ELEMENTS);
         let steps =
             (1..=MAX_STEP).flat_map(|down| (1..=MAX_STEP).map(move |across| (across, down)));
@@ -94,8 +94,8 @@ impl Reversed {
             .filter(|candidate| candidate.rows().saturating_mul(candidate.depth()) <= limit);
         let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(DEPTH as usize);
         // Loading the gradients costs as much as multiplying by this many more columns.
-        let loading = match (precision, is_gathered) {
-            (Precision::Tf32, _) => 96,
+        let loading = match (main_loop, is_gathered) {
+            (MainLoop::Sm90(MmaKind::Tf32), _) => 96,
             (_, true) => 64,
             (_, false) => 28,
         };
@@ -140,7 +140,7 @@ impl Reversed {
     pub fn multiply<T: Real>(
         &self,
         gpu: &Gpu,
-        precision: Precision,
+        main_loop: MainLoop,
         [dy, w]: [Slice<T>; 2],
         epilogue: Epilogue<T>,
     ) -> Result<()> {
@@ -166,7 +166,7 @@ impl Reversed {
             let dy = Operand::new(dy, self.gradients()).with_gaps();
             let w =
                 Operand::new(reversed.as_slice(), Im2col::plain(rows, depth, depth)).with_gaps();
-            multiply(gpu, precision, dy, w, store(epilogue, self.blocks()))
+            multiply(gpu, main_loop, dy, w, store(epilogue, self.blocks()))
         })
     }
 }

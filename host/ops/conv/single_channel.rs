@@ -6,14 +6,14 @@ use warpsmith_kernels::conv::single_channel::{
 };
 use warpsmith_kernels::epilogue::Epilogue;
 use warpsmith_kernels::im2col::Im2col;
-use warpsmith_runtime::{Cut, Grid, Slice, TensorMapLayout};
+use warpsmith_runtime::{Capability, Cut, Grid, Slice, TensorMapLayout};
 
 use super::direct;
 use super::im2col::runs;
 use crate::geometry::{Axis, Conv};
 use crate::ops::Gpu;
-use crate::ops::gemm::exactly;
-use crate::{Real, Result, Tier};
+use crate::real::DType;
+use crate::{Real, Result};
 
 /// `None` for a convolution that the kernels do not fit.
 pub fn input_gradient<T: Real>(
@@ -24,8 +24,11 @@ pub fn input_gradient<T: Real>(
 ) -> Option<Result<()>> {
     let Conv { batch, inputs, outputs, height, width, .. } = *conv;
     let is_dense = |axis: Axis| (axis.stride, axis.dilation) == (1, 1);
-    let suits = gpu.tier() == Tier::Hopper && inputs == 1 && is_dense(height) && is_dense(width);
-    let epilogue: Epilogue<f32> = exactly(&epilogue).filter(|_| suits)?;
+    let suits = gpu.has(Capability::Tma) && inputs == 1 && is_dense(height) && is_dense(width);
+    let epilogue: Epilogue<f32> = match T::DTYPE {
+        DType::F32 if suits => epilogue.cast(),
+        DType::F32 | DType::F64 => return None,
+    };
     let (kernel, taps) = match [height.taps, width.taps] {
         [3, 3] => (single_channel_gradient_3x3::KERNEL, 3),
         [5, 5] => (single_channel_gradient_5x5::KERNEL, 5),

@@ -9,9 +9,9 @@ use warpsmith_runtime::{Grid, Slice, SliceMut};
 use super::im2col::axis_of;
 use crate::geometry::Conv;
 use crate::ops::epilogue::{parameter, store};
-use crate::ops::gemm::{Operand, exactly, multiply};
+use crate::ops::gemm::{MainLoop, Operand, multiply};
 use crate::ops::{Epilogue, Gpu};
-use crate::{Precision, Real, Result, Tier};
+use crate::{Real, Result};
 
 /// With fewer output pixels for each multiprocessor, the extra launch costs more than it saves.
 const LEAST_PIXELS: usize = 256;
@@ -31,12 +31,11 @@ pub struct Widened {
 
 impl Widened {
     /// `None` unless the layer is unaligned, and its lines are whole vec4s and whole runs.
-    pub fn new<T: Real>(gpu: &Gpu, conv: &Conv) -> Option<Self> {
+    pub fn new(gpu: &Gpu, main_loop: MainLoop, conv: &Conv) -> Option<Self> {
         let Conv { batch, inputs, outputs, groups, height, width } = *conv;
         let shift = width.stride * inputs;
         let pixels = [1, 2, 4].into_iter().find(|pixels| (pixels * shift).is_multiple_of(4))?;
-        let suits = !T::IS_F64
-            && gpu.tier() == Tier::Hopper
+        let suits = main_loop.wants_vec4s()
             && (groups, width.dilation) == (1, 1)
             && !conv.is_pointwise()
             && !inputs.is_multiple_of(4)
@@ -75,7 +74,7 @@ impl Widened {
     pub fn forward<T: Real>(
         &self,
         gpu: &Gpu,
-        precision: Precision,
+        main_loop: MainLoop,
         [x, w]: [Slice<T>; 2],
         epilogue: Epilogue<T>,
         y: SliceMut<T>,
@@ -99,7 +98,7 @@ impl Widened {
             let result = store(parameter(epilogue, y, 0), self.output);
             multiply(
                 gpu,
-                precision,
+                main_loop,
                 Operand::new(x, self.input),
                 Operand::new(widened, self.weights).with_gaps(),
                 result,
@@ -110,14 +109,13 @@ impl Widened {
     pub fn weight_gradient<T: Real>(
         &self,
         gpu: &Gpu,
-        precision: Precision,
+        main_loop: MainLoop,
         [x, dy]: [Slice<T>; 2],
         epilogue: Epilogue<T>,
         dw: SliceMut<T>,
     ) -> Result<()> {
         let grid = Grid::covering(dw.len());
-        let epilogue: kernels::Epilogue<f32> =
-            exactly(&parameter(epilogue, dw, 0)).expect("only f32 is widened");
+        let epilogue: kernels::Epilogue<f32> = parameter(epilogue, dw, 0).cast();
         gpu.rearranged_weights.with_scratch::<T>(
             &gpu.stream,
             self.widening.weights_len() as usize,
@@ -125,7 +123,7 @@ impl Widened {
                 let result =
                     store(parameter(Epilogue::plain(), widened.reborrow(), 0), self.weights);
                 let (x, dy) = (Operand::new(x, self.input), Operand::new(dy, self.output));
-                multiply(gpu, precision, dy.transposed(), x.transposed(), result)?;
+                multiply(gpu, main_loop, dy.transposed(), x.transposed(), result)?;
                 let arguments = (widened.as_slice().cast::<f32>(), self.widening, epilogue);
                 // SAFETY: the GEMM has filled `widened`, and `dw` is as long as the layer's weights.
                 Ok(unsafe { gpu.stream.launch(narrow_weight_gradient::KERNEL, grid, arguments) }?)

@@ -4,10 +4,9 @@ pub mod simt;
 pub mod wgmma;
 
 mod dmma;
+mod main_loop;
 mod operand_layout;
 mod plan;
-
-use std::any::Any;
 
 use warpsmith_kernels::epilogue::EpilogueOp;
 use warpsmith_kernels::gemm::simt::{gemm_simt_64, gemm_simt_128_f32};
@@ -15,11 +14,13 @@ use warpsmith_kernels::gemm::{Matrix, NanFixup, Store};
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::Slice;
 
+pub use main_loop::MainLoop;
 pub use operand_layout::with_padded_rows;
 pub use plan::Tiling;
 
 use super::Gpu;
-use crate::{Precision, Real, Result, Tier};
+use crate::real::DType;
+use crate::{Real, Result};
 
 /// A or B. The view lies within the data.
 #[derive(Clone, Copy)]
@@ -73,14 +74,9 @@ impl<'a, T: Real> Operand<'a, T> {
     }
 }
 
-/// `value` as an `S`, if that is what it is. Some kernels exist for one type of float alone.
-pub fn exactly<S: Copy + 'static>(value: &dyn Any) -> Option<S> {
-    value.downcast_ref().copied()
-}
-
 pub fn multiply<T: Real>(
     gpu: &Gpu,
-    precision: Precision,
+    main_loop: MainLoop,
     a: Operand<T>,
     b: Operand<T>,
     mut result: Store<T>,
@@ -96,14 +92,18 @@ pub fn multiply<T: Real>(
             gaps: [a.has_gaps, b.has_gaps],
         };
     }
-    if gpu.tier() == Tier::Hopper {
-        if let Some(result) = exactly(&result) {
-            return wgmma::multiply(gpu, precision, [a.cast(), b.cast()], result);
+    let rows = a.size().0;
+    match (main_loop, T::DTYPE) {
+        (MainLoop::Sm90(mma), _) => wgmma::multiply(gpu, mma, [a.cast(), b.cast()], result.cast()),
+        (MainLoop::Dmma, _) if dmma::takes(&a) && dmma::takes(&b) => {
+            dmma::multiply(gpu, [a.cast(), b.cast()], result.cast())
         }
-        if let Some(result) = exactly(&result).filter(|_| dmma::takes(&a) && dmma::takes(&b)) {
-            return dmma::multiply(gpu, [a.cast(), b.cast()], result);
+        (MainLoop::Simt | MainLoop::Dmma, DType::F32) => {
+            let kernels = (gemm_simt_64::kernel(), Some(gemm_simt_128_f32::KERNEL));
+            simt::launch(gpu, kernels, (a.cast().matrix(), rows), b.cast(), result.cast())
+        }
+        (MainLoop::Simt | MainLoop::Dmma, DType::F64) => {
+            simt::launch(gpu, (gemm_simt_64::kernel(), None), (a.matrix(), rows), b, result)
         }
     }
-    let kernels = (gemm_simt_64::kernel(), exactly(&gemm_simt_128_f32::KERNEL));
-    simt::launch(gpu, kernels, (a.matrix(), a.size().0), b, result)
 }

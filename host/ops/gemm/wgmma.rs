@@ -2,14 +2,14 @@
 
 use warpsmith_device::hopper::TensorMap;
 use warpsmith_kernels::gemm::Store;
-use warpsmith_kernels::gemm::sm90::{DEPTH, DIRECT_GEMMS, GEMMS, ROWS, THREADS, Variant};
+use warpsmith_kernels::gemm::sm90::{DEPTH, DIRECT_GEMMS, GEMMS, MmaKind, ROWS, THREADS, Variant};
 use warpsmith_runtime::Grid;
 
 use super::Operand;
 use super::operand_layout::OperandLayout;
 use super::plan::{Cost, GemmPlan, Tiling};
+use crate::Result;
 use crate::ops::{Gpu, sums};
-use crate::{Precision, Result};
 
 /// In TF32 a work tile's sums stay on the tensor cores, and would drift past the tolerance beyond
 /// this.
@@ -28,20 +28,19 @@ pub struct Left {
 /// Runs the quickest of `variants`, which take their A as a map and a `P`. A is as deep as `b`.
 pub fn launch<P: Copy + 'static>(
     gpu: &Gpu,
-    precision: Precision,
+    mma: MmaKind,
     variants: &[Variant<P>],
     (left, a_map, a): (Left, TensorMap, P),
     b: Operand<f32>,
     result: Store<f32>,
 ) -> Result<()> {
-    let (b, compensated) =
-        (OperandLayout::new(gpu, b, left.row_tiles), precision != Precision::Tf32);
-    let suitable = variants.iter().filter(|variant| variant.compensated == compensated);
+    let b = OperandLayout::new(gpu, b, left.row_tiles);
+    let suitable = variants.iter().filter(|variant| variant.mma == mma);
     let GemmPlan { kernel: Variant { kernel, columns, layout, .. }, scheduler, .. } =
         GemmPlan::quickest(suitable.map(|&variant| plan(gpu, variant, left, &b)));
     let blocks = gpu.multiprocessors().min(scheduler.count as usize);
     let grid = Grid::new(blocks, THREADS).with_shared_bytes(layout.shared_bytes());
-    b.with_parameters(gpu, &gpu.padded_operands[1], (columns, !compensated), |b_map, b| {
+    b.with_parameters(gpu, &gpu.padded_operands[1], (columns, mma == MmaKind::Tf32), |b_map, b| {
         sums::with_split_k(gpu, &scheduler, result, |store| {
             // SAFETY: the grid is the variant's, and every access goes through an im2col view or a
             // tensor map that lies within its array.
@@ -53,7 +52,7 @@ pub fn launch<P: Copy + 'static>(
 /// The GEMM of two matrices.
 pub fn multiply(
     gpu: &Gpu,
-    precision: Precision,
+    mma: MmaKind,
     [a, b]: [Operand<f32>; 2],
     result: Store<f32>,
 ) -> Result<()> {
@@ -67,7 +66,7 @@ pub fn multiply(
     let left = Left { rows, row_tiles: rows.div_ceil(ROWS as usize), load_cycles, fragment_cycles };
 
     a.with_parameters(gpu, &gpu.padded_operands[0], (ROWS, false), |map, a| {
-        launch(gpu, precision, variants, (left, map, a), b, result)
+        launch(gpu, mma, variants, (left, map, a), b, result)
     })
 }
 
@@ -88,14 +87,18 @@ fn plan<P: Copy>(
     };
     // A step is as slow as the slowest of the tensor cores, the way from L2, and the producers.
     let multiplying = a.fragment_cycles
-        + match (variant.compensated, b.operand.transposed) {
-            (true, _) => 330 + 8 * width,
-            (false, true) => 330 + 5 * width,
-            (false, false) => 230 + 7 * width / 2,
+        + match (variant.mma, b.operand.transposed) {
+            (MmaKind::F64, _) => {
+                200 + 32 * width * depth.next_multiple_of(8) / (steps * DEPTH as usize)
+            }
+            (MmaKind::Compensated, _) => 330 + 8 * width,
+            (MmaKind::Tf32, true) => 330 + 5 * width,
+            (MmaKind::Tf32, false) => 230 + 7 * width / 2,
         };
     let fetching = variant.layout.loaded_bytes() as usize / 48;
     let step = multiplying.max(fetching).max(a.load_cycles + b.load_cycles(width));
     let cost = Cost { step, work_tile: 400 + 16 * width };
-    let least_splits = if variant.compensated { 1 } else { steps.div_ceil(MAX_TF32_STEPS) };
+    let least_splits =
+        if variant.mma == MmaKind::Tf32 { steps.div_ceil(MAX_TF32_STEPS) } else { 1 };
     tiling.plan::<f32, _>(gpu, variant, cost, least_splits)
 }

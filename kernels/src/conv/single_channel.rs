@@ -88,6 +88,8 @@ fn gradient<const TAPS: usize>(
             let corner = 32 * (top * patch(taps)[0] + left) + lane;
             add_channel::<TAPS>(&mut sums, gradients.part(corner, patch_len), filter);
         }
+        // The next round's copy overwrites what was just read.
+        fence_async_proxy();
         thread::sync_threads();
     }
 

@@ -3,6 +3,7 @@
 use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
+use warpsmith_device::{DType, FloatType};
 
 use super::NanFixup;
 use crate::epilogue::{Epilogue, EpilogueOp, sigmoid};
@@ -57,6 +58,16 @@ pub struct Store<T> {
     pub nan_fixup: NanFixup<T>,
 }
 
+impl<T: FloatType> Store<T> {
+    /// As [`Epilogue::cast`].
+    pub fn cast<U: FloatType>(self) -> Store<U> {
+        let Self { epilogue, view, transposed, is_vec4, is_fast, nan_fixup } = self;
+        let NanFixup { a, view: a_view, b, b_rows, gaps } = nan_fixup;
+        let nan_fixup = NanFixup { a: a.cast(), view: a_view, b: b.cast(), b_rows, gaps };
+        Store { epilogue: epilogue.cast(), view, transposed, is_vec4, is_fast, nan_fixup }
+    }
+}
+
 impl<T: GpuFloat> Store<T> {
     /// The columns of C.
     #[inline(always)]
@@ -85,7 +96,7 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
         let is_sound = !warp::warp_vote_any(warp::FULL_MASK, self.nan_fixup.suspects(sums));
         let mode = match op {
             // In `f64` a sigmoid is too long to repeat for each sum, and arithmetic sets the pace.
-            _ if size_of::<T>() == 8 => StoreMode::Plain,
+            _ if T::DTYPE == DType::F64 => StoreMode::Plain,
             EpilogueOp::Sigmoid => StoreMode::Sigmoid,
             _ if out.len() > CACHED_LEN => StoreMode::Streaming,
             _ => StoreMode::Plain,

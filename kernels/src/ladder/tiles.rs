@@ -173,9 +173,9 @@ pub fn ladder_vector_loads(
     for first in (0..shape.inputs).step_by(DEPTH as usize) {
         stage_wide([x_tile, w_tile], [x, w], shape, corner, first);
         thread::sync_threads();
-        for quad in 0..DEPTH / 4 {
-            let xs = from_fn(|i| x_tile.get_vector::<4>(my_pixel(i) * WIDE_PITCH + 4 * quad));
-            let ws = from_fn(|j| w_tile.get_vector::<4>(my_output(j) * WIDE_PITCH + 4 * quad));
+        for vec4 in 0..DEPTH / 4 {
+            let xs = from_fn(|i| x_tile.get_vector::<4>(my_pixel(i) * WIDE_PITCH + 4 * vec4));
+            let ws = from_fn(|j| w_tile.get_vector::<4>(my_output(j) * WIDE_PITCH + 4 * vec4));
             for k in 0..4 {
                 add_products(&mut sums, xs.map(|x| x[k]), ws.map(|w| w[k]));
             }

@@ -70,7 +70,7 @@ impl<'a, const STRIDE: u32> Patches<'a, STRIDE> {
 }
 
 impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
-    const STAGE_LEN: u32 = (2 * Self::LEN).next_multiple_of(256);
+    const STAGE_BYTES: u32 = (2 * Self::LEN * 4).next_multiple_of(1024);
     const PREPARES: bool = true;
 
     #[inline(always)]
@@ -150,16 +150,18 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
 
 variants! {
     STRIDE_1: Squares => Patches<1>;
-    wgmma_separable_tf32_64: 64, false;
-    wgmma_separable_tf32_128: 128, false;
-    wgmma_separable_tf32_256: 256, false;
-    wgmma_separable_f32_64: 64, true;
-    wgmma_separable_f32_128: 128, true;
+    wgmma_separable_tf32_64: 64, Tf32;
+    wgmma_separable_tf32_128: 128, Tf32;
+    wgmma_separable_tf32_256: 256, Tf32;
+    wgmma_separable_f32_64: 64, Compensated;
+    wgmma_separable_f32_128: 128, Compensated;
+    dmma_separable_f32_64: 64, F64;
 }
 
 variants! {
     STRIDE_2: Squares => Patches<2>;
-    wgmma_separable_strided_tf32_128: 128, false;
-    wgmma_separable_strided_tf32_256: 256, false;
-    wgmma_separable_strided_f32_128: 128, true;
+    wgmma_separable_strided_tf32_128: 128, Tf32;
+    wgmma_separable_strided_tf32_256: 256, Tf32;
+    wgmma_separable_strided_f32_128: 128, Compensated;
+    dmma_separable_strided_f32_64: 64, F64;
 }

@@ -206,23 +206,38 @@ pub fn faulty_arrivals(_: Input<f32>, _: Output<f32>) {
 /// Takes `sync_threads` for a wait on `cp.async`.
 #[kernel(hopper)]
 pub fn faulty_unawaited_copy(x: Input<f32>, y: Output<f32>) {
-    let (t, tile, landed) = (thread_idx_x(), shared_array![f32; 64], new_barrier(THREADS));
+    let (t, tile, full) = (thread_idx_x(), shared_array![f32; 64], new_barrier(THREADS));
     copy_async::<1>(x, (t, true), tile, t); // THERE
-    landed.arrive_after_copies();
+    full.arrive_after_copies();
     sync_threads();
     unsafe { y.write(t, tile.get(t ^ 32)) }; // HERE
-    landed.wait(0);
+    full.wait(0);
 }
 
 /// Reads a box of two rows, and only then waits for TMA.
 #[kernel(hopper)]
 pub fn faulty_unawaited_tile(x: &TensorMap, y: Output<f32>) {
-    let (t, tile, landed) = (thread_idx_x(), shared::dynamic_shared_mem(), new_barrier(1));
+    let (t, tile, full) = (thread_idx_x(), shared::dynamic_shared_mem(), new_barrier(1));
     if t == 0 {
-        landed.arrive_expecting(4 * THREADS);
-        x.copy_tiled([0; 4], tile, landed); // THERE
+        full.arrive_expecting(4 * THREADS);
+        x.copy_tiled([0; 4], tile, full); // THERE
     }
     sync_threads();
     unsafe { y.write(t, tile.get(t)) }; // HERE
-    landed.wait(0);
+    full.wait(0);
+}
+
+/// Lets TMA refill a tile that threads have read, behind a barrier but no proxy fence.
+#[kernel(hopper)]
+pub fn faulty_unfenced_refill(x: &TensorMap, y: Output<f32>) {
+    let (t, tile, full) = (thread_idx_x(), shared::dynamic_shared_mem(), new_barrier(1));
+    for round in 0..2 {
+        if t == 0 {
+            full.arrive_expecting(4 * THREADS);
+            x.copy_tiled([0; 4], tile, full); // HERE
+        }
+        full.wait(round);
+        unsafe { y.write(t, tile.get(t)) }; // THERE
+        sync_threads();
+    }
 }

@@ -6,6 +6,7 @@
 use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
+use warpsmith_device::{DType, Element};
 
 use super::loss::{THREADS, Totals};
 use crate::epilogue::Epilogue;
@@ -55,7 +56,10 @@ pub fn head<T: GpuFloat>(head: Head<T>, gradients: Output<T>, totals: Output<f64
     for task in (warp..rows.div_ceil(CHUNK as u32) * pairs).step_by(WARPS as usize) {
         no_unroll();
         let (chunk, pair) = (task / pairs * CHUNK as u32, task % pairs * 2);
-        let product = if size_of::<T>() == 4 { Head::product::<4> } else { Head::product::<2> };
+        let product = match T::DTYPE {
+            DType::F32 => Head::product::<{ f32::LANES }>,
+            DType::F64 => Head::product::<{ f64::LANES }>,
+        };
         let own_rows = chunk_of(first, rows, chunk);
         let (row, class) = (chunk + lane % CHUNK as u32, pair + lane / CHUNK as u32);
         let logit = head.bias.get(class.min(classes - 1))

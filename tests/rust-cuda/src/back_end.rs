@@ -6,7 +6,7 @@ use cust::prelude::*;
 
 use crate::{ONE_THREAD, PTX, Run, is_close, named, on_both, on_emulator, on_gpu, open_gpu};
 
-on_both!(a_pointer_to_either_memory, barriers_stay_whole, ordered_atomics, fast_math);
+on_both!(a_pointer_to_either_memory, a_match_among_statics, barriers_stay_whole, ordered_atomics, fast_math);
 
 const TWO_WARPS: crate::Launch = ((1, 1), (64, 1));
 
@@ -24,6 +24,12 @@ fn a_pointer_to_either_memory(run: Run) {
             [x[me].max(0.0), x[63 - me].min(0.0) * [10.0, 100.0][me % 2]]
         );
     }
+}
+
+fn a_match_among_statics(run: Run) {
+    let x = mixed_signs();
+    let y = run(named!(choice_among_statics), TWO_WARPS, &x, 64);
+    assert!(y.iter().eq(x.iter().rev()));
 }
 
 fn barriers_stay_whole(run: Run) {
@@ -58,6 +64,11 @@ fn a_static_is_in_shared_memory_and_a_slice_is_read_through_the_cache() {
         [3, 3, 1]
     );
     assert!(ptx_of("either_memory").contains("cvta.shared"));
+}
+
+#[test]
+fn a_reference_is_one_parameter() {
+    assert_eq!(ptx_of("first").matches(".param .u64").count(), 4);
 }
 
 #[test]

@@ -4,21 +4,12 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 use std::{env, fs, io};
 
+use warpsmith_tiers::TierSpec;
+
 use crate::folder::files_ending;
 use crate::{CudaBuilderError, Result, at, toolchain};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
-
-pub struct Tier {
-    pub name: &'static str,
-    pub architecture: &'static str,
-    pub ptx_version: &'static str,
-}
-
-pub const TIERS: [&Tier; 2] = [
-    &Tier { name: "hopper", architecture: "sm_90a", ptx_version: "ptx80" },
-    &Tier { name: "portable", architecture: "sm_75", ptx_version: "ptx70" },
-];
 
 pub const FLAGS: &[&str] = &[
     // Threading a jump through a barrier would copy it, and threads would wait at different ones.
@@ -49,7 +40,7 @@ pub struct Compiled {
     pub sources: Vec<PathBuf>,
 }
 
-pub fn compile(kernels: &Path, tier: &Tier, target: &Path) -> Result<Compiled> {
+pub fn compile(kernels: &Path, tier: &TierSpec, target: &Path) -> Result<Compiled> {
     toolchain::rustc_version()?;
     let rust_source = toolchain::rust_source()?;
     fs::create_dir_all(target).map_err(at(target))?;
@@ -57,9 +48,10 @@ pub fn compile(kernels: &Path, tier: &Tier, target: &Path) -> Result<Compiled> {
     // Warnings show in the crate's host build. This one would only add, for every crate, a notice
     // that the PTX version is an unstable option.
     let flags = format!(
-        "-Awarnings\x1f-Ctarget-cpu={}\x1f-Ctarget-feature=+{}\x1f{}",
+        "-Awarnings\x1f-Ctarget-cpu={}\x1f-Ctarget-feature=+ptx{}{}\x1f{}",
         tier.architecture,
-        tier.ptx_version,
+        tier.ptx_version.0,
+        tier.ptx_version.1,
         FLAGS.join("\x1f")
     );
     // Cargo writes this crate's list of sources on every run; another crate's must not be read.

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf, absolute};
 
-use crate::{Result, at, modules};
+use crate::{Result, at};
 
 /// Replaces the modules in `folder`.
-pub fn write(ptx: &str, folder: &Path) -> Result<()> {
+pub fn write(modules: &[(&str, String)], folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(at(folder))?;
     for (_, stale) in list(folder)? {
         fs::remove_file(&stale).map_err(at(&stale))?;
     }
-    for (name, module) in modules::split(ptx) {
+    for (name, module) in modules {
         let path = folder.join(name).with_extension("ptx");
         fs::write(&path, module).map_err(at(&path))?;
     }

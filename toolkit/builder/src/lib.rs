@@ -18,14 +18,15 @@ mod modules;
 mod sources;
 mod toolchain;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use compile::TIERS;
 #[doc(hidden)]
 pub use compile::sources_in;
 use toolchain::RUST_VERSION;
 pub use toolchain::{rust_source, rustc_version};
+use warpsmith_tiers::TIERS;
 
 /// Why the kernels could not be built.
 #[derive(Debug, thiserror::Error)]
@@ -69,18 +70,19 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> CudaBuilderError {
     move |cause| CudaBuilderError::Io { path: path.to_owned(), cause }
 }
 
-/// Builds one crate of kernels for both tiers. Paths are relative to the current folder.
+/// Builds one crate of kernels for every tier. Paths are relative to the current folder.
 #[derive(Clone, Debug)]
 pub struct CudaBuilder {
     kernels: PathBuf,
     cuda_std_kernels: Option<PathBuf>,
+    test_kernels: &'static [&'static str],
     prebuilt: Option<PathBuf>,
 }
 
 impl CudaBuilder {
     /// `kernels` is the crate's folder.
     pub fn new(kernels: impl Into<PathBuf>) -> Self {
-        Self { kernels: kernels.into(), cuda_std_kernels: None, prebuilt: None }
+        Self { kernels: kernels.into(), cuda_std_kernels: None, test_kernels: &[], prebuilt: None }
     }
 
     /// Uses the PTX that [`CudaBuilder::compile_into`] left in `folder`, as long as its sources
@@ -95,33 +97,44 @@ impl CudaBuilder {
         Self { cuda_std_kernels: Some(kernels.into()), ..self }
     }
 
+    /// Puts the kernels whose names start with these in `test_ptx.rs`, and keeps them out of the program.
+    #[doc(hidden)]
+    pub fn with_test_kernels(self, prefixes: &'static [&'static str]) -> Self {
+        Self { test_kernels: prefixes, ..self }
+    }
+
     /// Finds or compiles the PTX, writes the file that `include_ptx!` includes, and returns its path.
     pub fn build(&self) -> Result<PathBuf> {
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or(CudaBuilderError::NotInBuildScript)?);
         println!("cargo::rerun-if-env-changed=WARPSMITH_PTX");
-        let mut tiers = TIERS.map(|_| Vec::new());
+        let mut tiers = TIERS.map(|_| BTreeMap::new());
         if env::var_os("WARPSMITH_PTX").is_none_or(|value| value != "skip") {
             let own = self.current_ptx("", &out, Self::compile_tiers)?;
-            let for_all = match self.cuda_std_kernels {
-                Some(_) => folder::list(&self.current_ptx(
-                    cuda_std::FOLDER,
-                    &out,
-                    Self::compile_cuda_std,
-                )?)?,
-                None => Vec::new(),
-            };
-            for (tier, modules) in TIERS.iter().zip(&mut tiers) {
-                *modules = [folder::list(&own.join(tier.name))?, for_all.clone()].concat();
+            let mut modules = BTreeMap::new();
+            if self.cuda_std_kernels.is_some() {
+                let plain = self.current_ptx(cuda_std::FOLDER, &out, Self::compile_cuda_std)?;
+                modules.extend(folder::list(&plain)?);
+            }
+            // A tier takes from those below it the modules that it has no copy of.
+            for (tier, table) in TIERS.iter().zip(&mut tiers).rev() {
+                modules.extend(folder::list(&own.join(tier.name))?);
+                *table = modules.clone();
             }
         }
-        let tables = tiers.map(|modules| {
-            let rows =
-                modules.iter().map(|(name, path)| format!("({name:?}, include_str!({path:?})),\n"));
-            format!("&[{}],", String::from_iter(rows))
-        });
-        let path = out.join("ptx.rs");
-        fs::write(&path, format!("[{}]", tables.concat())).map_err(at(&path))?;
-        Ok(path)
+        let write = |file: &str, for_tests: bool| {
+            let tables = tiers.each_ref().map(|modules| {
+                let is_test =
+                    |name: &str| self.test_kernels.iter().any(|start| name.starts_with(start));
+                let wanted = modules.iter().filter(|(name, _)| is_test(name) == for_tests);
+                let rows =
+                    wanted.map(|(name, path)| format!("({name:?}, include_str!({path:?})),\n"));
+                format!("&[{}],", String::from_iter(rows))
+            });
+            let path = out.join(file);
+            fs::write(&path, format!("[{}]", tables.concat())).map_err(at(&path)).map(|()| path)
+        };
+        write("test_ptx.rs", true)?;
+        write("ptx.rs", false)
     }
 
     /// The prebuilt folder `part` if that is current, and otherwise one that `compile` has filled.
@@ -146,8 +159,9 @@ impl CudaBuilder {
         Ok(folder)
     }
 
-    /// Writes `TIER/KERNEL.ptx` for each tier and kernel into `folder`, with a record of their
-    /// sources. The compiler's own files go to `target`.
+    /// Writes `TIER/KERNEL.ptx` into `folder`, with a record of their sources. A kernel lies in
+    /// the lowest tier that has it, and again in a higher one only if it compiles differently there.
+    /// The compiler's own files go to `target`.
     pub fn compile_into(&self, folder: &Path, target: &Path) -> Result<()> {
         self.compile_tiers(folder, target)?;
         self.compile_cuda_std(&folder.join(cuda_std::FOLDER), target)
@@ -157,9 +171,16 @@ impl CudaBuilder {
         let mut files = vec![self.kernels.join("Cargo.toml")];
         // Nothing is written until all compile, or the old record would vouch for a new tier.
         let builds = TIERS.iter().map(|tier| compile::compile(&self.kernels, tier, target));
-        for (tier, compiled) in TIERS.iter().zip(builds.collect::<Result<Vec<_>>>()?) {
-            folder::write(&compiled.ptx, &folder.join(tier.name))?;
-            files.extend(compiled.sources);
+        let builds = builds.collect::<Result<Vec<_>>>()?;
+        let mut lower = BTreeMap::<&str, String>::new();
+        for (tier, compiled) in TIERS.iter().zip(&builds).rev() {
+            let mut modules = modules::split(&compiled.ptx);
+            modules.retain(|(name, module)| {
+                lower.get(name).is_none_or(|lower| tier.with_own_header(lower) != *module)
+            });
+            folder::write(&modules, &folder.join(tier.name))?;
+            lower.extend(modules);
+            files.extend_from_slice(&compiled.sources);
         }
         sources::record(folder, files)
     }
@@ -167,7 +188,7 @@ impl CudaBuilder {
     fn compile_cuda_std(&self, folder: &Path, target: &Path) -> Result<()> {
         let Some(kernels) = &self.cuda_std_kernels else { return Ok(()) };
         let compiled = cuda_std::compile(kernels, target)?;
-        folder::write(&compiled.ptx, folder)?;
+        folder::write(&modules::split(&compiled.ptx), folder)?;
         sources::record(folder, compiled.sources)
     }
 }

@@ -1,6 +1,8 @@
 //! Cuts the compiler's output into one module for each kernel, so that the driver compiles only
 //! the kernels that a program launches.
 
+use warpsmith_tiers::IF_DEPENDENT;
+
 const ENTRY: &str = ".visible .entry ";
 
 /// The name and the module of each kernel.
@@ -91,7 +93,10 @@ fn finished(entry: &str) -> String {
 }
 
 fn without_comments(ptx: &str) -> String {
-    let code = ptx.lines().map(|line| line.split("//").next().unwrap_or_default().trim_end());
+    let code = ptx.lines().map(|line| match line.split_once("//") {
+        Some((code, _)) if !line.contains(IF_DEPENDENT) => code.trim_end(),
+        _ => line.trim_end(),
+    });
     let code = code.filter(|line| !line.is_empty() && !line.trim_start().starts_with("/*"));
     code.flat_map(|line| [line, "\n"]).collect()
 }

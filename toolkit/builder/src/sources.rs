@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use warpsmith_tiers::TIERS;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::compile::{FLAGS, TIERS};
+use crate::compile::FLAGS;
 use crate::{Result, at};
 
 const RECORD: &str = "sources.txt";
@@ -40,8 +41,8 @@ fn read(folder: &Path) -> Result<(String, Vec<PathBuf>)> {
 
 fn hash(files: &[PathBuf]) -> Result<String> {
     let mut hasher = Xxh3::new();
-    let tiers = TIERS.iter().flat_map(|tier| [tier.architecture, tier.ptx_version]);
-    hasher.update(String::from_iter(tiers.chain(FLAGS.iter().copied())).as_bytes());
+    let targets = TIERS.map(|tier| (tier.architecture, tier.ptx_version));
+    hasher.update(format!("{targets:?}{FLAGS:?}").as_bytes());
     // That file rewrites what the compiler made.
     hasher.update(include_bytes!("modules.rs"));
     for file in files {

@@ -55,16 +55,26 @@ pub struct ByValue<T>(pub T);
 /// before it touches global memory.
 #[inline(always)]
 pub fn grid_dependency_sync() {
-    #[cfg(all(target_arch = "nvptx64", target_feature = "sm_90a"))]
-    // SAFETY: these only order launches.
-    unsafe {
-        use crate::thread::{grid_dim_x, grid_dim_y, grid_dim_z};
-        core::arch::asm!("griddepcontrol.wait;");
-        // Each block's signal takes a nanosecond, one after another: too dear for a large grid.
-        if grid_dim_x() | grid_dim_y() | grid_dim_z() < 1024 {
-            core::arch::asm!("griddepcontrol.launch_dependents;");
-        }
+    on! {
+        // SAFETY: these only order launches. They are comments, so that all tiers can share a module,
+        // and the runtime turns them on in a tier whose launches overlap.
+        gpu => unsafe {
+            use crate::thread::{grid_dim_x, grid_dim_y, grid_dim_z};
+            core::arch::asm!("// if dependent: griddepcontrol.wait;");
+            // Each block's signal takes a nanosecond, one after another: too dear for a large grid.
+            if grid_dim_x() | grid_dim_y() | grid_dim_z() < 1024 {
+                core::arch::asm!("// if dependent: griddepcontrol.launch_dependents;");
+            }
+        },
+        emulator => warpsmith_emulator::thread::set_early(false),
     }
+}
+
+/// Tells the emulator that this thread may not touch global memory yet.
+#[doc(hidden)]
+#[cfg(not(target_arch = "nvptx64"))]
+pub fn start_early() {
+    warpsmith_emulator::thread::set_early(true);
 }
 
 /// rustc has no launch bounds. This leaves a comment in the kernel's body, which the builder

@@ -87,6 +87,13 @@ impl<T: Pod> Input<T> {
         }
     }
 
+    /// The whole elements of another type in the same bytes.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn cast<U: Pod>(self) -> Input<U> {
+        Input { start: self.start.cast(), len: self.len * size_of::<T>() / size_of::<U>() }
+    }
+
     #[inline(always)]
     pub(crate) fn address(self, index: impl Index) -> usize {
         (self.start as usize).wrapping_add(index.widened().wrapping_mul(size_of::<T>()))
@@ -105,6 +112,13 @@ impl<T: Pod> Input<T> {
 impl<T: Pod> Output<T> {
     /// Stands for an optional array that is absent.
     pub const EMPTY: Self = Self(Input::EMPTY);
+
+    /// The whole elements of another type in the same bytes.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn cast<U: Pod>(self) -> Output<U> {
+        Output(self.0.cast())
+    }
 
     /// # Safety
     /// Whenever a launch uses the result, `len` elements lie at `address` on its device.

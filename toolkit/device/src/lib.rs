@@ -26,6 +26,7 @@ macro_rules! on {
 }
 
 mod deprecated;
+mod element;
 mod entry;
 mod global;
 mod math;
@@ -43,6 +44,8 @@ pub mod warp;
 pub use bytemuck::Pod;
 #[allow(deprecated)]
 pub use deprecated::follow_previous_launch;
+#[doc(hidden)]
+pub use element::{DType, Element};
 pub use entry::*;
 pub use global::{Index, Input, Output};
 pub use math::{FloatType, GpuFloat, mul_hi};

@@ -2,9 +2,9 @@
 
 use core::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
 
-use bytemuck::Pod;
+use crate::Element;
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
     impl Sealed for f32 {}
     impl Sealed for f64 {}
@@ -12,7 +12,7 @@ mod sealed {
 
 /// `f32` or `f64`. Host code that is generic over the two can name this without taking on the
 /// methods of [`GpuFloat`].
-pub trait FloatType: sealed::Sealed + Pod {}
+pub trait FloatType: Element<Accumulator = Self> {}
 
 impl FloatType for f32 {}
 impl FloatType for f64 {}

@@ -70,6 +70,7 @@ macro_rules! store {
     };
 }
 
+// The runtime takes `.nc` away where launches overlap.
 load!(load_read_only, "ld.global.nc", usize, reg64, pure, readonly);
 load!(load_global, "ld.global", usize, reg64, nostack);
 load!(load_shared, "ld.shared", u32, reg32, nostack);

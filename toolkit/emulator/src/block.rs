@@ -39,6 +39,8 @@ pub(crate) struct Block {
     /// The atomics that have changed nothing since something last happened.
     pub idle_polls: u32,
     pub shared_history: History,
+    /// For each thread, whether the launch before may still be running.
+    pub early: Vec<bool>,
 
     // These last for the whole launch.
     pub order: Order,
@@ -83,6 +85,7 @@ impl Block {
         self.warps.clear();
         self.warps.resize(self.threads().div_ceil(WARP), Warp::default());
         self.mbarriers.clear();
+        self.early = vec![false; self.threads()];
         self.order.start_block(self.threads());
     }
 

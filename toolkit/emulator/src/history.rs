@@ -24,6 +24,8 @@ pub(crate) struct Event {
     /// Its agent's place in a clock.
     pub slot: u16,
     pub access: Access,
+    /// Whether TMA or `wgmma` made it.
+    pub is_async_proxy: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -196,8 +198,12 @@ impl Events {
         // The read-only cache does not notice writes, whatever barriers lie between.
         let (is_cached, mut touched) = (event.access == Access::ReadOnly, 0);
         while let Some(old) = self.get(link) {
-            if old.bytes & bytes != 0 && (is_cached || !order.sees(event.thread.into(), &old.event))
-            {
+            let is_ordered = || {
+                let (thread, old) = (event.thread.into(), &old.event);
+                let changes_proxy = event.is_async_proxy && !old.is_async_proxy;
+                order.sees(thread, old) && (!changes_proxy || order.is_fenced(thread, old))
+            };
+            if old.bytes & bytes != 0 && (is_cached || !is_ordered()) {
                 return Err(old.event);
             }
             (touched, link) = (touched | old.bytes, old.next);

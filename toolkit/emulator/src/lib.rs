@@ -18,6 +18,7 @@ mod fault;
 mod global;
 mod history;
 mod order;
+mod proxy;
 mod sanitizer;
 mod scheduler;
 mod stacks;
@@ -43,6 +44,7 @@ pub use fault::{Fault, FaultKind, Other};
 pub use global::Memory;
 #[doc(hidden)]
 pub use scheduler::run;
+use warpsmith_tiers::Capability;
 
 /// The threads in a warp.
 pub(crate) const WARP: usize = 32;
@@ -56,6 +58,5 @@ pub struct Launch {
     pub dynamic_shared_bytes: u32,
     /// The most shared memory, static and dynamic together, that a block may have.
     pub shared_limit: u32,
-    /// Whether Hopper's own instructions exist.
-    pub hopper: bool,
+    pub capabilities: &'static [Capability],
 }

@@ -2,6 +2,8 @@
 
 use std::panic::Location;
 
+use warpsmith_tiers::Capability;
+
 use crate::block::Block;
 use crate::clock::Clock;
 use crate::fault::{Line, Problem};
@@ -9,7 +11,7 @@ use crate::history::Event;
 use crate::memory::Access;
 use crate::order::Agent;
 use crate::scheduler::{Wait, attempt, wait_for};
-use crate::thread::require_hopper;
+use crate::thread::require;
 
 pub(crate) struct MBarrier {
     arrivals: u32,
@@ -72,7 +74,7 @@ pub(crate) fn missing(block: &Block, address: u32) -> String {
 /// `mbarrier.init`.
 #[track_caller]
 pub fn init(address: u32, arrivals: u32) {
-    require_hopper("mbarrier");
+    require(Capability::Tma, "mbarrier");
     let line = Location::caller();
     attempt(|block| {
         let initialised = block.own(Access::Write, line);

@@ -2,15 +2,17 @@
 
 use std::array::from_fn;
 
+use warpsmith_tiers::Capability;
+
 use crate::tensor_core::{TF32_BITS, truncated};
-use crate::thread::require_hopper;
+use crate::thread::require;
 use crate::warp::{exchange, lane_id};
 
 /// This lane's part of `mma.sync.m16n8k8`. Lane `4g + t` gives columns `t` and `t + 4` of rows `g`
 /// and `g + 8` of A, and of row `g` of B.
 #[track_caller]
 pub fn mma_tf32(sums: &mut [f32; 4], a: [f32; 4], b: [f32; 2]) {
-    require_hopper("mma.sync in TF32");
+    require(Capability::MmaSync, "mma.sync in TF32");
     let value = |word: u32| f64::from(f32::from_bits(word & TF32_BITS));
     let a_rows: [[f64; 8]; 2] = exchange(!0, a.map(f32::to_bits), |lanes, lane| {
         from_fn(|half| from_fn(|k| value(lanes[lane / 4 * 4 + k % 4][k / 4 * 2 + half])))
@@ -28,7 +30,7 @@ pub fn mma_tf32(sums: &mut [f32; 4], a: [f32; 4], b: [f32; 2]) {
 /// This lane's part of `mma.sync.m16n8k8` in `f64`.
 #[track_caller]
 pub fn mma_f64(sums: &mut [f64; 4], a: [f64; 4], b: [f64; 2]) {
-    require_hopper("mma.sync in f64");
+    require(Capability::MmaSync, "mma.sync in f64");
     let (g, t) = (lane_id() as usize / 4, lane_id() as usize % 4);
     let rows = [line_of([a[0], a[2]], [g]), line_of([a[1], a[3]], [g])];
     let columns = line_of(b, [2 * t, 2 * t + 1]);

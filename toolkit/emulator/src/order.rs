@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use crate::clock::{Clock, Time};
 use crate::history::Event;
 use crate::memory::Access;
+use crate::proxy::Fences;
 
 /// The blocks that have ended count as one agent.
 const EARLIER_BLOCKS: usize = 0;
@@ -44,6 +45,7 @@ pub(crate) struct Order {
     block_start: Time,
     last_barrier: Time,
     threads: Vec<View>,
+    pub fences: Vec<Fences>,
     /// By the address of the atomic.
     published: HashMap<usize, Release>,
     /// The two clocks of the last acquire, and their join: the next lane will want the same.
@@ -57,10 +59,11 @@ impl Order {
         self.block_starts.push(self.now);
         self.threads.clear();
         self.threads.resize(threads, View::default());
+        self.fences = vec![Fences::default(); threads];
     }
 
     /// Ends the present time, and returns it.
-    fn tick(&mut self) -> Time {
+    pub fn tick(&mut self) -> Time {
         self.now = self.now.checked_add(1).expect("a launch synchronises under 2³² times");
         self.now - 1
     }
@@ -97,6 +100,17 @@ impl Order {
         let is_own = usize::from(event.thread) == thread;
         event.access != Access::Copy && (is_own || self.is_settled(event))
             || seen(event.slot.into())
+    }
+
+    /// Whether `thread` is sure to see what `other` did at `time`.
+    pub fn sees_time(&self, thread: usize, other: usize, time: Time) -> bool {
+        let seen = self.threads[thread].clock.get(self.slot(Agent::Thread(other)));
+        thread == other || time <= seen.max(self.last_barrier)
+    }
+
+    /// The clock of `thread`, and the time of the block's last barrier.
+    pub fn seen_by(&self, thread: usize) -> (Clock, Time) {
+        (self.threads[thread].clock.clone(), self.last_barrier)
     }
 
     /// All threads of the block have met.

@@ -14,7 +14,7 @@ impl Block {
     #[inline]
     pub fn event(&self, agent: Agent, access: Access, location: Line) -> Event {
         let (thread, slot) = (self.thread as u16, self.order.slot(agent) as u16);
-        Event { location, time: self.order.now, thread, slot, access }
+        Event { location, time: self.order.now, thread, slot, access, is_async_proxy: false }
     }
 
     /// An access by the running thread itself.
@@ -40,6 +40,11 @@ impl Block {
 
     #[inline]
     pub fn access_global(&mut self, addresses: Range<usize>, event: Event) -> Result<(), Problem> {
+        if self.early[self.thread] {
+            let what =
+                format!("{} of global memory before grid_dependency_sync", event.access.noun());
+            return Err(FaultKind::Race.because(format!("race with the launch before: {what}")));
+        }
         let index = match self.buffers.iter().position(|(extent, _)| extent.holds(&addresses)) {
             Some(index) => index,
             None => self.meet_buffer(&addresses)?,
@@ -81,7 +86,11 @@ impl Block {
     #[cold]
     pub fn conflict(&self, space: &str, event: &Event, earlier: &Event) -> Problem {
         let (this, that) = (event.access.noun(), earlier.access.noun());
-        let problem = if earlier.access == Access::Copy {
+        let problem = if event.is_async_proxy && self.order.sees(self.thread, earlier) {
+            let unit = if event.access.reads() { "wgmma reads" } else { "TMA overwrites" };
+            let what = format!("{unit} a tile after {that}, with no fence_async_proxy between");
+            FaultKind::Unfenced.because(what)
+        } else if earlier.access == Access::Copy {
             FaultKind::Unawaited.because(format!("{this} of a tile before its copy was awaited"))
         } else {
             let between = if self.order.is_of_earlier_block(earlier) {

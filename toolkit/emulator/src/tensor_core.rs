@@ -5,12 +5,15 @@
 
 use std::panic::Location;
 
+use warpsmith_tiers::Capability;
+
 use crate::WARP;
 use crate::block::{self, Block};
 use crate::fault::{FaultKind, Line, Problem};
+use crate::history::Event;
 use crate::memory::{Access, shared_bytes, swizzled};
 use crate::scheduler::attempt;
-use crate::thread::require_hopper;
+use crate::thread::require;
 use crate::warp::{Words, collect, exchange};
 
 /// The bits of an `f32` that a TF32 product reads.
@@ -81,7 +84,7 @@ pub fn wgmma(
     operands: Operands,
     accumulate: bool,
 ) {
-    require_hopper("wgmma");
+    require(Capability::Wgmma, "wgmma");
     let (columns, line) = (2 * sums.len(), Location::caller());
     if let Some(lanes) = collect(a) {
         attempt(|block| {
@@ -103,6 +106,13 @@ pub fn wgmma(
     });
 }
 
+/// `wgmma.wait_group`. A product ends for all lanes at once, and has used up what they read for it.
+#[track_caller]
+pub fn wait() {
+    block::with(|block| block.order.consume_reads(block.thread));
+    crate::warp::sync(!0);
+}
+
 /// Works out the running warp's 16 rows of a `wgmma`, column by column.
 fn multiply(
     block: &mut Block,
@@ -116,7 +126,8 @@ fn multiply(
         let word = |row: usize| lanes[row % 8 * 4 + k % 4][k / 4 * 2 + row / 8];
         [0, 1].map(|half| std::array::from_fn(|row| operands.unpack(word(row))[half]))
     });
-    let (warp, read) = (block.thread / WARP, block.own(Access::Read, line));
+    let read = Event { is_async_proxy: true, ..block.own(Access::Read, line) };
+    let warp = block.thread / WARP;
     block.warps[warp].products.clear();
     for column in 0..columns as u32 {
         let mut products = [0.0; 16];

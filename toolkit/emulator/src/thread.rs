@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::panic::Location;
 
+use warpsmith_tiers::Capability;
+
 use crate::scheduler::{Wait, attempt, fault, wait_for};
 use crate::stall::NOT_ALL_REACH;
 use crate::{FaultKind, Launch, block};
@@ -64,10 +66,23 @@ pub fn after_atomic(changed: bool) {
     }
 }
 
-/// Stops a portable launch at an instruction that its card would lack.
+/// `fence.proxy.async`.
+pub fn fence_proxy() {
+    block::with(|block| block.order.fence_proxy(block.thread));
+}
+
+/// Says whether this thread has yet to wait for the launch before.
+pub fn set_early(is_early: bool) {
+    block::with(|block| {
+        block.early[block.thread] =
+            is_early && block.launch.capabilities.contains(&Capability::DependentLaunch);
+    });
+}
+
+/// Stops a launch at an instruction that its tier lacks.
 #[track_caller]
-pub fn require_hopper(instruction: &str) {
-    if !launch().hopper {
-        fault(format!("{instruction} does not exist in the portable tier"));
+pub(crate) fn require(capability: Capability, instruction: &str) {
+    if !launch().capabilities.contains(&capability) {
+        fault(format!("{instruction} does not exist in this tier"));
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::panic::Location;
 
 use crate::FaultKind::{Misaligned, OutOfBounds};
+use crate::history::Event;
 use crate::mbarrier;
 use crate::memory::{Access, shared_bytes, swizzled};
 use crate::order::Agent;
@@ -138,8 +139,9 @@ pub unsafe fn copy(
             return Err(Misaligned.because(what));
         }
         let barrier = mbarrier::find(block, barrier, line)?;
-        let engine = Agent::CopiesAt(barrier);
-        block.access_shared(to, bytes, block.event(engine, Access::Copy, line))?;
+        let copier = Agent::CopiesAt(barrier);
+        let write = Event { is_async_proxy: true, ..block.event(copier, Access::Copy, line) };
+        block.access_shared(to, bytes, write)?;
         for (row, pixel) in (0..).zip(pixels) {
             let mut values = [0.0; BOX_CHANNELS as usize];
             if let Some((part, from)) = map.inside(channel, pixel) {
@@ -162,6 +164,6 @@ pub unsafe fn copy(
                 .copy_from_slice(quad.map(f32::to_ne_bytes).as_flattened());
             }
         }
-        mbarrier::signal(block, barrier, engine, 0, -(bytes as i64))
+        mbarrier::signal(block, barrier, copier, 0, -(bytes as i64))
     });
 }

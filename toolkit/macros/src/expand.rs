@@ -36,7 +36,10 @@ pub fn expand(kernel: &Kernel) -> TokenStream {
             let descriptor = quote! {
                 /// What a launch needs to know of this kernel, for `f32` or `f64`.
                 pub fn kernel<#float: ::warpsmith_device::FloatType>() -> #typed {
-                    let entry = if size_of::<#float>() == 4 { &single::ENTRY } else { &double::ENTRY };
+                    let entry = match <#float as ::warpsmith_device::Element>::DTYPE {
+                        ::warpsmith_device::DType::F32 => &single::ENTRY,
+                        ::warpsmith_device::DType::F64 => &double::ENTRY,
+                    };
                     // SAFETY: the entry was made from the same list of parameters, for this type.
                     unsafe { ::warpsmith_device::Kernel::new(entry) }
                 }
@@ -98,6 +101,7 @@ fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) ->
         });
     let max_threads = threads.as_ref().map_or(quote!(1024), |threads| quote!(#threads));
     let follow = (!starts_early).then(|| quote!(::warpsmith_device::grid_dependency_sync();));
+    let start_early = starts_early.then(|| quote!(::warpsmith_device::start_early();));
     let entry_name = entry.to_string();
     quote! {
         mod #module {
@@ -122,6 +126,7 @@ fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) ->
                 emulate: |parameters| {
                     // SAFETY: `Entry::emulate` is given the kernel's parameters as a tuple.
                     let (#(#names,)*) = unsafe { *parameters.cast::<(#(#types,)*)>() };
+                    #start_early
                     #callee(#(#on_host),*)
                 },
             };

@@ -5,6 +5,7 @@
 #![feature(allow_internal_unstable, macro_attr, specialization)]
 
 pub use core::arch::asm;
+use core::mem::transmute_copy;
 
 /// `#[kernel]`, `#[address_space]` and `#[externally_visible]` all expand to this attribute.
 #[macro_export]
@@ -52,7 +53,7 @@ macro_rules! entry_point {
     ($head:tt $name:ident $lifetimes:tt $kernel:tt [$($done:tt)*]
      $pattern:tt : $type:ty $(, $($rest:tt)*)?) => {
         $crate::entry_point! {
-            $head $name $lifetimes $kernel [$($done)* first second $type;] $($($rest)*)?
+            $head $name $lifetimes $kernel [$($done)* __first __second $type;] $($($rest)*)?
         }
     };
     ($head:tt $name:ident $lifetimes:tt $kernel:tt $done:tt $skipped:tt $($rest:tt)*) => {
@@ -66,9 +67,12 @@ pub trait Parameter {
     type First;
     type Second;
 
+    /// Its arguments' types are left open, since an elided lifetime is another one each time that
+    /// the macro repeats it.
+    ///
     /// # Safety
     /// The two are what a launch passed for this parameter.
-    unsafe fn join(first: Self::First, second: Self::Second) -> Self;
+    unsafe fn join<A, B>(first: A, second: B) -> Self;
 }
 
 impl<T> Parameter for T {
@@ -76,9 +80,9 @@ impl<T> Parameter for T {
     default type Second = ();
 
     #[inline(always)]
-    default unsafe fn join(first: Self::First, _: Self::Second) -> T {
-        // SAFETY: `First` is `T`, though specialization hides that.
-        unsafe { core::mem::transmute_copy(&first) }
+    default unsafe fn join<A, B>(first: A, _: B) -> T {
+        // SAFETY: `A` is `T`.
+        unsafe { transmute_copy(&first) }
     }
 }
 
@@ -88,8 +92,8 @@ impl<'a, T> Parameter for &'a [T] {
     type Second = usize;
 
     #[inline(always)]
-    unsafe fn join(start: &'a [T; 0], len: usize) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { core::slice::from_raw_parts(start.as_ptr(), len) }
+    unsafe fn join<A, B>(start: A, len: B) -> Self {
+        // SAFETY: `A` is `First` and `B` is `Second`; the rest is the caller's promise.
+        unsafe { core::slice::from_raw_parts(transmute_copy(&start), transmute_copy(&len)) }
     }
 }

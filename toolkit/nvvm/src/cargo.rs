@@ -3,6 +3,7 @@
 use std::env;
 use std::env::consts::EXE_SUFFIX;
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -19,6 +20,8 @@ pub const FLAGS: &[&str] = &[
     "-Zmir-enable-passes=-JumpThreading",
     // A `&mut` into shared memory must not keep a value in a register across a barrier.
     "-Zmutable-noalias=no",
+    // A `match` among shared statics would become a table of their addresses in global memory.
+    "-Cjump-tables=no",
     "-Zunstable-options",
     "-Cpanic=immediate-abort",
 ];
@@ -35,8 +38,13 @@ pub fn stand_in(program: &Path, arguments: &[OsString]) -> Result<()> {
     if !request::is_cuda_builder(&flags) {
         return run(real_cargo().args(arguments), None);
     }
-    let ptx = Request::parse(arguments, &flags)
-        .and_then(|request| link::link(&request, &compile(program, &request)?));
+    let ptx = Request::parse(arguments, &flags).and_then(|request| {
+        // Cargo's own lock ends before the link, and another build script may want the same crates.
+        let path = program.with_file_name("lock");
+        let lock = File::create(&path).map_err(at(&path))?;
+        lock.lock().map_err(at(&path))?;
+        link::link(&request, &compile(program, &request)?)
+    });
     // cuda_builder panics if it sees no such line, even after a failure.
     let files = Vec::from_iter(ptx.iter().map(|ptx| ptx.to_string_lossy()));
     println!("{}", json!({ "reason": "compiler-artifact", "filenames": files }));

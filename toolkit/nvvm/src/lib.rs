@@ -36,6 +36,11 @@ enum Error {
     Unsupported { option: String, reason: &'static str },
     #[error("the kernels call {0}, which nothing defines")]
     Undefined(String),
+    #[error(
+        "a constant holds the address of a shared static, which only a running block knows: choose \
+         among them with `if` or `match`"
+    )]
+    SharedInConstant,
     #[error("the kernels do not depend on cuda_std")]
     NoCudaStd,
     #[error(transparent)]

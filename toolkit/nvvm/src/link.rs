@@ -1,8 +1,8 @@
 //! Links the kernels with `warpsmith-libdevice`, optimises the whole, and writes the PTX.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use crate::cargo::{FLAGS, Library};
 use crate::request::Request;
@@ -22,7 +22,11 @@ pub fn link(request: &Request, libraries: &[Library]) -> Result<PathBuf> {
     let (core, libm) = (find("core", "")?, find("libm", "@0.2.")?);
     let compiler_builtins = find("compiler_builtins", "")?;
     let kernels = libraries.last().expect("core is one");
-    let output = kernels.rlib.with_file_name(&kernels.name);
+    // Each build script has its own folder, so that none sees another's PTX.
+    let folder = env::var_os("OUT_DIR").map_or(kernels.rlib.with_file_name(""), PathBuf::from);
+    let folder = folder.join("linked-kernels");
+    fs::create_dir_all(&folder).map_err(at(&folder))?;
+    let output = folder.join(&kernels.name);
     let compiler = || {
         let mut command = Command::new(rustc());
         command.env("RUSTC_BOOTSTRAP", "1").args(FLAGS);
@@ -58,7 +62,7 @@ pub fn link(request: &Request, libraries: &[Library]) -> Result<PathBuf> {
     command.arg(format!("--emit=link,asm={}", assembly.display()));
     command.arg(format!("--emit=llvm-ir={}", ir.display()));
     command.args(request.emit_bitcode.then(|| format!("--emit=llvm-bc={}", bitcode.display())));
-    command.arg("--out-dir").arg(output.with_file_name(""));
+    command.arg("--out-dir").arg(&folder);
     run(&mut command, Some("#![no_std] extern crate kernels; extern crate libdevice;"))?;
 
     let read = |path| fs::read_to_string(path).map_err(at(path));

@@ -28,11 +28,17 @@ pub fn regex(pattern: &str) -> Regex {
 
 /// `ir` is the LLVM IR that `assembly` was made from.
 pub fn finish(assembly: &str, ir: &str) -> Result<String> {
-    let undefined = regex(r"(?m)^\.extern \.func.*\b(__nv\w+)");
-    match undefined.captures(assembly) {
-        Some(call) => Err(Error::Undefined(call[1].into())),
-        None => Ok(shared::place_statics(&respelt(assembly), ir)),
+    let declared = regex(r"(?m)^\.extern \.func\s+(?:\(.*?\)\s+)?([\w$]+)");
+    let in_driver = regex(r"^(vprintf|malloc|free|__assertfail|cuda\w+)$");
+    if let Some(call) = declared.captures_iter(assembly).find(|call| !in_driver.is_match(&call[1]))
+    {
+        return Err(Error::Undefined(call[1].into()));
     }
+    let ptx = shared::place_statics(&respelt(assembly), ir);
+    if regex(r"(?m)^(\.\w+ )?\.global .*=.*__shared_\d").is_match(&ptx) {
+        return Err(Error::SharedInConstant);
+    }
+    Ok(ptx)
 }
 
 fn respelt(assembly: &str) -> String {
@@ -82,7 +88,18 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_function_of_libdevice_is_named() {
+    fn a_constant_cannot_hold_a_shared_address() {
+        let ir = "@_Rtile = internal global [8 x i8] undef, section \"shared\"\n";
+        let tile = ".global .align 4 .b8 _Rtile[8];\n";
+        finish(tile, ir).unwrap();
+        let table = format!("{tile}.global .align 8 .u64 table[1] = {{generic(_Rtile)}};\n");
+        assert!(matches!(finish(&table, ir), Err(Error::SharedInConstant)));
+    }
+
+    #[test]
+    fn a_missing_function_is_named() {
+        let error = finish(".extern .func nowhere\n(\n)\n;\n", "").unwrap_err();
+        assert_eq!(error.to_string(), "the kernels call nowhere, which nothing defines");
         let error = finish(".extern .func  (.param .b32 r) __nv_newf\n(\n)\n;\n", "").unwrap_err();
         assert_eq!(error.to_string(), "the kernels call __nv_newf, which nothing defines");
         finish(".extern .func  (.param .b32 r) vprintf\n(\n)\n;\n", "").unwrap();

@@ -83,7 +83,7 @@ fn adapted(source: &str, path: &Path) -> String {
     // The last line tells cargo what the crate was made from.
     let file = path.file_name().unwrap_or_default();
     format!(
-        "{source}\n#[allow(warnings)] #[macro_use] extern crate {BUILT_INS};\n\
+        "{source}\n#[allow(warnings, macro_use_extern_crate)] #[macro_use] extern crate {BUILT_INS};\n\
          #[allow(warnings)] const _: (&str, &str) = (include_str!({file:?}), env!({STAMP:?}));\n"
     )
 }

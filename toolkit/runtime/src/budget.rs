@@ -12,7 +12,7 @@ pub(crate) struct Budget {
 /// Bytes that count as used until this is dropped.
 pub(crate) struct Claim {
     budget: Arc<Budget>,
-    pub bytes: usize,
+    bytes: usize,
 }
 
 impl Budget {

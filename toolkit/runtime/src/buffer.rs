@@ -12,7 +12,7 @@ use crate::memory::Allocation;
 use crate::{Error, Result, Stream, graph};
 
 /// An array on a device. It keeps its stream and context alive, and its copies follow the work
-/// queued on that stream.
+/// queued on that stream. So do its allocation and its drop: neither waits.
 pub struct Buffer<T> {
     allocation: Arc<Allocation>,
     len: usize,
@@ -23,8 +23,8 @@ pub struct Buffer<T> {
 #[derive(Clone, Copy)]
 pub struct Slice<'a, T> {
     allocation: &'a Arc<Allocation>,
-    /// In elements.
-    start: usize,
+    /// In bytes.
+    offset: usize,
     len: usize,
     element: PhantomData<T>,
 }
@@ -50,9 +50,20 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { allocation: Arc::new(allocation), len, element: PhantomData })
     }
 
+    /// Borrows `len` elements of another library's memory, and never frees them.
+    ///
+    /// # Safety
+    /// They lie at `address` on the stream's device, aligned for `T`. They stay there until the
+    /// result and every graph that uses it have been dropped, and their queued work is done. Any
+    /// other access that conflicts with that work is ordered with it, as by being on the same stream.
+    pub unsafe fn from_raw_parts(stream: &Stream, address: usize, len: usize) -> Self {
+        let allocation = Allocation::borrowed(stream, address, len * size_of::<T>());
+        Self { allocation: Arc::new(allocation), len, element: PhantomData }
+    }
+
     /// A copy of `values`.
     pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
-        let mut buffer = Self::zeros(stream, values.len())?;
+        let mut buffer = Self::unwritten(stream, values.len())?;
         buffer.slice_mut().copy_from(values)?;
         Ok(buffer)
     }
@@ -74,7 +85,7 @@ impl<T: Pod> Buffer<T> {
 
     /// All of it, to read.
     pub fn slice(&self) -> Slice<'_, T> {
-        Slice { allocation: &self.allocation, start: 0, len: self.len, element: PhantomData }
+        Slice { allocation: &self.allocation, offset: 0, len: self.len, element: PhantomData }
     }
 
     /// All of it, to write.
@@ -96,7 +107,11 @@ impl<'a, T: Pod> Slice<'a, T> {
 
     /// Whether the slice starts on a 16-byte boundary, as vector accesses need.
     pub fn is_aligned(self) -> bool {
-        (self.start * size_of::<T>()).is_multiple_of(16)
+        self.first_byte().is_multiple_of(16)
+    }
+
+    fn first_byte(self) -> usize {
+        self.allocation.address + self.offset
     }
 
     /// The stream that the buffer was made on.
@@ -110,23 +125,24 @@ impl<'a, T: Pod> Slice<'a, T> {
     /// If the range does not lie within the slice.
     pub fn part(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {}", self.len);
-        Self { start: self.start + range.start, len: range.len(), ..self }
+        Self { offset: self.offset + range.start * size_of::<T>(), len: range.len(), ..self }
     }
 
     /// The whole elements of another type that lie within the same bytes.
     pub fn cast<U: Pod>(self) -> Slice<'a, U> {
-        let start = (self.start * size_of::<T>()).div_ceil(size_of::<U>());
-        let end = (self.start + self.len) * size_of::<T>() / size_of::<U>();
-        let (start, len) = (start.min(end), end.saturating_sub(start));
-        Slice { allocation: self.allocation, start, len, element: PhantomData }
+        // A borrowed buffer may start off the boundary that `U` needs.
+        let origin = self.allocation.address.wrapping_neg() % align_of::<U>();
+        let end = self.offset + self.len * size_of::<T>();
+        let start = origin + self.offset.saturating_sub(origin).next_multiple_of(size_of::<U>());
+        let (offset, len) = (start.min(end), end.saturating_sub(start) / size_of::<U>());
+        Slice { allocation: self.allocation, offset, len, element: PhantomData }
     }
 
     /// Waits for the stream, and copies the elements to the host.
     pub fn to_vec(self) -> Result<Vec<T>> {
         let no_room = |()| Error::OutOfHostMemory { bytes: self.len * size_of::<T>() };
         let mut values = bytemuck::allocation::try_zeroed_vec(self.len).map_err(no_room)?;
-        let offset = self.start * size_of::<T>();
-        self.allocation.read(offset, bytemuck::cast_slice_mut(&mut values))?;
+        self.allocation.read(self.offset, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 
@@ -141,7 +157,7 @@ impl<'a, T: Pod> Slice<'a, T> {
     pub fn address(self) -> usize {
         // Every address that a launch can use comes from here.
         graph::keep_alive(self.allocation);
-        self.allocation.address + self.start * size_of::<T>()
+        self.first_byte()
     }
 }
 
@@ -181,14 +197,14 @@ impl<'a, T: Pod> SliceMut<'a, T> {
 
     /// Overwrites the elements with as many from the host.
     pub fn copy_from(self, values: &[T]) -> Result<()> {
-        let Slice { allocation, start, len, .. } = self.0;
+        let Slice { allocation, offset, len, .. } = self.0;
         if values.len() != len {
             return Err(Error::Invalid(format!(
                 "cannot copy {} elements into {len}",
                 values.len()
             )));
         }
-        allocation.write(start * size_of::<T>(), bytemuck::cast_slice(values))
+        allocation.write(offset, bytemuck::cast_slice(values))
     }
 
     /// As [`Slice::address`], to write through.
@@ -204,7 +220,7 @@ impl<'a, T: Pod> SliceMut<'a, T> {
 }
 
 impl<T> Drop for Buffer<T> {
-    /// Freeing waits for the stream, which would spoil a graph that is being recorded.
+    /// A graph that is being recorded must not hold the freeing.
     fn drop(&mut self) {
         graph::keep_alive(&self.allocation);
     }
@@ -218,7 +234,7 @@ impl<T> fmt::Debug for Buffer<T> {
 
 impl<T> fmt::Debug for Slice<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { start, len, .. } = self;
-        f.debug_struct("Slice").field("start", start).field("len", len).finish_non_exhaustive()
+        let (start, len) = (self.offset / size_of::<T>().max(1), &self.len);
+        f.debug_struct("Slice").field("start", &start).field("len", len).finish_non_exhaustive()
     }
 }

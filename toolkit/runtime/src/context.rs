@@ -1,8 +1,11 @@
 //! A GPU or the emulator, with the kernels that it has loaded.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use warpsmith_tiers::{Capability, TIERS, TierSpec};
 
 use crate::budget::Budget;
 use crate::{Error, Result, cuda};
@@ -18,18 +21,27 @@ pub enum Tier {
 }
 
 impl Tier {
+    /// In the order of [`TIERS`].
+    pub(crate) const ALL: [Self; TIERS.len()] = [Self::Hopper, Self::Portable];
+
+    /// Whether its kernels can do this.
+    pub fn has(self, capability: Capability) -> bool {
+        self.spec().has(capability)
+    }
+
     /// The most shared memory that a block can count on.
     pub fn shared_limit(self) -> u32 {
-        match self {
-            Self::Hopper => 227 << 10,
-            Self::Portable => 64 << 10,
-        }
+        self.spec().shared_bytes
+    }
+
+    pub(crate) fn spec(self) -> &'static TierSpec {
+        TIERS[self as usize]
     }
 }
 
 /// For each [`Tier`], the name and PTX of each kernel. See [`include_ptx!`](crate::include_ptx).
 #[derive(Clone, Copy, Debug)]
-pub struct Ptx(#[doc(hidden)] pub [&'static [(&'static str, &'static str)]; 2]);
+pub struct Ptx(#[doc(hidden)] pub [&'static [(&'static str, &'static str)]; TIERS.len()]);
 
 /// The [`Ptx`] that `warpsmith-builder` made in this crate's build script.
 #[macro_export]
@@ -43,6 +55,8 @@ macro_rules! include_ptx {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Card {
+    /// Its place among the machine's GPUs.
+    pub index: u32,
     /// Such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
     /// Major and minor.
@@ -66,8 +80,31 @@ pub struct Context {
 impl Context {
     /// Opens a GPU. With no `tier`, it runs the best that it can.
     pub fn cuda(index: u32, tier: Option<Tier>, ptx: &'static Ptx) -> Result<Self> {
-        let gpu = cuda::Gpu::open(index, tier, ptx)?;
-        Ok(Self { tier: gpu.tier, gpu: Some(Arc::new(gpu)), budget: Budget::unlimited() })
+        cuda::Gpu::open(index, tier, ptx).map(Self::on)
+    }
+
+    /// Works in another library's `CUcontext`, which it never destroys. [`Context::cuda`] opens the
+    /// GPU's primary context, so it already shares that of the CUDA runtime, PyTorch and `cudarc`.
+    ///
+    /// # Safety
+    /// The context is live, and stays so until every clone, stream, buffer and graph of the result
+    /// has been dropped.
+    pub unsafe fn from_raw(
+        context: *mut c_void,
+        tier: Option<Tier>,
+        ptx: &'static Ptx,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { cuda::Gpu::borrow(context.cast(), tier, ptx) }.map(Self::on)
+    }
+
+    fn on(gpu: cuda::Gpu) -> Self {
+        Self { tier: gpu.tier, gpu: Some(Arc::new(gpu)), budget: Budget::unlimited() }
+    }
+
+    /// Its `CUcontext`, which stays its own. The emulator has none.
+    pub fn as_raw(&self) -> Option<*mut c_void> {
+        self.gpu.as_ref().map(|gpu| gpu.context.as_raw().cast())
     }
 
     /// The emulator, with the instructions and limits of a tier.
@@ -91,7 +128,8 @@ impl Context {
         self.budget.limit.store(limit.unwrap_or(usize::MAX), Relaxed);
     }
 
-    /// What the driver says is left of the GPU's memory, for all processes together.
+    /// What the driver says is left of the GPU's memory, for all processes together. A dropped
+    /// buffer counts as free once its stream has been waited for.
     pub fn free_bytes(&self) -> Result<usize> {
         let no_gpu = || Error::Unavailable("only a GPU knows its free memory".into());
         self.gpu.as_ref().ok_or_else(no_gpu)?.free_bytes()

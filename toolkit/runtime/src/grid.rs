@@ -2,7 +2,7 @@
 
 use warpsmith_device::Entry;
 
-use crate::{Error, Result, Tier};
+use crate::{Capability, Error, Result, Tier};
 
 /// CUDA's `<<<blocks, threads, shared_bytes>>>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Grid {
         };
         let Self { blocks, threads, shared_bytes } = *self;
         let most_threads = entry.max_threads.min(1024);
-        let cause = if entry.hopper_only && tier != Tier::Hopper {
+        let cause = if entry.hopper_only && !tier.has(Capability::Wgmma) {
             "it exists only in the hopper tier".into()
         } else if !within(blocks, [i32::MAX as u32, 65_535, 65_535]) {
             format!(

@@ -4,7 +4,8 @@
 //! The driver is looked for at run time, so one binary starts with or without it.
 //!
 //! Open a [`Context`], make a [`Stream`] on it, fill [`Buffer`]s, and call [`Stream::launch`], which
-//! has an example. That call alone is `unsafe`.
+//! has an example. That call is `unsafe`, and so are the `from_raw` functions, which borrow another
+//! library's context, stream or memory. No call changes the thread's current CUDA context.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -32,3 +33,4 @@ pub use grid::Grid;
 pub use stream::Stream;
 pub use warpsmith_emulator::tma::{Cut, TensorMapLayout};
 pub use warpsmith_emulator::{Fault, FaultKind, Other};
+pub use warpsmith_tiers::Capability;

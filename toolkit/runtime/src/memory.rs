@@ -9,7 +9,9 @@ use crate::{Error, Result, Stream};
 
 pub(crate) struct Allocation {
     pub address: usize,
-    claim: Claim,
+    bytes: usize,
+    /// Borrowed memory has none.
+    claim: Option<Claim>,
     /// The emulator's memory; a GPU's is the driver's.
     emulated: Option<Memory>,
     pub stream: Stream,
@@ -26,8 +28,12 @@ impl Allocation {
                 None => Memory::new(bytes, zeroed).map(|memory| (memory.address(), Some(memory))),
             };
             let (address, emulated) = allocated.ok_or_else(no_room)?;
-            Ok(Self { address, claim, emulated, stream: stream.clone() })
+            Ok(Self { address, bytes, claim: Some(claim), emulated, stream: stream.clone() })
         })
+    }
+
+    pub fn borrowed(stream: &Stream, address: usize, bytes: usize) -> Self {
+        Self { address, bytes, claim: None, emulated: None, stream: stream.clone() }
     }
 
     /// Waits for the stream, and copies from `offset` on to the host.
@@ -65,14 +71,14 @@ impl Allocation {
     }
 
     fn checked_address(&self, offset: usize, bytes: usize) -> usize {
-        assert!(offset + bytes <= self.claim.bytes, "a slice lies within its buffer");
+        assert!(offset + bytes <= self.bytes, "a slice lies within its buffer");
         self.address + offset
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Some(queue) = self.stream.queue() {
+        if let Some(queue) = self.stream.queue().filter(|_| self.claim.is_some()) {
             // SAFETY: `new` made the allocation, and no slice or graph refers to it any more.
             self.stream.exclusively(|| unsafe { queue.free(self.address) });
         }

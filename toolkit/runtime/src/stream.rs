@@ -1,6 +1,7 @@
 //! An ordered queue of launches and copies.
 
 use std::cell::RefCell;
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,10 +38,34 @@ impl fmt::Debug for Stream {
 }
 
 impl Stream {
-    /// A new, empty queue. Nothing orders its work with that of another.
+    /// A new, empty queue. Nothing orders its work with that of another, not even of CUDA's default
+    /// stream.
     pub fn new(context: &Context) -> Result<Self> {
         let queue = context.gpu.clone().map(cuda::Queue::new).transpose()?;
-        Ok(Self(Arc::new(Shared { queue, context: context.clone(), traced: Default::default() })))
+        Ok(Self::with(queue, context))
+    }
+
+    /// Queues its work on another library's `CUstream`, which it never destroys. Null is the
+    /// default stream.
+    ///
+    /// # Safety
+    /// The stream belongs to this context, and stays live until every clone, buffer and graph of the
+    /// result has been dropped. It is not the per-thread stream, and nothing else queues work on it
+    /// while a [`Graph`](crate::Graph) is being recorded.
+    pub unsafe fn from_raw(context: &Context, stream: *mut c_void) -> Result<Self> {
+        let no_gpu = || Error::Invalid("the emulator cannot use a CUDA stream".into());
+        let gpu = context.gpu.clone().ok_or_else(no_gpu)?;
+        // SAFETY: the caller's promise.
+        Ok(Self::with(Some(unsafe { cuda::Queue::borrow(gpu, stream.cast()) }), context))
+    }
+
+    fn with(queue: Option<cuda::Queue>, context: &Context) -> Self {
+        Self(Arc::new(Shared { queue, context: context.clone(), traced: Default::default() }))
+    }
+
+    /// Its `CUstream`, which stays its own. The emulator has none.
+    pub fn as_raw(&self) -> Option<*mut c_void> {
+        self.queue().map(|queue| queue.as_raw().cast())
     }
 
     /// Where its work runs.
@@ -180,7 +205,7 @@ unsafe fn emulate(entry: &Entry, grid: Grid, tier: Tier, parameters: *const ()) 
         block: grid.threads,
         dynamic_shared_bytes: grid.shared_bytes,
         shared_limit: tier.shared_limit(),
-        hopper: tier == Tier::Hopper,
+        capabilities: tier.spec().capabilities,
     };
     // SAFETY: the caller's promise.
     unsafe { emulator::run(launch, &|| (entry.emulate)(parameters)) }

@@ -1,19 +1,22 @@
 //! The consumer warpgroups.
 
 use core::array::from_fn;
+use core::ops::Range;
 
 use warpsmith_device::hopper::wgmma::{self, Accumulator, round_to_tf32};
 
 use super::convert::correction_of_a;
 use super::pipeline::Pipeline;
 use super::write_back::{own_rows, store_accumulator};
-use super::{Fragments, Loader, own};
+use super::{Fragments, Loader, MmaKind, own, short_sums};
 use crate::gemm::{GemmEpilogue, TileScheduler};
 
+/// `depth` is the GEMM's.
 #[inline(always)]
-pub fn run<A: Loader, S: Accumulator, const COMPENSATED: bool>(
+pub fn run<A: Loader, S: Accumulator, const MMA: u8>(
     warp: u32,
     a: &A,
+    depth: u32,
     scheduler: &TileScheduler,
     mut stage: Pipeline,
     epilogue: &impl GemmEpilogue<f32>,
@@ -23,45 +26,55 @@ pub fn run<A: Loader, S: Accumulator, const COMPENSATED: bool>(
             stage.wait_until_ready();
             a.fragments(warp, work_tile.row_tile, step, stage.a())
         };
-        // Tensor cores round their sums toward zero, and that adds up. For `f32` accuracy they sum
-        // one step at a time, and ordinary additions do the rest.
-        let (mut total, mut running) = (S::ZERO, S::ZERO);
-        let mut fragments = take(work_tile.steps.start, stage);
-        for step in work_tile.steps.clone() {
-            // SAFETY: the stage is released, and the sums are read, only after the wait.
-            unsafe { start_mmas::<S, COMPENSATED>(&mut running, fragments, stage) };
-            // The next fragments come while the products run, unless the wait for them would hold up
-            // the only other stage.
-            let (next, has_next) = (stage.next(), step + 1 < work_tile.steps.end);
-            if has_next && stage.has_slack() {
-                fragments = take(step + 1, next);
-            }
-            wgmma::wait(&mut running);
-            stage.release();
-            if has_next && !stage.has_slack() {
-                fragments = take(step + 1, next);
-            }
-            stage = next;
-            if COMPENSATED {
-                total
-                    .as_mut()
-                    .iter_mut()
-                    .zip(running.as_ref())
-                    .for_each(|(total, step)| *total += step);
-            }
-        }
+        let steps = work_tile.steps.clone();
+        let accumulator: S = match const { MmaKind::of(MMA) } {
+            MmaKind::Tf32 => sum::<S, false>(steps, &mut stage, take),
+            MmaKind::Compensated => sum::<S, true>(steps, &mut stage, take),
+            MmaKind::F64 => short_sums::sum(steps, depth, &mut stage, take),
+        };
         let rows = own_rows()
             .map(|row| scheduler.output_row(&work_tile, a.row(warp, work_tile.row_tile, row)));
         let first = work_tile.column_tile * S::COLUMNS;
         let columns = first..scheduler.columns.min(first + S::COLUMNS);
-        store_accumulator(
-            if COMPENSATED { total } else { running },
-            rows,
-            columns,
-            stage.staging(warp),
-            epilogue,
-        );
+        store_accumulator(accumulator, rows, columns, stage.staging(warp), epilogue);
     }
+}
+
+/// A warp's 16 rows over these steps, by `wgmma`. `take` waits for a stage and reads A from it.
+#[inline(always)]
+fn sum<S: Accumulator, const COMPENSATED: bool>(
+    steps: Range<u32>,
+    stage: &mut Pipeline,
+    take: impl Fn(u32, Pipeline) -> Fragments,
+) -> S {
+    // Tensor cores round their sums toward zero, and that adds up. For `f32` accuracy they sum one
+    // step at a time, and ordinary additions do the rest.
+    let (mut total, mut running) = (S::ZERO, S::ZERO);
+    let mut fragments = take(steps.start, *stage);
+    for step in steps.clone() {
+        // SAFETY: the stage is released, and the sums are read, only after the wait.
+        unsafe { start_mmas::<S, COMPENSATED>(&mut running, fragments, *stage) };
+        // The next fragments come while the MMAs run, unless the wait for them would hold up the
+        // only other stage.
+        let (next, has_next) = (stage.next(), step + 1 < steps.end);
+        if has_next && stage.has_slack() {
+            fragments = take(step + 1, next);
+        }
+        wgmma::wait(&mut running);
+        stage.release();
+        if has_next && !stage.has_slack() {
+            fragments = take(step + 1, next);
+        }
+        *stage = next;
+        if COMPENSATED {
+            total
+                .as_mut()
+                .iter_mut()
+                .zip(running.as_ref())
+                .for_each(|(total, step)| *total += step);
+        }
+    }
+    if COMPENSATED { total } else { running }
 }
 
 /// Starts one step's MMAs: onto `sums`, or with `COMPENSATED` in place of them.

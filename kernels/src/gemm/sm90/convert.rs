@@ -13,7 +13,7 @@ use warpsmith_device::prelude::*;
 
 use super::operand::BOX_LEN;
 use super::pipeline::Pipeline;
-use super::{Loader, own};
+use super::{Loader, MmaKind, own};
 use crate::gemm::TileScheduler;
 
 /// The correction word for an element of A: (`aₗ`, `aₕ`).
@@ -28,9 +28,10 @@ fn correction_of_b(value: f32, high: f32) -> f32 {
     pack_bf16(value, value - high)
 }
 
-/// Rounds each box of B in place, with k along its rows, and writes its corrections.
+/// Turns each box of B in place so that k runs along its rows, and as the MMA needs it, rounds it and
+/// writes its corrections.
 #[inline(always)]
-pub fn run<const COMPENSATED: bool>(
+pub fn run<const MMA: u8>(
     warp: u32,
     a: &impl Loader,
     boxes: u32,
@@ -38,6 +39,8 @@ pub fn run<const COMPENSATED: bool>(
     scheduler: &TileScheduler,
     mut stage: Pipeline,
 ) {
+    let mma = const { MmaKind::of(MMA) };
+    let round = |value| if mma == MmaKind::F64 { value } else { round_to_tf32(value) };
     // With fewer than four boxes a step, the warps take turns.
     let mut index = warp;
     for work_tile in own(scheduler) {
@@ -58,10 +61,9 @@ pub fn run<const COMPENSATED: bool>(
                 };
                 warp::sync_warp(warp::FULL_MASK);
                 for vec4 in 0..8 {
-                    let (at, high) =
-                        (swizzled(lane, 4 * vec4 as u32), row[vec4].map(round_to_tf32));
+                    let (at, high) = (swizzled(lane, 4 * vec4 as u32), row[vec4].map(round));
                     tile.set_vector(at, high);
-                    if COMPENSATED {
+                    if mma == MmaKind::Compensated {
                         corrections.set_vector::<4>(
                             at,
                             from_fn(|i| correction_of_b(row[vec4][i], high[i])),

@@ -20,7 +20,7 @@ impl<'a> Direct<'a> {
 }
 
 impl Loader for Direct<'_> {
-    const STAGE_LEN: u32 = 0;
+    const STAGE_BYTES: u32 = 0;
 
     #[inline(always)]
     fn fragments(&self, warp: u32, tile: u32, step: u32, _: Shared<f32>) -> Fragments {

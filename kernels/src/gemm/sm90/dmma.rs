@@ -11,7 +11,7 @@ use warpsmith_device::hopper::mma::mma_f64;
 use warpsmith_device::hopper::{TensorMap, claim_registers, release_registers};
 use warpsmith_device::prelude::*;
 
-use super::pipeline::{Pipeline, Roles, SharedLayout};
+use super::pipeline::{Pipeline, ROW_BYTES, Roles, SharedLayout};
 use super::{DEPTH, Loader, MatrixLoader, StagedOperand, load, own, uniform_warp};
 use crate::gemm::{GemmEpilogue, Store, TileScheduler, WorkTile};
 
@@ -28,8 +28,8 @@ type Accumulator<const M: usize, const N: usize> = [[[f64; 4]; N]; M];
 
 const fn layout(rows: u32, columns: u32) -> SharedLayout {
     // In the narrowest tiles the warps exchange sums for half of the tile each.
-    let staging_len = if columns == 32 { rows * columns } else { 0 };
-    SharedLayout::of_parts([2 * rows * DEPTH, 2 * columns * DEPTH, 0], staging_len)
+    let staging = if columns == 32 { rows * columns / 2 * 8 } else { 0 };
+    SharedLayout::of_parts([2 * rows * ROW_BYTES, 2 * columns * ROW_BYTES, 0], staging)
 }
 
 #[inline(always)]
@@ -145,7 +145,7 @@ fn sum<const M: usize, const N: usize>(
                 }
             }
         }
-        stage.release();
+        stage.release_after_reads();
         *stage = stage.next();
     }
     sums

@@ -18,6 +18,7 @@ mod convert;
 mod direct;
 mod operand;
 mod pipeline;
+mod short_sums;
 mod write_back;
 
 use warpsmith_device::grid_dependency_sync;
@@ -45,10 +46,28 @@ pub const DEPTH: u32 = TILE_WIDTH;
 /// A lane's part of one step of A: for each eight values of k, the four that `wgmma` wants.
 pub type Fragments = [[f32; 4]; 4];
 
+/// How the consumers multiply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MmaKind {
+    /// One `wgmma`.
+    Tf32,
+    /// A second one makes up for TF32's rounding.
+    Compensated,
+    /// `mma.sync` in `f64`, for short sums.
+    F64,
+}
+
+impl MmaKind {
+    /// The kind with this discriminant. A const parameter cannot be an enum yet.
+    const fn of(discriminant: u8) -> Self {
+        [Self::Tf32, Self::Compensated, Self::F64][discriminant as usize]
+    }
+}
+
 /// Brings A from global memory, through a stage, into the consumers' registers.
 pub trait Loader {
-    /// The elements of a stage that A needs, a multiple of 256.
-    const STAGE_LEN: u32;
+    /// What A needs of a stage, a multiple of 1024.
+    const STAGE_BYTES: u32;
 
     /// Whether [`Loader::prepare`] does anything.
     const PREPARES: bool = false;
@@ -97,21 +116,21 @@ fn uniform_warp() -> u32 {
     warp::warp_shuffle_idx(warp::FULL_MASK, thread::thread_idx_x() / 32, 0, 32).0
 }
 
-/// Does this block's work tiles. With `COMPENSATED`, the result has `f32`'s accuracy and not TF32's.
+/// Does this block's work tiles. `MMA` is an [`MmaKind`].
 #[inline(always)]
-pub fn multiply<A: Loader, S: Accumulator, const COMPENSATED: bool>(
+pub fn multiply<A: Loader, S: Accumulator, const MMA: u8>(
     a: &A,
     b: &MatrixLoader,
     scheduler: &TileScheduler,
     epilogue: &impl GemmEpilogue<f32>,
 ) {
-    let gathers = a.gathers() || b.gathers();
+    let (mma, gathers) = (const { MmaKind::of(MMA) }, a.gathers() || b.gathers());
     // TMA can round to TF32 by itself.
-    let converts_b = COMPENSATED || b.is_transposed() || b.gathers();
+    let converts_b = mma == MmaKind::Compensated || b.is_transposed() || b.gathers();
     let converts = converts_b || A::PREPARES;
 
     let warp = uniform_warp();
-    let layout = const { SharedLayout::new(A::STAGE_LEN, S::COLUMNS, COMPENSATED) };
+    let layout = const { SharedLayout::new(A::STAGE_BYTES, S::COLUMNS, MmaKind::of(MMA)) };
     if warp == THREADS / 32 - 1 {
         a.prefetch();
         b.prefetch();
@@ -137,12 +156,12 @@ pub fn multiply<A: Loader, S: Accumulator, const COMPENSATED: bool>(
         grid_dependency_sync();
         if converts {
             let boxes = if converts_b { S::COLUMNS / 32 } else { 0 };
-            convert::run::<COMPENSATED>(warp - 4, a, boxes, b.is_transposed(), scheduler, pipeline);
+            convert::run::<MMA>(warp - 4, a, boxes, b.is_transposed(), scheduler, pipeline);
         }
     } else {
         claim_registers::<200>();
         grid_dependency_sync();
-        consumer::run::<A, S, COMPENSATED>(warp - 8, a, scheduler, pipeline, epilogue);
+        consumer::run::<A, S, MMA>(warp - 8, a, b.depth(), scheduler, pipeline, epilogue);
     }
 }
 
@@ -182,19 +201,19 @@ pub struct Variant<P> {
         Store<f32>,
     )>,
     pub columns: u32,
-    pub compensated: bool,
+    pub mma: MmaKind,
     pub layout: SharedLayout,
 }
 
-/// Defines a kernel for each tile width and precision, and a list of them. Each is launched with
+/// Defines a kernel for each tile width and kind of MMA, and a list of them. Each is launched with
 /// at most one block of [`THREADS`] a work tile, and its layout's shared memory.
 macro_rules! variants {
-    ($list:ident: $parameter:ty => $loader:ty; $($name:ident: $columns:literal, $compensated:literal;)+) => {
+    ($list:ident: $parameter:ty => $loader:ty; $($name:ident: $columns:literal, $mma:ident;)+) => {
         $(
             #[kernel(hopper, starts_early, threads = $crate::gemm::sm90::THREADS, blocks = 1)]
             pub fn $name(a_map: &TensorMap, b_map: &TensorMap, a: $parameter, b: StagedOperand, scheduler: TileScheduler, store: Store<f32>) {
                 let (a, b) = (<$loader>::new(&a, a_map), MatrixLoader::new(&b, b_map));
-                $crate::gemm::sm90::multiply::<_, [f32; $columns / 2], $compensated>(&a, &b, &scheduler, &store);
+                $crate::gemm::sm90::multiply::<_, [f32; $columns / 2], { $crate::gemm::sm90::MmaKind::$mma as u8 }>(&a, &b, &scheduler, &store);
             }
         )+
 
@@ -203,8 +222,8 @@ macro_rules! variants {
             $crate::gemm::sm90::Variant {
                 kernel: $name::KERNEL,
                 columns: $columns,
-                compensated: $compensated,
-                layout: $crate::gemm::sm90::SharedLayout::new(<$loader>::STAGE_LEN, $columns, $compensated),
+                mma: $crate::gemm::sm90::MmaKind::$mma,
+                layout: $crate::gemm::sm90::SharedLayout::new(<$loader>::STAGE_BYTES, $columns, $crate::gemm::sm90::MmaKind::$mma),
             },
         )+];
     };
@@ -213,21 +232,25 @@ pub(crate) use variants;
 
 variants! {
     GEMMS: StagedOperand => MatrixLoader;
-    wgmma_tf32_32: 32, false;
-    wgmma_tf32_64: 64, false;
-    wgmma_tf32_128: 128, false;
-    wgmma_tf32_256: 256, false;
-    wgmma_f32_32: 32, true;
-    wgmma_f32_64: 64, true;
-    wgmma_f32_128: 128, true;
+    wgmma_tf32_32: 32, Tf32;
+    wgmma_tf32_64: 64, Tf32;
+    wgmma_tf32_128: 128, Tf32;
+    wgmma_tf32_256: 256, Tf32;
+    wgmma_f32_32: 32, Compensated;
+    wgmma_f32_64: 64, Compensated;
+    wgmma_f32_128: 128, Compensated;
+    dmma_f32_32: 32, F64;
+    dmma_f32_64: 64, F64;
 }
 
 variants! {
     DIRECT_GEMMS: StagedOperand => Direct;
-    wgmma_direct_tf32_32: 32, false;
-    wgmma_direct_tf32_64: 64, false;
-    wgmma_direct_tf32_128: 128, false;
-    wgmma_direct_f32_32: 32, true;
-    wgmma_direct_f32_64: 64, true;
-    wgmma_direct_f32_128: 128, true;
+    wgmma_direct_tf32_32: 32, Tf32;
+    wgmma_direct_tf32_64: 64, Tf32;
+    wgmma_direct_tf32_128: 128, Tf32;
+    wgmma_direct_f32_32: 32, Compensated;
+    wgmma_direct_f32_64: 64, Compensated;
+    wgmma_direct_f32_128: 128, Compensated;
+    dmma_direct_f32_32: 32, F64;
+    dmma_direct_f32_64: 64, F64;
 }

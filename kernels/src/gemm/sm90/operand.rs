@@ -9,6 +9,7 @@ use warpsmith_device::hopper::wgmma::load_matrices;
 use warpsmith_device::hopper::{Barrier, TensorMap, copy_async, swizzled};
 use warpsmith_device::prelude::*;
 
+use super::pipeline::ROW_BYTES;
 use super::{DEPTH, Fragments, Loader, ROWS};
 use crate::gemm::Matrix;
 use crate::im2col::Coordinate;
@@ -57,6 +58,13 @@ impl<'a> MatrixLoader<'a> {
     #[inline(always)]
     pub fn is_transposed(&self) -> bool {
         self.operand.matrix.transposed
+    }
+
+    /// Its length along k.
+    #[inline(always)]
+    pub fn depth(&self) -> u32 {
+        let view = &self.operand.matrix.view;
+        if self.is_transposed() { view.rows } else { view.columns }
     }
 
     /// As [`Loader::load`], for tiles of `rows` rows.
@@ -190,7 +198,7 @@ fn gather_runs<const N: usize, const RUNS: usize>(
 }
 
 impl Loader for MatrixLoader<'_> {
-    const STAGE_LEN: u32 = ROWS * DEPTH;
+    const STAGE_BYTES: u32 = ROWS * ROW_BYTES;
 
     #[inline(always)]
     fn prefetch(&self) {

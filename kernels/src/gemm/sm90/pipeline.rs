@@ -3,52 +3,66 @@
 use warpsmith_device::hopper::{Barrier, TILE_WIDTH, fence_async_proxy};
 use warpsmith_device::prelude::*;
 
-/// The elements of shared memory that a block may have.
-const SHARED_LEN: u32 = (227 << 10) / 4;
-const MAX_STAGES: u32 = 8;
-/// Three barriers for each stage and one for the consumers, of two elements each.
-const BARRIERS_LEN: u32 = (MAX_STAGES * 3 + 1) * 2;
+use super::MmaKind;
 
-/// How shared memory is divided: the stages, the warps' staging rows, the barriers.
+/// What a block may have.
+const SHARED_BYTES: u32 = 227 << 10;
+const MAX_STAGES: u32 = 8;
+/// Three barriers for each stage and one for the consumers.
+const BARRIER_BYTES: u32 = (MAX_STAGES * 3 + 1) * 8;
+
+/// One row of a tile, whatever its elements: the width of the swizzle.
+pub const ROW_BYTES: u32 = 4 * TILE_WIDTH;
+
+/// How shared memory is divided, in bytes: the stages, the warps' staging rows, the barriers.
 #[derive(Clone, Copy)]
 pub struct SharedLayout {
-    a_len: u32,
-    b_len: u32,
-    stage_len: u32,
+    a: u32,
+    b: u32,
+    stage: u32,
     stages: u32,
-    staging_len: u32,
+    staging: u32,
 }
 
 impl SharedLayout {
-    /// With error compensation B has a second tile, for its corrections. Each consumer warp turns
-    /// its sums around in 16 rows of its own.
-    pub const fn new(a_len: u32, columns: u32, compensated: bool) -> Self {
-        let b_len = columns * TILE_WIDTH;
-        Self::of_parts([a_len, b_len, if compensated { b_len } else { 0 }], 16 * TILE_WIDTH)
+    /// With error compensation B has a second tile, for its corrections. Each consumer warp turns its
+    /// accumulator around in 16 rows of its own.
+    pub const fn new(a: u32, columns: u32, mma: MmaKind) -> Self {
+        let b = columns * ROW_BYTES;
+        Self::of_parts(
+            [a, b, if matches!(mma, MmaKind::Compensated) { b } else { 0 }],
+            16 * ROW_BYTES,
+        )
     }
 
     /// As many stages of A, B and B's corrections as fit beside each consumer warp's staging.
-    pub const fn of_parts([a_len, b_len, corrections_len]: [u32; 3], staging_len: u32) -> Self {
-        let stage_len = a_len + b_len + corrections_len;
-        let fitting = (SHARED_LEN - 8 * staging_len - BARRIERS_LEN) / stage_len;
+    pub const fn of_parts([a, b, corrections]: [u32; 3], staging: u32) -> Self {
+        let stage = a + b + corrections;
+        let fitting = (SHARED_BYTES - 8 * staging - BARRIER_BYTES) / stage;
         assert!(fitting >= 2);
         let stages = if fitting < MAX_STAGES { fitting } else { MAX_STAGES };
-        Self { a_len, b_len, stage_len, stages, staging_len }
+        Self { a, b, stage, stages, staging }
     }
 
     pub const fn shared_bytes(self) -> u32 {
-        4 * (self.barriers_start() + BARRIERS_LEN)
+        self.barriers_start() + BARRIER_BYTES
     }
 
-    /// The bytes that one step copies into a stage.
+    /// What one step copies into a stage.
     pub const fn loaded_bytes(self) -> u32 {
-        4 * (self.a_len + self.b_len)
+        self.a + self.b
     }
 
     #[inline(always)]
     const fn barriers_start(self) -> u32 {
-        self.stages * self.stage_len + 8 * self.staging_len
+        self.stages * self.stage + 8 * self.staging
     }
+}
+
+/// So many bytes of shared memory from `start` on, as 32-bit words.
+#[inline(always)]
+fn words(start: u32, bytes: u32) -> Shared<f32> {
+    shared::dynamic_shared_mem::<u8>().part(start, bytes).cast()
 }
 
 /// What happens to a stage before it is multiplied.
@@ -111,35 +125,34 @@ impl Pipeline {
     }
 
     #[inline(always)]
-    fn tile(self, start: u32, len: u32) -> Shared<f32> {
-        shared::dynamic_shared_mem().part(self.stage * self.layout.stage_len + start, len)
+    fn tile(self, start: u32, bytes: u32) -> Shared<f32> {
+        words(self.stage * self.layout.stage + start, bytes)
     }
 
     #[inline(always)]
     pub fn a(self) -> Shared<f32> {
-        self.tile(0, self.layout.a_len)
+        self.tile(0, self.layout.a)
     }
 
     #[inline(always)]
     pub fn b(self) -> Shared<f32> {
-        self.tile(self.layout.a_len, self.layout.b_len)
+        self.tile(self.layout.a, self.layout.b)
     }
 
     #[inline(always)]
     pub fn b_corrections(self) -> Shared<f32> {
-        self.tile(self.layout.a_len + self.layout.b_len, self.layout.b_len)
+        self.tile(self.layout.a + self.layout.b, self.layout.b)
     }
 
     #[inline(always)]
     pub fn staging(self, warp: u32) -> Shared<f32> {
-        let SharedLayout { stages, stage_len, staging_len, .. } = self.layout;
-        shared::dynamic_shared_mem().part(stages * stage_len + warp * staging_len, staging_len)
+        let SharedLayout { stages, stage, staging, .. } = self.layout;
+        words(stages * stage + warp * staging, staging)
     }
 
     #[inline(always)]
     fn barrier(self, kind: u32) -> Barrier {
-        let all =
-            shared::dynamic_shared_mem::<f32>().part(self.layout.barriers_start(), BARRIERS_LEN);
+        let all = words(self.layout.barriers_start(), BARRIER_BYTES);
         Barrier::at(all.cast(), kind * MAX_STAGES + self.stage)
     }
 
@@ -201,13 +214,20 @@ impl Pipeline {
         self.converted().arrive();
     }
 
-    /// Each consumer warp calls this. Where threads write next, all its lanes arrive, for the
-    /// same reason.
+    /// Each consumer warp calls this, once a `wgmma` has used up all that it read of the stage.
+    /// Where threads write next, all its lanes arrive, for the same reason.
     #[inline(always)]
     pub fn release(self) {
         warp::sync_warp(warp::FULL_MASK);
         if self.threads_write || warp::lane_id() == 0 {
             self.empty().arrive();
         }
+    }
+
+    /// As [`Pipeline::release`], after reads that may still be under way when TMA refills the stage.
+    #[inline(always)]
+    pub fn release_after_reads(self) {
+        fence_async_proxy();
+        self.release();
     }
 }

@@ -156,3 +156,28 @@ pub unsafe fn rounding(x: &[f32], y: *mut f32) {
     // SAFETY: one thread, four elements, and intrinsics take any value.
     unsafe { *y.cast() = [fsub_rd(a, b), fsub_ru(a, b), fdiv_rd(a, c), fdiv_ru(a, c)] };
 }
+
+/// Each elided lifetime, and a name that the back end's own macro might use.
+#[kernel]
+pub unsafe fn first(scale: &f32, size: &Size, bias: Option<&[f32; 2]>, y: *mut f32) {
+    // SAFETY: one thread, and one element.
+    unsafe { *y = scale * f32::from(size.width) + bias.map_or(0.0, |bias| bias[1]) };
+}
+
+/// LLVM would look the address up in a table.
+#[kernel]
+pub unsafe fn choice_among_statics(x: &[f32], y: *mut f32) {
+    let me = thread::thread_idx_x() as usize;
+    let slots = |choice| match choice {
+        0 => cuda_std::shared_array![f32; 16],
+        1 => cuda_std::shared_array![f32; 16],
+        2 => cuda_std::shared_array![f32; 16],
+        _ => cuda_std::shared_array![f32; 16],
+    };
+    // SAFETY: 64 threads each write their own elements, and a barrier precedes others' reads.
+    unsafe {
+        *slots(me / 16).add(me % 16) = x[me];
+        thread::sync_threads();
+        *y.add(me) = *slots(3 - me / 16).add(15 - me % 16);
+    }
+}

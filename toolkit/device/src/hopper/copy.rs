@@ -116,13 +116,13 @@ pub fn copy_async<const N: usize>(
     }
 }
 
-/// Makes this thread's ordinary writes to shared memory visible to the tensor cores and the copy
-/// engine. It goes before the barrier that hands the memory over.
+/// `fence.proxy.async`: orders this thread's ordinary reads and writes of shared memory before
+/// those of the tensor cores and TMA. It goes before the barrier that hands the memory over.
 #[inline(always)]
 pub fn fence_async_proxy() {
-    #[cfg(target_arch = "nvptx64")]
-    // SAFETY: a fence only orders accesses.
-    unsafe {
-        asm!("fence.proxy.async.shared::cta;");
+    on! {
+        // SAFETY: a fence only orders accesses.
+        gpu => unsafe { asm!("fence.proxy.async.shared::cta;") },
+        emulator => warpsmith_emulator::thread::fence_proxy(),
     }
 }

@@ -157,8 +157,7 @@ pub fn wait(sums: &mut impl Accumulator) {
     on! {
         // SAFETY: it only waits.
         gpu => unsafe { asm!("wgmma.wait_group.sync.aligned 0;") },
-        // A product ends for all lanes at once.
-        emulator => crate::warp::sync_warp(crate::warp::FULL_MASK),
+        emulator => emulator::wait(),
     }
     pin(sums.as_mut());
 }

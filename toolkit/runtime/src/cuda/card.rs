@@ -3,19 +3,10 @@
 use cust::CudaApiVersion;
 use cust::device::{Device, DeviceAttribute};
 use cust::sys::{self, CUresult};
+use warpsmith_tiers::Version;
 
 use super::Attempt;
 use crate::{Card, Error, Result, Tier};
-
-type Version = (u32, u32);
-
-const LEAST_CAPABILITY: Version = (7, 5);
-/// PTX for sm_90a runs on no later card.
-const HOPPER_CAPABILITY: Version = (9, 0);
-/// The newest driver call that the portable tier makes dates from this version.
-const LEAST_DRIVER: Version = (11, 4);
-/// From this version on, graphs can hold launches that overlap.
-const LEAST_HOPPER_DRIVER: Version = (12, 3);
 
 pub fn find(index: u32) -> Result<(Device, Card)> {
     let driver = start_driver()?;
@@ -30,6 +21,7 @@ pub fn find(index: u32) -> Result<(Device, Card)> {
         device.get_attribute(attribute).map(|value| value as u32).to("describe the GPU")
     };
     let card = Card {
+        index,
         name: device.name().to("name the GPU")?,
         compute_capability: (
             attribute(DeviceAttribute::ComputeCapabilityMajor)?,
@@ -67,24 +59,26 @@ fn require_started(status: CUresult) -> Result<()> {
 pub fn choose_tier(card: &Card, wanted: Option<Tier>) -> Result<Tier> {
     let &Card { ref name, compute_capability: capability, driver, .. } = card;
     let dotted = |(major, minor): Version| format!("{major}.{minor}");
-    let old_driver = |who: &str, least: Version| {
-        let (driver, least) = (dotted(driver), dotted(least));
-        format!("the GPU's driver is for CUDA {driver}, and {who} {least} or later: update it")
+    let fits = |tier: Tier| (tier.spec().cards[0]..=tier.spec().cards[1]).contains(&capability);
+    let runs = |&tier: &Tier| fits(tier) && driver >= tier.spec().least_driver;
+    let [.., lowest] = Tier::ALL;
+    // If not even the lowest tier runs, that is the thing to say.
+    let (tier, who) = match wanted {
+        _ if !runs(&lowest) => (lowest, "the kernels need".into()),
+        Some(tier) => (tier, format!("the {} tier needs", tier.spec().name)),
+        None => return Ok(Tier::ALL.into_iter().find(runs).unwrap_or(lowest)),
     };
-    let is_hopper = capability == HOPPER_CAPABILITY;
-    let obstacle = match wanted {
-        _ if capability < LEAST_CAPABILITY => format!(
-            "the GPU, {name}, has compute capability {}, and the kernels need {} or later",
-            dotted(capability),
-            dotted(LEAST_CAPABILITY)
-        ),
-        _ if driver < LEAST_DRIVER => old_driver("the kernels need", LEAST_DRIVER),
-        None | Some(Tier::Hopper) if is_hopper && driver >= LEAST_HOPPER_DRIVER => {
-            return Ok(Tier::Hopper);
-        }
-        None | Some(Tier::Portable) => return Ok(Tier::Portable),
-        Some(Tier::Hopper) if is_hopper => old_driver("the hopper tier needs", LEAST_HOPPER_DRIVER),
-        Some(Tier::Hopper) => format!("the hopper tier needs an H100 or H200; the GPU is {name}"),
+    let spec = tier.spec();
+    let obstacle = if runs(&tier) {
+        return Ok(tier);
+    } else if fits(tier) {
+        let (driver, least) = (dotted(driver), dotted(spec.least_driver));
+        format!("the GPU's driver is for CUDA {driver}, and {who} {least} or later: update it")
+    } else if tier == lowest {
+        let (capability, least) = (dotted(capability), dotted(spec.cards[0]));
+        format!("the GPU, {name}, has compute capability {capability}, and {who} {least} or later")
+    } else {
+        format!("{who} {}; the GPU is {name}", spec.card_names)
     };
     Err(Error::Unavailable(obstacle))
 }
@@ -95,7 +89,14 @@ mod tests {
 
     fn choose(compute_capability: Version, driver: Version, wanted: Option<Tier>) -> Result<Tier> {
         let name = "a card".into();
-        let card = Card { name, compute_capability, multiprocessors: 1, memory_bytes: 1, driver };
+        let card = Card {
+            index: 0,
+            name,
+            compute_capability,
+            multiprocessors: 1,
+            memory_bytes: 1,
+            driver,
+        };
         choose_tier(&card, wanted)
     }
 
@@ -111,6 +112,13 @@ mod tests {
             let is_named =
                 matches!(&refusal, Err(Error::Unavailable(text)) if text.contains(cause));
             assert!(is_named, "{refusal:?}");
+        }
+    }
+
+    #[test]
+    fn each_tier_has_its_own_row_of_the_table() {
+        for tier in Tier::ALL {
+            assert_eq!(format!("{tier:?}").to_lowercase(), tier.spec().name);
         }
     }
 

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
-use cust::context::{Context, CurrentContext, ResourceLimit};
+use cust::context::{CurrentContext, ResourceLimit};
 use cust::error::CudaError;
 use cust::module::{Module, ModuleJitOption, OptLevel};
 use cust::sys::{self, CUfunction_attribute, CUjit_option};
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 
-use super::queue::CAPTURE;
-use super::{Attempt, card, hopper};
-use crate::{Card, Error, Ptx, Result, Tier};
+use super::context::{Context, Entered};
+use super::pool::Pool;
+use super::{Attempt, CAPTURE, card, hopper};
+use crate::{Capability, Card, Error, Ptx, Result, Tier};
 
 /// `core::fmt` calls through pointers, so the driver cannot size a thread's stack for it. A float
 /// needs about 3 KiB, and the default is 1.
@@ -29,9 +30,10 @@ pub struct Gpu {
     pub tier: Tier,
     pub(super) hopper: Option<hopper::Calls>,
     ptx: &'static [(&'static str, &'static str)],
-    modules: Mutex<HashMap<&'static str, Loaded>>,
+    modules: RwLock<HashMap<&'static str, Loaded>>,
+    pub(super) pool: Pool,
     /// Last, so that it is dropped last.
-    context: Context,
+    pub context: Context,
 }
 
 // SAFETY: the driver's handles may be used from any thread on which their context is current, and
@@ -42,45 +44,76 @@ unsafe impl Sync for Gpu {}
 
 impl Gpu {
     pub fn open(index: u32, tier: Option<Tier>, ptx: &'static Ptx) -> Result<Self> {
-        let (device, card) = card::find(index)?;
+        Self::new(index, tier, ptx, Context::primary)
+    }
+
+    /// # Safety
+    /// The context outlives the result.
+    pub unsafe fn borrow(
+        context: sys::CUcontext,
+        tier: Option<Tier>,
+        ptx: &'static Ptx,
+    ) -> Result<Self> {
+        if context.is_null() {
+            return Err(Error::Invalid("the CUDA context is null".into()));
+        }
+        // SAFETY: the caller's promise.
+        let context = unsafe { Context::borrow(context) };
+        Self::new(context.device()? as u32, tier, ptx, |_| Ok(context))
+    }
+
+    fn new(
+        index: u32,
+        tier: Option<Tier>,
+        ptx: &'static Ptx,
+        context: impl FnOnce(sys::CUdevice) -> Result<Context>,
+    ) -> Result<Self> {
+        let (device, card) = card::find(index).map_err(|error| match error {
+            Error::Driver { .. } => Error::Unavailable(format!("no GPU: {error}")),
+            other => other,
+        })?;
         let tier = card::choose_tier(&card, tier)?;
         let ptx = ptx.0[tier as usize];
         if ptx.is_empty() {
             let cause = "this program was built with WARPSMITH_PTX=skip, so it has no GPU kernels";
             return Err(Error::Unavailable(cause.into()));
         }
-        let context = match Context::new(device) {
-            Err(CudaError::ContextAlreadyInUse) => {
-                let cause = format!("another program holds GPU {index}; `nvidia-smi` shows which");
-                return Err(Error::Unavailable(cause));
-            }
-            opened => opened.to("open the GPU")?,
-        };
-        let hopper = (tier == Tier::Hopper).then(hopper::Calls::find).transpose()?;
-        Ok(Self { card, tier, hopper, ptx, modules: Mutex::default(), context })
+        let context = context(device.as_raw())?;
+        let _entered = context.enter()?;
+        let needs_cuda_12 = tier.has(Capability::Tma) || tier.has(Capability::DependentLaunch);
+        let hopper = needs_cuda_12.then(hopper::Calls::find).transpose()?;
+        let pool = Pool::new(device.as_raw())?;
+        Ok(Self { card, tier, hopper, ptx, modules: RwLock::default(), pool, context })
     }
 
-    /// Makes the context current on this thread.
-    pub(super) fn enter(&self) -> Result<()> {
-        CurrentContext::set_current(&self.context).to("enter the GPU's context")
+    /// Makes the context current on this thread, until the result is dropped.
+    pub(super) fn enter(&self) -> Result<Entered> {
+        self.context.enter()
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
-        self.enter()?;
+        let _entered = self.enter()?;
+        self.pool.trim()?;
         Ok(cust::memory::mem_get_info().to("measure the GPU's free memory")?.0)
     }
 
-    /// Gives `work` the kernel's function, and whether its launch may overlap another. The context must be current.
+    /// Gives `work` the kernel's function, and whether its launch may overlap another. The context
+    /// must be current.
     pub(super) fn with_function(
         &self,
         kernel: &'static str,
         work: impl FnOnce(&cust::function::Function, bool) -> Result<()>,
     ) -> Result<()> {
-        let mut modules = self.modules.lock();
-        if !modules.contains_key(kernel) {
-            modules.insert(kernel, self.load(kernel)?);
+        let is_loaded = || self.modules.read().contains_key(kernel);
+        if !is_loaded() {
+            let _no_capture = CAPTURE.lock();
+            // Another thread may have loaded it meanwhile.
+            if !is_loaded() {
+                let loaded = self.load(kernel)?;
+                self.modules.write().insert(kernel, loaded);
+            }
         }
-        let Loaded { module, overlaps } = &modules[kernel];
+        let Loaded { module, overlaps } = &self.modules.read()[kernel];
         work(&module.get_function(kernel).to("find a kernel")?, *overlaps)
     }
 
@@ -92,9 +125,13 @@ impl Gpu {
         let Some(ptx) = self.ptx_of(kernel) else {
             return Err(Error::Invalid(format!("kernel {kernel} is not in this context's PTX")));
         };
+        let ptx = &self.tier.spec().specialise(ptx);
         if prints(ptx) {
-            CurrentContext::set_resource_limit(ResourceLimit::StackSize, PRINTING_STACK_BYTES)
-                .to("make room to print")?;
+            let (stack, action) = (ResourceLimit::StackSize, "make room to print");
+            // Others in the process may have asked for more.
+            if CurrentContext::get_resource_limit(stack).to(action)? < PRINTING_STACK_BYTES {
+                CurrentContext::set_resource_limit(stack, PRINTING_STACK_BYTES).to(action)?;
+            }
         }
         let module = Module::from_ptx(ptx, &jit_options(ptx)).map_err(|cause| match cause {
             CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
@@ -108,14 +145,14 @@ impl Gpu {
         // SAFETY: the function is loaded. Without this, a block gets no more than 48 KiB.
         unsafe { sys::cuFuncSetAttribute(function.to_raw(), dynamic, room) }
             .to("allow shared memory")?;
-        Ok(Loaded { module, overlaps: ptx.contains("griddepcontrol.wait") })
+        Ok(Loaded { module, overlaps: self.tier.spec().overlaps(ptx) })
     }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
         // Modules unload in the current context. If it cannot be entered, they are lost with it.
-        let _ = self.enter();
+        let _entered = self.enter();
         let _no_capture = CAPTURE.lock();
         self.modules.get_mut().clear();
     }

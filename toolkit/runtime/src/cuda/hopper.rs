@@ -119,7 +119,7 @@ impl Gpu {
         let Some(calls) = &self.hopper else {
             return Err(Error::Invalid("tensor maps exist only in the hopper tier".into()));
         };
-        self.enter()?;
+        let _entered = self.enter()?;
         let element = if layout.round_to_tf32 { TFLOAT32 } else { FLOAT32 };
         let swizzle = if layout.swizzled { SWIZZLE_128_BYTES } else { NOT_SWIZZLED };
         let sizes = layout.sizes.map(u64::from);

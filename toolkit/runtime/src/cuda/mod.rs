@@ -2,19 +2,26 @@
 //! bindings end at CUDA 11.4; both facts stay behind this module.
 
 mod card;
+mod context;
 mod crash;
 mod gpu;
 mod hopper;
+mod pool;
 mod queue;
 
 use std::fmt::Display;
 
 use cust::sys::CUresult;
+use parking_lot::ReentrantMutex;
 
 pub use gpu::Gpu;
 pub use queue::{Executable, Queue};
 
 use crate::{Error, Result};
+
+/// A call that waits for the whole device would spoil a capture on another thread. Captures and such
+/// calls take this lock, before any other.
+static CAPTURE: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Says what the driver was asked to do when it failed.
 trait Attempt<T> {
@@ -23,19 +30,20 @@ trait Attempt<T> {
 
 impl<T> Attempt<T> for cust::error::CudaResult<T> {
     fn to(self, action: impl Display) -> Result<T> {
-        self.map_err(|cause| match cause {
-            cust::error::CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
-            _ => Error::Driver { action: action.to_string(), cause: format!("{cause:?}") },
-        })
+        // `cust` has no name for many statuses.
+        self.map_err(|_| failure(CUresult::last_failure(), action))
     }
 }
 
 impl Attempt<()> for CUresult {
     fn to(self, action: impl Display) -> Result<()> {
-        match self {
-            Self::CUDA_SUCCESS => Ok(()),
-            Self::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes: None }),
-            cause => Err(Error::Driver { action: action.to_string(), cause: format!("{cause:?}") }),
-        }
+        if self == Self::CUDA_SUCCESS { Ok(()) } else { Err(failure(self, action)) }
+    }
+}
+
+fn failure(status: CUresult, action: impl Display) -> Error {
+    match status {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes: None },
+        _ => Error::Driver { action: action.to_string(), cause: format!("{status:?}") },
     }
 }

@@ -1,34 +1,33 @@
 //! A driver stream: launches, memory, events and graph capture.
 
 use std::ffi::c_void;
+use std::mem::{self, ManuallyDrop};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cust::event::{Event, EventFlags};
-use cust::stream::{Stream, StreamFlags};
-use cust::sys::{self, CUresult, CUstreamCaptureMode};
-use parking_lot::{Mutex, ReentrantMutex};
+use cust::stream::Stream;
+use cust::sys::{self, CUstream, CUstreamCaptureMode};
+use parking_lot::Mutex;
 
 use super::crash::Suspects;
-use super::{Attempt, Gpu};
+use super::{Attempt, CAPTURE, Gpu};
 use crate::{Error, Grid, Result, graph};
 
-/// `cust`'s streams all synchronise with the default stream, so a call that waits for the whole
-/// device would spoil a capture on another thread. Captures and such calls take this lock.
-pub(super) static CAPTURE: ReentrantMutex<()> = ReentrantMutex::new(());
+/// `CU_STREAM_LEGACY`, the other name of the null stream.
+const LEGACY_STREAM: usize = 1;
 
 pub struct Queue {
-    stream: Stream,
+    /// Changed only by a capture, which holds the lock of its [`Stream`](crate::Stream).
+    handle: AtomicPtr<sys::CUstream_st>,
+    is_borrowed: bool,
     suspects: Mutex<Suspects>,
     gpu: Arc<Gpu>,
 }
-
-// SAFETY: as for `Gpu`.
-unsafe impl Send for Queue {}
-// SAFETY: as for `Gpu`.
-unsafe impl Sync for Queue {}
 
 /// An instantiated graph.
 pub struct Executable {
@@ -39,17 +38,29 @@ pub struct Executable {
 
 impl Queue {
     pub fn new(gpu: Arc<Gpu>) -> Result<Self> {
-        gpu.enter()?;
-        Ok(Self {
-            stream: Stream::new(StreamFlags::NON_BLOCKING, None).to("create a stream")?,
-            suspects: Mutex::default(),
-            gpu,
-        })
+        let (_entered, mut handle) = (gpu.enter()?, null_mut());
+        // `cust::Stream::new` discards this flag.
+        let non_blocking = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: it writes only `handle`.
+        unsafe { sys::cuStreamCreateWithPriority(&mut handle, non_blocking, 0) }
+            .to("create a stream")?;
+        Ok(Self { handle: handle.into(), is_borrowed: false, suspects: Mutex::default(), gpu })
     }
 
-    /// The stream's handle, with its context made current.
-    fn enter(&self) -> Result<sys::CUstream> {
-        self.gpu.enter().map(|()| self.stream.as_inner())
+    /// # Safety
+    /// The stream belongs to the GPU's context, and outlives the result.
+    pub unsafe fn borrow(gpu: Arc<Gpu>, handle: CUstream) -> Self {
+        Self { handle: handle.into(), is_borrowed: true, suspects: Mutex::default(), gpu }
+    }
+
+    pub fn as_raw(&self) -> CUstream {
+        self.handle.load(Relaxed)
+    }
+
+    /// `cust` cannot wrap a stream that it did not make.
+    fn as_cust(&self) -> ManuallyDrop<Stream> {
+        // SAFETY: in the pinned version a `Stream` has one field, the handle, and the sizes match.
+        ManuallyDrop::new(unsafe { mem::transmute::<CUstream, Stream>(self.as_raw()) })
     }
 
     /// # Safety
@@ -60,7 +71,7 @@ impl Queue {
         grid: Grid,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let (stream, _loading) = (self.enter()?, CAPTURE.lock());
+        let (_entered, stream) = (self.gpu.enter()?, self.as_raw());
         let action = format_args!("launch kernel {kernel}");
         let tuple = |[x, y, z]: [u32; 3]| (x, y, z);
         // SAFETY: the caller's promise.
@@ -71,7 +82,7 @@ impl Queue {
                     calls.launch_overlapping(function.to_raw(), grid, stream, parameters).to(action)
                 }
                 None => self
-                    .stream
+                    .as_cust()
                     .launch(
                         function,
                         tuple(grid.blocks),
@@ -89,8 +100,8 @@ impl Queue {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.enter()?;
-        self.stream.synchronize().to("finish the queued kernels")?;
+        let _entered = self.gpu.enter()?;
+        self.as_cust().synchronize().to("finish the queued kernels")?;
         self.suspects.lock().clear();
         Ok(())
     }
@@ -100,44 +111,45 @@ impl Queue {
         if !matches!(error, Error::Driver { .. } | Error::Ptx { .. }) || graph::is_recording() {
             return error;
         }
+        let _entered = self.gpu.enter();
         // SAFETY: it only waits.
-        let status = unsafe { sys::cuStreamSynchronize(self.stream.as_inner()) };
+        let status = unsafe { sys::cuStreamSynchronize(self.as_raw()) };
         self.suspects.lock().blame(status, &self.gpu).unwrap_or(error)
     }
 
     /// Returns `None` when the GPU is out of memory.
     pub fn allocate(&self, bytes: usize, zeroed: bool) -> Result<Option<usize>> {
-        let (stream, _lock) = (self.enter()?, CAPTURE.lock());
-        let mut address = 0;
-        // SAFETY: only the new allocation is written.
+        let (_entered, stream, pool) = (self.gpu.enter()?, self.as_raw(), &self.gpu.pool);
+        // SAFETY: the stream is live, and only the new allocation is written.
         unsafe {
-            match sys::cuMemAlloc_v2(&mut address, bytes) {
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Ok(None),
-                status => status.to("allocate memory")?,
+            let mut address = pool.allocate(bytes, stream)?;
+            if address.is_none() {
+                // Buffers that were dropped may still be in use.
+                self.synchronize().and_then(|()| pool.trim())?;
+                address = pool.allocate(bytes, stream)?;
             }
-            if zeroed {
-                sys::cuMemsetD8Async(address, 0, bytes, stream).to("clear memory")?;
+            if let Some(address) = address.filter(|_| zeroed) {
+                sys::cuMemsetD8Async(address as u64, 0, bytes, stream).to("clear memory")?;
             }
+            Ok(address)
         }
-        Ok(Some(address as usize))
     }
 
     /// # Safety
     /// The address came from [`Queue::allocate`], and no later work uses it.
     pub unsafe fn free(&self, address: usize) {
-        // These fail only once the context is broken, which the next call reports.
-        let _ = self.synchronize();
-        let _lock = CAPTURE.lock();
-        // SAFETY: the caller's promise, and earlier work is done.
-        unsafe { sys::cuMemFree_v2(address as u64) };
+        let _entered = self.gpu.enter();
+        // SAFETY: the caller's promise; a buffer is used only on its own stream.
+        unsafe { self.gpu.pool.free(address, self.as_raw()) };
     }
 
     /// # Safety
     /// `to.len()` bytes lie at `from`.
     pub unsafe fn read(&self, from: usize, to: &mut [u8]) -> Result<()> {
+        let _entered = self.gpu.enter()?;
         // SAFETY: the caller's promise; the copy ends before `to` is given back.
         unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as u64, to.len(), self.enter()?)
+            sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as u64, to.len(), self.as_raw())
         }
         .to("copy to the host")?;
         self.synchronize()
@@ -146,9 +158,10 @@ impl Queue {
     /// # Safety
     /// `from.len()` bytes lie at `to`.
     pub unsafe fn write(&self, to: usize, from: &[u8]) -> Result<()> {
+        let _entered = self.gpu.enter()?;
         // SAFETY: the caller's promise; the copy ends before `from` is given back.
         unsafe {
-            sys::cuMemcpyHtoDAsync_v2(to as u64, from.as_ptr().cast(), from.len(), self.enter()?)
+            sys::cuMemcpyHtoDAsync_v2(to as u64, from.as_ptr().cast(), from.len(), self.as_raw())
         }
         .to("copy from the host")?;
         self.synchronize()
@@ -158,12 +171,12 @@ impl Queue {
         &self,
         work: impl FnOnce() -> Result<(), E>,
     ) -> Result<Duration, E> {
-        self.enter()?;
+        let _entered = self.gpu.enter()?;
         let event = || Event::new(EventFlags::DEFAULT).to("create an event");
         let (start, end) = (event()?, event()?);
-        start.record(&self.stream).to("record an event")?;
+        start.record(&self.as_cust()).to("record an event")?;
         work()?;
-        end.record(&self.stream).to("record an event")?;
+        end.record(&self.as_cust()).to("record an event")?;
         self.synchronize().map_err(|error| self.root_cause(error))?;
         let milliseconds = end.elapsed_time_f32(&start).to("read an event")?;
         Ok(Duration::from_secs_f64(f64::from(milliseconds) / 1e3))
@@ -173,7 +186,11 @@ impl Queue {
         &self,
         work: impl FnOnce() -> Result<(), E>,
     ) -> Result<Executable, E> {
-        let (stream, _lock) = (self.enter()?, CAPTURE.lock());
+        let (_entered, _lock, own) = (self.gpu.enter()?, CAPTURE.lock(), self.as_raw());
+        // The default stream cannot be captured, though a graph can be replayed on it.
+        let stand_in =
+            (own.addr() <= LEGACY_STREAM).then(|| Self::new(self.gpu.clone())).transpose()?;
+        let stream = stand_in.as_ref().map_or(own, Self::as_raw);
         let (mut graph, mut handle) = (null_mut(), null_mut());
         // SAFETY: the capture is ended whatever `work` does, and the graph is destroyed once.
         unsafe {
@@ -183,9 +200,11 @@ impl Queue {
                 CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
             )
             .to("record a graph")?;
-            let queued = std::mem::take(&mut *self.suspects.lock());
+            let queued = mem::take(&mut *self.suspects.lock());
+            self.handle.store(stream, Relaxed);
             let outcome = catch_unwind(AssertUnwindSafe(work));
-            let kernels = std::mem::replace(&mut *self.suspects.lock(), queued);
+            self.handle.store(own, Relaxed);
+            let kernels = mem::replace(&mut *self.suspects.lock(), queued);
             let built =
                 sys::cuStreamEndCapture(stream, &mut graph).to("record a graph").and_then(|()| {
                     let status = sys::cuGraphInstantiateWithFlags(&mut handle, graph, 0);
@@ -202,22 +221,26 @@ impl Queue {
     }
 
     pub fn replay(&self, executable: &Executable) -> Result<()> {
+        let _entered = self.gpu.enter()?;
         self.suspects.lock().add_all(&executable.kernels);
         // SAFETY: each launch in it was made under its contract, and its `Graph` holds the memory.
-        unsafe { sys::cuGraphLaunch(executable.handle, self.enter()?) }.to("replay a graph")
+        unsafe { sys::cuGraphLaunch(executable.handle, self.as_raw()) }.to("replay a graph")
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // `cust` destroys the stream in the current context, without waiting for it.
-        let _ = self.synchronize();
+        // Its kernels' modules may be unloaded next.
+        let (_entered, _) = (self.gpu.enter(), self.synchronize());
+        if !self.is_borrowed {
+            drop(ManuallyDrop::into_inner(self.as_cust()));
+        }
     }
 }
 
 impl Drop for Executable {
     fn drop(&mut self) {
-        if self.gpu.enter().is_ok() {
+        if let Ok(_entered) = self.gpu.enter() {
             // SAFETY: the handle is live; the driver lets a replay in flight finish.
             unsafe { sys::cuGraphExecDestroy(self.handle) };
         }

@@ -1,0 +1,77 @@
+"""`y = x·wᵀ` in Triton, whose `tf32x3` is the quickest peer at float32 accuracy."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+import triton
+import triton.language as tl
+from timing import replayed_microseconds
+
+MODES = {"f32": "tf32x3", "tf32": "tf32"}
+
+# A block's tile along m, n and k; its warps; its pipeline's stages.
+CONFIGURATIONS = [
+    ((128, 256, 32), 8, 3),
+    ((128, 128, 32), 8, 3),
+    ((128, 128, 32), 4, 4),
+    ((128, 128, 16), 4, 4),
+    ((128, 64, 32), 4, 4),
+    ((64, 64, 32), 4, 4),
+    ((32, 64, 64), 4, 4),
+    ((16, 32, 128), 4, 4),
+]
+
+
+@triton.jit
+def gemm(
+    x: tl.tensor,
+    w: tl.tensor,
+    y: tl.tensor,
+    sizes: tl.constexpr,
+    tile: tl.constexpr,
+    mode: tl.constexpr,
+) -> None:
+    # Eight rows of tiles at a time share their operands in L2.
+    row_tile, column_tile = tl.swizzle2d(
+        tl.program_id(1), tl.program_id(0), tl.num_programs(1), tl.num_programs(0), 8
+    )
+    top, left = row_tile * tile[0], column_tile * tile[1]
+    a = tl.make_block_ptr(
+        x, (sizes[0], sizes[2]), (sizes[2], 1), (top, 0), (tile[0], tile[2]), (1, 0)
+    )
+    b = tl.make_block_ptr(
+        w, (sizes[2], sizes[1]), (1, sizes[2]), (0, left), (tile[2], tile[1]), (0, 1)
+    )
+    accumulator = tl.zeros((tile[0], tile[1]), tl.float32)
+    for _ in range(tl.cdiv(sizes[2], tile[2])):
+        factor = tl.load(a, boundary_check=(0, 1), padding_option="zero")
+        other = tl.load(b, boundary_check=(0, 1), padding_option="zero")
+        accumulator = tl.dot(factor, other, accumulator, input_precision=mode)
+        a, b = tl.advance(a, (0, tile[2])), tl.advance(b, (tile[2], 0))
+    c = tl.make_block_ptr(
+        y, (sizes[0], sizes[1]), (sizes[1], 1), (top, left), (tile[0], tile[1]), (1, 0)
+    )
+    tl.store(c, accumulator, boundary_check=(0, 1))
+
+
+def microseconds(m: int, n: int, k: int, precision: str) -> float:
+    """The time of the quickest configuration. Each is checked first."""
+    x, w = torch.randn(m, k, device="cuda"), torch.randn(n, k, device="cuda")
+    exact = x.double() @ w.double().T
+
+    def times() -> Iterator[float]:
+        for tile, warps, stages in CONFIGURATIONS:
+            y = torch.full((m, n), torch.nan, device="cuda")
+            launch = gemm[triton.cdiv(n, tile[1]), triton.cdiv(m, tile[0])]
+            arguments = x, w, y, (m, n, k), tile, MODES[precision]
+            call = partial(launch, *arguments, num_warps=warps, num_stages=stages)
+            try:
+                call()
+            except triton.OutOfResources:
+                continue
+            error = (y - exact).norm() / exact.norm()
+            assert error < (2e-6 if precision == "f32" else 2e-3), f"Triton is off by {error}"
+            yield replayed_microseconds(call)
+
+    return min(times())
