@@ -86,10 +86,23 @@ fn finished(entry: &str) -> String {
         }
     }
     // Labels carry the function's number, which would change whenever a kernel is added.
+    let body = String::from_iter(body.split_inclusive('\n').map(without_sink));
     let mut labelled = body.split("$L__BB");
     let start = labelled.next().unwrap_or_default();
     let rest = labelled.map(|label| format!("$L{}", label.trim_start_matches(char::is_numeric)));
     format!("{head}\n{{{start}{}", String::from_iter(rest))
+}
+
+/// Newer PTX can unpack half of a register into `_`. The older spelling serves every tier, so that
+/// modules which differ in nothing else are stored once.
+fn without_sink(line: &str) -> String {
+    match line.strip_prefix("\tmov.b64 \t") {
+        Some(operands) if operands.starts_with("{_, ") || operands.contains(", _}") => {
+            let operands = operands.trim_end().replace("{_,", "{tmp,").replace(", _}", ", tmp}");
+            format!("\t{{ .reg .b32 tmp; mov.b64 {operands} }}\n")
+        }
+        _ => line.into(),
+    }
 }
 
 fn without_comments(ptx: &str) -> String {
