@@ -29,6 +29,7 @@ TUNED = {
     r"(dense|conv|conv1x1|separable)_(relu|input_gradient|weight_gradient)": [r"LDS\.(U\.)?128"],
     r"depthwise_relu": ["FFMA"],
     r"depthwise_stride": [r"LDG\S*\.128", r"STG\S*\.128"],
+    r"short_filter_": ["FFMA", r"LDS\.(U\.)?128", r"STG\S*\.128"],
     r"single_channel_gradient_": ["FFMA", "UTMALDG"],
     r"sum_|reverse_weights|apply_|head_": [],
 }

@@ -28,30 +28,35 @@ def gemm(
     x: tl.tensor,
     w: tl.tensor,
     y: tl.tensor,
-    sizes: tl.constexpr,
-    tile: tl.constexpr,
+    m: tl.constexpr,
+    n: tl.constexpr,
+    k: tl.constexpr,
+    tile_m: tl.constexpr,
+    tile_n: tl.constexpr,
+    tile_k: tl.constexpr,
     mode: tl.constexpr,
 ) -> None:
     # Eight rows of tiles at a time share their operands in L2.
     row_tile, column_tile = tl.swizzle2d(
-        tl.program_id(1), tl.program_id(0), tl.num_programs(1), tl.num_programs(0), 8
+        tl.program_id(1), tl.program_id(0), tl.cdiv(m, tile_m), tl.cdiv(n, tile_n), 8
     )
-    top, left = row_tile * tile[0], column_tile * tile[1]
-    a = tl.make_block_ptr(
-        x, (sizes[0], sizes[2]), (sizes[2], 1), (top, 0), (tile[0], tile[2]), (1, 0)
-    )
-    b = tl.make_block_ptr(
-        w, (sizes[2], sizes[1]), (1, sizes[2]), (0, left), (tile[2], tile[1]), (0, 1)
-    )
-    accumulator = tl.zeros((tile[0], tile[1]), tl.float32)
-    for _ in range(tl.cdiv(sizes[2], tile[2])):
-        factor = tl.load(a, boundary_check=(0, 1), padding_option="zero")
-        other = tl.load(b, boundary_check=(0, 1), padding_option="zero")
+    top, left = row_tile * tile_m, column_tile * tile_n
+    a = tl.make_block_ptr(x, (m, k), (k, 1), (top, 0), (tile_m, tile_k), (1, 0))
+    b = tl.make_block_ptr(w, (k, n), (1, k), (0, left), (tile_k, tile_n), (0, 1))
+    accumulator = tl.zeros((tile_m, tile_n), tl.float32)
+    for _ in range(0, k, tile_k):
+        # The checks cost time, so whole tiles go without.
+        if m % tile_m == 0 and k % tile_k == 0:
+            factor = tl.load(a)
+        else:
+            factor = tl.load(a, boundary_check=(0, 1), padding_option="zero")
+        if n % tile_n == 0 and k % tile_k == 0:
+            other = tl.load(b)
+        else:
+            other = tl.load(b, boundary_check=(0, 1), padding_option="zero")
         accumulator = tl.dot(factor, other, accumulator, input_precision=mode)
-        a, b = tl.advance(a, (0, tile[2])), tl.advance(b, (tile[2], 0))
-    c = tl.make_block_ptr(
-        y, (sizes[0], sizes[1]), (sizes[1], 1), (top, left), (tile[0], tile[1]), (1, 0)
-    )
+        a, b = tl.advance(a, (0, tile_k)), tl.advance(b, (tile_k, 0))
+    c = tl.make_block_ptr(y, (m, n), (n, 1), (top, left), (tile_m, tile_n), (1, 0))
     tl.store(c, accumulator, boundary_check=(0, 1))
 
 
@@ -64,7 +69,7 @@ def microseconds(m: int, n: int, k: int, precision: str) -> float:
         for tile, warps, stages in CONFIGURATIONS:
             y = torch.full((m, n), torch.nan, device="cuda")
             launch = gemm[triton.cdiv(n, tile[1]), triton.cdiv(m, tile[0])]
-            arguments = x, w, y, (m, n, k), tile, MODES[precision]
+            arguments = x, w, y, m, n, k, *tile, MODES[precision]
             call = partial(launch, *arguments, num_warps=warps, num_stages=stages)
             try:
                 call()

@@ -75,6 +75,14 @@ impl<'a, T: Storable> Slice<'a, T> {
         }
     }
 
+    /// As [`Slice::to_vec`], into as many elements.
+    pub fn copy_to(self, target: &mut [T]) -> Result<()> {
+        match self {
+            Self::Host(values) => SliceMut::Host(target).copy_from(values),
+            Self::Kernels(slice) => Ok(slice.copy_to(target)?),
+        }
+    }
+
     pub fn on(self, gpu: &Gpu) -> Result<runtime::Slice<'a, T>> {
         match self {
             Self::Kernels(slice) if *slice.stream() == gpu.stream => Ok(slice),

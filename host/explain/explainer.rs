@@ -4,6 +4,7 @@ use std::fmt;
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
+use rayon::prelude::*;
 
 use super::propagate::{Scratch, StepBack};
 use super::stage::{self, Stage};
@@ -120,23 +121,21 @@ impl<T: Real> Explainer<T> {
         let asked = self.positions(x, targets)?;
         let (input, plan) = (self.outline.input, self.network.plan());
         let output = plan.shapes[plan.output()];
-        let mut found = Explanation::default();
-        for (x, asked) in
-            x.chunks(self.capacity * input.elements()).zip(asked.chunks(self.capacity))
-        {
+        let (mut found, mut relevance) = (Explanation::default(), memory::zeros(x.len())?);
+        let batch_len = self.capacity * input.elements();
+        let batches = x.chunks(batch_len).zip(relevance.chunks_mut(batch_len));
+        for ((x, maps), asked) in batches.zip(asked.chunks(self.capacity)) {
             let rows = self.load(x, asked)?;
             self.queue_or_replay(rows)?;
+            // The system maps each new page at its first use. That can take longer than the pass, so it
+            // is done on all cores while the GPU works, and not during the copy.
+            maps.par_chunks_mut(1 << 18).for_each(|part| part.fill(T::nan()));
             memory::append(&mut found.logits, &self.network.read_logits(rows)?)?;
             let chosen = self.chosen.all().part(0..rows).to_vec()?;
             found.targets.extend(chosen.iter().map(|&position| class_at(position, output)));
-            let relevance = self.read_relevance(rows)?;
-            if found.relevance.is_empty() {
-                found.relevance = relevance;
-            } else {
-                memory::append(&mut found.relevance, &relevance)?;
-            }
+            self.read_relevance(rows, maps)?;
         }
-        Ok(found)
+        Ok(Explanation { relevance, ..found })
     }
 
     /// The position of each sample's target among its logits.
@@ -204,13 +203,13 @@ impl<T: Real> Explainer<T> {
     }
 
     /// The input's relevance from the last explanation, in PyTorch's layout.
-    fn read_relevance(&mut self, rows: usize) -> Result<Vec<T>> {
+    fn read_relevance(&mut self, rows: usize, maps: &mut [T]) -> Result<()> {
         let input @ Shape { channels, height, width } = self.outline.input;
         let copy = Rearrangement::to_channels_first([rows, height, width, channels], false);
         let used = || 0..rows * input.elements();
-        let maps = self.channels_first.all_mut().part(used());
-        self.device.rearrange(&copy, self.relevance[0].all().part(used()), maps)?;
-        self.channels_first.all().part(used()).to_vec()
+        let rearranged = self.channels_first.all_mut().part(used());
+        self.device.rearrange(&copy, self.relevance[0].all().part(used()), rearranged)?;
+        self.channels_first.all().part(used()).copy_to(maps)
     }
 
     /// Explains one sample a step at a time, from the logit back, and adds up what each passes on.

@@ -59,6 +59,17 @@ impl Coordinate {
         (self.x | self.y == 0).then_some(self.offset)
     }
 
+    /// As a vector, to keep in shared memory.
+    #[inline(always)]
+    pub fn to_words(self) -> [u32; 4] {
+        [self.offset, self.x, self.y, 0]
+    }
+
+    #[inline(always)]
+    pub fn from_words([offset, x, y, _]: [u32; 4]) -> Self {
+        Self { offset, x, y }
+    }
+
     /// The place that another lane holds. The whole warp calls this.
     #[inline(always)]
     pub fn of_lane(self, lane: u32) -> Self {

@@ -47,7 +47,9 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (Case::dense(8, 64, 16), &[either("dmma_f32", "gemm_simt_")]),
         (layer([32, 32]), &[aligned, "reverse_weights_f32"]),
         (layer([12, 8]), &[aligned]),
-        (layer([3, 8]), &[either("dmma_direct_f32", "gemm_simt_")]),
+        (layer([3, 7]), &[either("dmma_direct_f32", "gemm_simt_")]),
+        (layer([3, 8]), &["short_filter_forward"]),
+        (Case::conv(3, [1, 68], [19, 21], 8).strided(2), &["short_filter_forward"]),
         (layer([1, 68]), &[either("single_channel_gradient_3x3", "gemm_simt_")]),
         (
             Case::conv(2, [1, 4], [11, 18], 5).unpadded(),
@@ -116,7 +118,11 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
             let separable = |size| layer(inputs[0], size, 3).separable(1);
             let families = [
                 ("", layer(inputs[0], [5, 25], 1), true),
-                ("direct_", layer(inputs[1], [5, 25], 3), width <= 128),
+                (
+                    "direct_",
+                    Case { outputs: width - 3, ..layer(inputs[1], [5, 25], 3) },
+                    width <= 128,
+                ),
                 ("separable_", separable([7, 15]), width >= 64),
                 (
                     "separable_strided_",

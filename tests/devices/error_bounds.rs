@@ -85,6 +85,7 @@ fn short_sums_that_cancel_are_as_exact_as_ieee(device: &Device) {
     for (case, pass) in [
         (Case::conv(1, [1, 1], [32, 32], 3).unpadded(), forward),
         (Case::conv(5, [3, 4], [14, 24], 3), forward),
+        (Case::conv(5, [3, 5], [14, 24], 3), forward),
         (Case::conv(1, [7, 8], [9, 9], 3), forward),
         (Case::dense(40, 60, 8), forward),
         (Case::conv(1, [4, 16], [16, 16], 3).strided(2), input_gradient),

@@ -6,6 +6,7 @@ pub(super) mod im2col;
 
 mod pad_channels;
 mod reverse;
+mod short_filter;
 mod single_channel;
 mod widen;
 
@@ -69,7 +70,7 @@ pub fn forward<T: Real>(
     conv: &Conv,
     [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
-    y: SliceMut<T>,
+    mut y: SliceMut<T>,
 ) -> Result<()> {
     if has_narrow_groups(conv) {
         let epilogue = parameter(epilogue, y, 0);
@@ -77,6 +78,11 @@ pub fn forward<T: Real>(
             .unwrap_or_else(|| direct::forward(gpu, conv, x, w, epilogue));
     }
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.weight_len() / conv.outputs);
+    if let Some(outcome) =
+        short_filter::forward(gpu, main_loop, conv, [x, w], parameter(epilogue, y.reborrow(), 0))
+    {
+        return outcome;
+    }
     if pad_channels::is_worthwhile(gpu, main_loop, conv, x.len(), conv.inputs) {
         let padded = Conv { inputs: conv.inputs.next_multiple_of(4), ..*conv };
         let [for_x, for_w] = &gpu.padded_channels;

@@ -3,6 +3,7 @@
 pub mod depthwise;
 pub mod direct;
 pub mod reverse;
+pub mod short_filter;
 pub mod single_channel;
 pub mod widen;
 

@@ -6,7 +6,13 @@ use cust::prelude::*;
 
 use crate::{ONE_THREAD, PTX, Run, is_close, named, on_both, on_emulator, on_gpu, open_gpu};
 
-on_both!(a_pointer_to_either_memory, a_match_among_statics, barriers_stay_whole, ordered_atomics, fast_math);
+on_both!(
+    a_pointer_to_either_memory,
+    a_match_among_statics,
+    barriers_stay_whole,
+    ordered_atomics,
+    fast_math
+);
 
 const TWO_WARPS: crate::Launch = ((1, 1), (64, 1));
 

@@ -142,8 +142,20 @@ impl<'a, T: Pod> Slice<'a, T> {
     pub fn to_vec(self) -> Result<Vec<T>> {
         let no_room = |()| Error::OutOfHostMemory { bytes: self.len * size_of::<T>() };
         let mut values = bytemuck::allocation::try_zeroed_vec(self.len).map_err(no_room)?;
-        self.allocation.read(self.offset, bytemuck::cast_slice_mut(&mut values))?;
+        self.copy_to(&mut values)?;
         Ok(values)
+    }
+
+    /// Waits for the stream, and overwrites as many elements on the host.
+    pub fn copy_to(self, values: &mut [T]) -> Result<()> {
+        if values.len() != self.len {
+            return Err(Error::Invalid(format!(
+                "cannot copy {} elements into {}",
+                self.len,
+                values.len()
+            )));
+        }
+        self.allocation.read(self.offset, bytemuck::cast_slice_mut(values))
     }
 
     /// The slice as a kernel sees it, to put into a struct parameter. The result borrows nothing:

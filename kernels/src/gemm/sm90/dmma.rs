@@ -23,6 +23,9 @@ const WIDTH: u32 = 16;
 /// The `mma.sync` instructions along one step's k.
 const SLICES: usize = 4;
 
+/// With so many stages, enough copies stay in flight when two are released at a time.
+const LEAST_STAGES_TO_HOLD: u32 = 6;
+
 /// A lane's part of `M`×`N` blocks.
 type Accumulator<const M: usize, const N: usize> = [[[f64; 4]; N]; M];
 
@@ -72,12 +75,15 @@ fn multiply<const M: usize, const N: usize>(
         let a = Reader::new(a.is_transposed(), rows, corner[0], first_slice);
         let b = Reader::new(b.is_transposed(), columns, first_column, first_slice);
         grid_dependency_sync();
+        let mut next = thread::block_idx_x();
         for work_tile in own(scheduler) {
+            next += thread::grid_dim_x();
+            let is_last = next >= scheduler.count;
             let sums = if N == 1 {
-                let slices = sum::<M, 4>(&work_tile, 1, [&a, &b], &mut stage);
+                let slices = sum::<M, 4>((&work_tile, is_last), 1, [&a, &b], &mut stage);
                 gather_slices(slices, down, across, stage).map(|block| [block; N])
             } else {
-                sum::<M, N>(&work_tile, SLICES, [&a, &b], &mut stage)
+                sum::<M, N>((&work_tile, is_last), SLICES, [&a, &b], &mut stage)
             };
             let first = [
                 work_tile.row_tile * rows + corner[0],
@@ -128,13 +134,17 @@ impl Reader {
 /// A work tile's products over so many slices of each step.
 #[inline(always)]
 fn sum<const M: usize, const N: usize>(
-    work_tile: &WorkTile,
+    (work_tile, is_last): (&WorkTile, bool),
     slices: usize,
     [a, b]: [&Reader; 2],
     stage: &mut Pipeline,
 ) -> Accumulator<M, N> {
     let mut sums = [[[0.0; 4]; N]; M];
-    for _ in work_tile.steps.clone() {
+    // A small tile's step is hardly longer than a proxy fence, so one fence serves two of them.
+    // The block's last steps need none, since nothing refills their stages.
+    let refilled = work_tile.steps.end.saturating_sub(if is_last { stage.stages() } else { 0 });
+    let mut held = None;
+    for step in work_tile.steps.clone() {
         stage.wait_until_ready();
         for slice in 0..slices {
             let b: [_; N] = from_fn(|n| b.read(stage.b(), n, slice));
@@ -145,7 +155,14 @@ fn sum<const M: usize, const N: usize>(
                 }
             }
         }
-        stage.release_after_reads();
+        if stage.stages() >= LEAST_STAGES_TO_HOLD && held.is_none() && step + 1 < refilled {
+            held = Some(*stage);
+        } else if step < refilled {
+            stage.release_after_reads();
+            if let Some(earlier) = held.take() {
+                earlier.release();
+            }
+        }
         *stage = stage.next();
     }
     sums

@@ -116,6 +116,11 @@ impl Pipeline {
     }
 
     #[inline(always)]
+    pub fn stages(self) -> u32 {
+        self.layout.stages
+    }
+
+    #[inline(always)]
     pub fn next(self) -> Self {
         if self.stage + 1 == self.layout.stages {
             Self { stage: 0, parity: self.parity ^ 1, ..self }
@@ -214,7 +219,7 @@ impl Pipeline {
         self.converted().arrive();
     }
 
-    /// Each consumer warp calls this, once a `wgmma` has used up all that it read of the stage.
+    /// Each consumer warp calls this, once a `wgmma` or a fence has ended its reads of the stage.
     /// Where threads write next, all its lanes arrive, for the same reason.
     #[inline(always)]
     pub fn release(self) {
