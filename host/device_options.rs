@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// Up to so many terms, `f32` is not left to error compensation. Its error is largest against that
-/// of plain arithmetic in short sums that cancel, as under an edge filter, and memory sets their pace.
+/// of plain arithmetic in short sums that cancel, as under an edge filter, and memory sets their
+/// pace.
 pub const MOST_EXACT_TERMS: usize = 64;
 
 /// Where operations run.

@@ -127,8 +127,8 @@ impl<T: Real> Explainer<T> {
         for ((x, maps), asked) in batches.zip(asked.chunks(self.capacity)) {
             let rows = self.load(x, asked)?;
             self.queue_or_replay(rows)?;
-            // The system maps each new page at its first use. That can take longer than the pass, so it
-            // is done on all cores while the GPU works, and not during the copy.
+            // The system maps each new page at its first use. That can take longer than the pass,
+            // so it is done on all cores while the GPU works, and not during the copy.
             maps.par_chunks_mut(1 << 18).for_each(|part| part.fill(T::nan()));
             memory::append(&mut found.logits, &self.network.read_logits(rows)?)?;
             let chosen = self.chosen.all().part(0..rows).to_vec()?;

@@ -112,8 +112,8 @@ impl<'a, T: Real> Conv2d<'a, T> {
         })
     }
 
-    /// The input's gradient alone, into `dx`, which has the input's shape. `dz` is the gradient before
-    /// the activation: see [`Activation::backward_into`].
+    /// The input's gradient alone, into `dx`, which has the input's shape. `dz` is the gradient
+    /// before the activation: see [`Activation::backward_into`].
     pub fn input_gradient_into(&self, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
         let conv = self.geometry(dx)?;
         dz.check("dz", &self.output_shape(&conv), dx)?;

@@ -57,8 +57,8 @@ impl<'a, T: Real> Dense<'a, T> {
         })
     }
 
-    /// The input's gradient alone, into `dx`, which has the input's shape. `dz` is the gradient before
-    /// the activation: see [`Activation::backward_into`].
+    /// The input's gradient alone, into `dx`, which has the input's shape. `dz` is the gradient
+    /// before the activation: see [`Activation::backward_into`].
     pub fn input_gradient_into(&self, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
         let ((conv, shape), w) = (self.geometry(&dx.shape, dx)?, self.affine.weight);
         dz.check("dz", &shape, dx)?;

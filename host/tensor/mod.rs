@@ -53,7 +53,8 @@ use crate::error::require;
 use crate::geometry::element_count;
 use crate::{Device, Error, Real, Result};
 
-/// Numbers on a device, in row-major order. Dropping a tensor does not wait for the work that uses it.
+/// Numbers on a device, in row-major order. Dropping a tensor does not wait for the work that uses
+/// it.
 pub struct Tensor<T: Real> {
     device: Device,
     shape: Vec<usize>,
@@ -79,8 +80,8 @@ impl<T: Real> Tensor<T> {
     /// # Safety
     /// The elements of `shape` lie at `address` in the device's memory. They stay there until the
     /// tensor and any [`Replay`](crate::Replay) that used it are dropped, and their queued work is
-    /// done. Whatever else touches them is ordered with that work, as by using the device's stream. An
-    /// operation's output overlaps none of its inputs.
+    /// done. Whatever else touches them is ordered with that work, as by using the device's stream.
+    /// An operation's output overlaps none of its inputs.
     pub unsafe fn from_raw_parts(device: &Device, shape: &[usize], address: u64) -> Result<Self> {
         let (len, address) = (checked_len(shape)?, address as usize);
         let no_gpu = || Error::Invalid("the cpu device cannot borrow device memory".into());

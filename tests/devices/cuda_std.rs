@@ -1,4 +1,5 @@
-//! The rust-cuda kernels, through `warpsmith demo`, which checks every output against the CPU in `f64`.
+//! The rust-cuda kernels, through `warpsmith demo`, which checks every output against the CPU in
+//! `f64`.
 
 use std::process::Command;
 

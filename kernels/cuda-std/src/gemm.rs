@@ -1,5 +1,5 @@
-//! The tiled matrix product (GEMM) under most kernels here: `C[i][j] = Σₖ A[i][k] · B[j][k]`. A kernel
-//! says where the elements of A and B come from, and what becomes of each sum.
+//! The tiled matrix product (GEMM) under most kernels here: `C[i][j] = Σₖ A[i][k] · B[j][k]`. A
+//! kernel says where the elements of A and B come from, and what becomes of each sum.
 
 use core::array::from_fn;
 use core::mem::MaybeUninit;
@@ -15,7 +15,8 @@ const DEPTH: usize = 64;
 /// A thread has so many rows of one column.
 const SUMS: usize = ROWS * COLUMNS / THREADS as usize;
 
-/// Aligned, so that four values are one load, and padded, so that a warp's loads spread over the banks.
+/// Aligned, so that four values are one load, and padded, so that a warp's loads spread over the
+/// banks.
 #[repr(C, align(16))]
 struct TileRow([f32; DEPTH + 4]);
 
@@ -63,7 +64,8 @@ impl Gemm {
         let me = thread::thread_idx_x() as usize;
         let (first_row, column) = (me / COLUMNS * SUMS, me % COLUMNS);
 
-        // Summed in f32, hundreds of thousands of terms would lose digits. Only steps are added in f64.
+        // Summed in f32, hundreds of thousands of terms would lose digits. Only steps are added in
+        // f64.
         let mut totals = [0.0_f64; SUMS];
         for start in (0..self.depth).step_by(DEPTH) {
             // All loads start before any is stored, so that their latencies overlap.
@@ -71,7 +73,8 @@ impl Gemm {
                 load(a_along, &a, [top, start], [self.rows, self.depth]);
             let b_values: [f32; COLUMNS * DEPTH / THREADS as usize] =
                 load(b_along, &b, [left, start], [self.columns, self.depth]);
-            // SAFETY: each element of a tile has one writer, and barriers part the writes from the reads.
+            // SAFETY: each element of a tile has one writer, and barriers part the writes from the
+            // reads.
             unsafe {
                 thread::sync_threads();
                 fill(a_tile, a_along, &a_values, self.depth - start);

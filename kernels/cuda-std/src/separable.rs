@@ -48,7 +48,8 @@ unsafe fn tile(
     gemm: Gemm,
     depthwise: Conv,
 ) {
-    // SAFETY: the block has one tile, only its pixels and channels are read, and each element is stored once.
+    // SAFETY: the block has one tile, only its pixels and channels are read, and each element is
+    // stored once.
     unsafe {
         gemm.run(
             thread::block_idx_x(),

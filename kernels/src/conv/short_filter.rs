@@ -1,6 +1,6 @@
-//! A first layer with a short filter, such as 3×3 on RGB or 5×5 on grey. Its im2col matrix is too thin
-//! and too unaligned for the tensor cores to pay, so a block gathers all of its rows into shared
-//! memory once, and sums with fused multiply-adds.
+//! A first layer with a short filter, such as 3×3 on RGB or 5×5 on grey. Its im2col matrix is too
+//! thin and too unaligned for the tensor cores to pay, so a block gathers all of its rows into
+//! shared memory once, and sums with fused multiply-adds.
 
 use core::array::from_fn;
 
@@ -28,8 +28,9 @@ pub const fn shared_bytes(terms: u32) -> u32 {
     4 * terms.next_multiple_of(BATCH) * (THREADS + WEIGHT_PITCH + COORDINATE_LEN)
 }
 
-/// A block for each [`THREADS`] rows of `input` and, along y, each [`CHANNELS`] outputs, with [`shared_bytes`] for its columns, of which
-/// there are at most `THREADS`. `outputs` is a multiple of four, and the epilogue is aligned.
+/// A block for each [`THREADS`] rows of `input` and, along y, each [`CHANNELS`] outputs, with
+/// [`shared_bytes`] for its columns, of which there are at most `THREADS`. `outputs` is a multiple
+/// of four, and the epilogue is aligned.
 #[kernel(threads = THREADS, blocks = 6)]
 pub fn short_filter_forward(
     x: Input<f32>,

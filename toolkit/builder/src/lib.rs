@@ -97,7 +97,8 @@ impl CudaBuilder {
         Self { cuda_std_kernels: Some(kernels.into()), ..self }
     }
 
-    /// Puts the kernels whose names start with these in `test_ptx.rs`, and keeps them out of the program.
+    /// Puts the kernels whose names start with these in `test_ptx.rs`, and keeps them out of the
+    /// program.
     #[doc(hidden)]
     pub fn with_test_kernels(self, prefixes: &'static [&'static str]) -> Self {
         Self { test_kernels: prefixes, ..self }

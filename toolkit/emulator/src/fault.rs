@@ -28,7 +28,8 @@ pub enum FaultKind {
     Panic,
     /// An instruction used against its rules, or a limit of the card passed.
     Misuse,
-    /// TMA or `wgmma` follows an ordinary access to the same shared memory, with no proxy fence between.
+    /// TMA or `wgmma` follows an ordinary access to the same shared memory, with no proxy fence
+    /// between.
     Unfenced,
 }
 

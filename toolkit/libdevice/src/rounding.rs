@@ -4,7 +4,8 @@
 // Here and not in lib.rs, so that the host's build counts this file among its sources.
 #![cfg(target_arch = "nvptx64")]
 
-/// Defines `NAME_rd`, `_rn`, `_ru` and `_rz`. LLVM's name has the mode between `$before` and `$after`.
+/// Defines `NAME_rd`, `_rn`, `_ru` and `_rz`. LLVM's name has the mode between `$before` and
+/// `$after`.
 macro_rules! in_each_mode {
     ($($name:ident $arguments:tt -> $result:ty = $before:literal $after:literal $(with $setup:stmt)?;)*) => {$(
         in_each_mode!(@one $name "_rd" $arguments $result, concat!($before, ".rm", $after), $($setup)?);

@@ -1,5 +1,6 @@
 //! Stands in for rust-cuda's back end, `rustc_codegen_nvvm`, with rustc's own NVPTX back end. The
-//! published `cuda_builder` 0.3.0 and `cuda_std` 0.2.2 then work on stable Rust, with no CUDA toolkit.
+//! published `cuda_builder` 0.3.0 and `cuda_std` 0.2.2 then work on stable Rust, with no CUDA
+//! toolkit.
 //!
 //! Use it through the patches in `docs/rust-cuda.md`; this crate has no interface of its own. It is
 //! one program, which acts by the name that it was started under:

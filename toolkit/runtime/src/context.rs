@@ -69,7 +69,8 @@ pub struct Card {
     pub driver: (u32, u32),
 }
 
-/// A GPU or the emulator. It stays open for as long as any clone, stream, buffer or graph of it exists.
+/// A GPU or the emulator. It stays open for as long as any clone, stream, buffer or graph of it
+/// exists.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) gpu: Option<Arc<cuda::Gpu>>,

@@ -44,9 +44,8 @@ impl Graph {
     /// Records the launches that `work` makes on `stream`, without running them. Meanwhile this
     /// thread is refused any allocation, copy or wait, and any launch on another stream.
     ///
-    /// Other threads wait to use this stream, and on a GPU to record a graph or to launch a kernel for the
-    /// first time, so `work`
-    /// must not wait for one of them.
+    /// Other threads wait to use this stream, and on a GPU to record a graph or to launch a kernel
+    /// for the first time, so `work` must not wait for one of them.
     pub fn record<E: From<Error>>(
         stream: &Stream,
         work: impl FnOnce() -> Result<(), E>,

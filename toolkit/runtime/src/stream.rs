@@ -12,7 +12,8 @@ use warpsmith_emulator as emulator;
 
 use crate::{Arguments, Context, Error, Grid, Result, Tier, cuda, graph};
 
-/// An ordered queue of launches and copies. Clones are the same stream, and may be used from any thread.
+/// An ordered queue of launches and copies. Clones are the same stream, and may be used from any
+/// thread.
 #[derive(Clone)]
 pub struct Stream(Arc<Shared>);
 
@@ -84,7 +85,8 @@ impl Stream {
     /// alive only if its array was made during the recording, as an argument's always is.
     ///
     /// # Example
-    /// The arguments are checked when the program is compiled. For `fill(value: f32, y: Output<f32>)`:
+    /// The arguments are checked when the program is compiled. For
+    /// `fill(value: f32, y: Output<f32>)`:
     ///
     /// ```
     #[doc = include_str!("launch_example.txt")]
