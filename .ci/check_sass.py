@@ -65,7 +65,7 @@ def as_loaded(module: str, architecture: str) -> str:
     if architecture != "sm_90a" or "griddepcontrol.wait" not in module:
         return module
     module = re.sub(r"(?m)^\.version .*\n\.target .*", ".version 8.0\n.target sm_90a", module)
-    return module.replace("// if dependent: ", "").replace("ld.global.nc", "ld.global")
+    return re.sub(r"(ld\.global\S*)\.nc\.", r"\1.", module.replace("// if dependent: ", ""))
 
 
 def check(ptx: Path, architecture: str) -> list[str]:

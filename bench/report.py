@@ -113,7 +113,7 @@ def slowest_table(rows: list[Row]) -> str:
         for row in sorted(worst.values(), key=Row.ratio)
         if row.ratio() < 1
     ]
-    return table(["Slowest of its family", "Precision", "µs", "Ratio"], lines)
+    return table(["Slowest of its family in f32 or tf32", "Precision", "µs", "Ratio"], lines)
 
 
 def chart(rows: list[Row]) -> str:

@@ -76,8 +76,10 @@ impl Device {
     ///
     /// # Safety
     /// The stream belongs to the context, and is not the per-thread stream. Both stay live until the
-    /// device and all that lives on it have been dropped. No other thread queues work on the stream
-    /// during a call of a [`Replay`], or of a `Trainer` or `Explainer`, which use one.
+    /// device and all that lives on it have been dropped. The owner is not capturing the stream
+    /// during any call or drop, since its graph would not keep the device's scratch memory alive. No
+    /// other thread queues work on it during a call of a [`Replay`], or of a `Trainer` or
+    /// `Explainer`, which use one.
     pub unsafe fn from_raw(
         context: *mut c_void,
         stream: *mut c_void,
@@ -94,7 +96,7 @@ impl Device {
     }
 
     /// The `CUstream` on which a GPU's work is queued, likewise. Unless it was borrowed, it does not
-    /// synchronise with CUDA's default stream.
+    /// synchronise with CUDA's default stream. The same rules hold as for a borrowed one.
     pub fn raw_stream(&self) -> Option<*mut c_void> {
         self.gpu()?.stream.as_raw()
     }

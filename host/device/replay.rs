@@ -5,6 +5,7 @@ use std::time::Duration;
 use warpsmith_runtime::Graph;
 
 use super::Device;
+use crate::error::require;
 use crate::{DeviceKind, Error, Result};
 
 /// A timed graph has the calls that fill this time, which hides its launch, …
@@ -16,7 +17,8 @@ const REPLAYS: usize = 15;
 /// as much as one of them.
 #[derive(Debug, Default)]
 pub struct Replay {
-    graph: Option<Graph>,
+    /// With the device that it was recorded on.
+    graph: Option<(Graph, Device)>,
 }
 
 impl Replay {
@@ -26,11 +28,20 @@ impl Replay {
     }
 
     /// Does `work`, or replays the kernels that an earlier call's `work` queued. So `work` must queue
-    /// the same operations on the same tensors of `device` each time; whatever changes between calls
-    /// lives in those tensors. Except on the CPU, it is refused if it allocates, copies or waits.
+    /// the same operations on the same tensors of `device` each time, and do nothing else; whatever
+    /// changes between calls lives in those tensors.
+    ///
+    /// Except on the CPU, the first call runs `work` and then calls it again to record it. If it
+    /// allocates, copies or waits, the recording is refused, though the work has been done once.
     pub fn run(&mut self, device: &Device, mut work: impl FnMut() -> Result<()>) -> Result<()> {
         match (&self.graph, device.gpu()) {
-            (Some(graph), _) => Ok(graph.replay()?),
+            (Some((graph, recorded_on)), _) => {
+                require!(
+                    recorded_on.is_same_as(device),
+                    "the replay was recorded on another device"
+                );
+                Ok(graph.replay()?)
+            }
             (None, None) => work(),
             // The direct run grows the scratch memory, which no other thread may free before the
             // graph has taken hold of it.
@@ -39,7 +50,7 @@ impl Replay {
                 self.graph = match Graph::record(&gpu.stream, work) {
                     // The work is done, and the next call may find room for the graph.
                     Err(Error::OutOfMemory { .. }) => None,
-                    graph => Some(graph?),
+                    graph => Some((graph?, device.clone())),
                 };
                 Ok(())
             }),

@@ -10,6 +10,7 @@ use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
     suite.everywhere(every_sum_keeps_its_bound);
+    suite.everywhere(f32_tensors_get_the_best_they_can_when_f64_is_asked);
     suite.everywhere(short_sums_that_cancel_are_as_exact_as_ieee);
 }
 
@@ -78,6 +79,12 @@ fn every_sum_keeps_its_bound(device: &Device) {
             }
         }
     }
+}
+
+fn f32_tensors_get_the_best_they_can_when_f64_is_asked(device: &Device) {
+    let [f64, ieee] = [Precision::F64, Precision::Ieee]
+        .map(|precision| errors(&device.with_precision(precision), Case::dense(4, 100, 4), RANDOM));
+    assert_eq!(f64, ieee);
 }
 
 fn short_sums_that_cancel_are_as_exact_as_ieee(device: &Device) {

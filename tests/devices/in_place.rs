@@ -73,6 +73,8 @@ fn a_replay_of_each_pass_gives_what_the_plain_calls_do(device: &Device) {
         // Spoils an output, for the replay to mend.
         dense.forward_into(&x, &mut outputs[0]).unwrap();
     }
+    let elsewhere = replay.run(&Device::cpu(), || Ok(()));
+    assert_eq!(elsewhere.is_err(), device.tier().is_some());
 }
 
 fn the_single_gradients_follow_the_layout(device: &Device) {

@@ -42,7 +42,11 @@ impl MainLoop {
         match (self, dtype) {
             (Self::Simt, _) | (Self::Dmma, DType::F64) => true,
             (Self::Dmma, DType::F32) | (Self::Sm90(_), DType::F64) => false,
-            (Self::Sm90(_), DType::F32) if precision == Precision::Ieee => false,
+            (Self::Sm90(_), DType::F32)
+                if matches!(precision, Precision::Ieee | Precision::F64) =>
+            {
+                false
+            }
             (Self::Sm90(MmaKind::Tf32), DType::F32) => precision == Precision::Tf32,
             (Self::Sm90(MmaKind::Compensated), DType::F32) => terms > MOST_EXACT_TERMS,
             (Self::Sm90(MmaKind::F64), DType::F32) => true,

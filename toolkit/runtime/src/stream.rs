@@ -50,9 +50,10 @@ impl Stream {
     /// default stream.
     ///
     /// # Safety
-    /// The stream belongs to this context, and stays live until every clone, buffer and graph of the
-    /// result has been dropped. It is not the per-thread stream, and nothing else queues work on it
-    /// while a [`Graph`](crate::Graph) is being recorded.
+    /// The stream belongs to this context, and stays live until every clone, buffer and graph of
+    /// the result has been dropped. It is not the per-thread stream. Its owner is not capturing it
+    /// during any call or drop, and queues no work on it while a [`Graph`](crate::Graph) is being
+    /// recorded.
     pub unsafe fn from_raw(context: &Context, stream: *mut c_void) -> Result<Self> {
         let no_gpu = || Error::Invalid("the emulator cannot use a CUDA stream".into());
         let gpu = context.gpu.clone().ok_or_else(no_gpu)?;

@@ -97,8 +97,12 @@ impl TierSpec {
         if !self.overlaps(module) {
             return module.into();
         }
-        let module = self.with_own_header(module);
-        module.replace(IF_DEPENDENT, "").replace("ld.global.nc", "ld.global")
+        let module = self.with_own_header(module).replace(IF_DEPENDENT, "");
+        let words = module.split_inclusive(char::is_whitespace).map(|word| {
+            // A cache operator may stand between, as in `ld.global.cg.nc`.
+            if word.contains("ld.global.") { word.replace(".nc.", ".") } else { word.into() }
+        });
+        words.collect()
     }
 
     /// The module with this tier's `.version` and `.target`.
@@ -127,6 +131,10 @@ mod tests {
         assert_eq!(
             hopper.specialise(&dependent),
             ".version 8.0\n.target sm_90a\ngriddepcontrol.wait;\nld.global.b32 %r1, [%rd1];\n"
+        );
+        let with_operator = dependent.replace("ld.global", "@%p1 ld.global.cg");
+        assert!(
+            hopper.specialise(&with_operator).ends_with("@%p1 ld.global.cg.b32 %r1, [%rd1];\n")
         );
     }
 }

@@ -20,7 +20,7 @@ pub use queue::{Executable, Queue};
 use crate::{Error, Result};
 
 /// A call that waits for the whole device would spoil a capture on another thread. Captures and such
-/// calls take this lock, before any other.
+/// calls take this lock, after their stream's and before that of the modules.
 static CAPTURE: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Says what the driver was asked to do when it failed.

@@ -22,12 +22,19 @@ use crate::{Error, Grid, Result, graph};
 const LEGACY_STREAM: usize = 1;
 
 pub struct Queue {
-    /// Changed only by a capture, which holds the lock of its [`Stream`](crate::Stream).
-    handle: AtomicPtr<sys::CUstream_st>,
+    handle: CUstream,
+    /// Where work goes: to that, except during a capture of the default stream. A capture holds the
+    /// lock of its [`Stream`](crate::Stream).
+    target: AtomicPtr<sys::CUstream_st>,
     is_borrowed: bool,
     suspects: Mutex<Suspects>,
     gpu: Arc<Gpu>,
 }
+
+// SAFETY: as for `Gpu`.
+unsafe impl Send for Queue {}
+// SAFETY: as for `Gpu`.
+unsafe impl Sync for Queue {}
 
 /// An instantiated graph.
 pub struct Executable {
@@ -44,23 +51,33 @@ impl Queue {
         // SAFETY: it writes only `handle`.
         unsafe { sys::cuStreamCreateWithPriority(&mut handle, non_blocking, 0) }
             .to("create a stream")?;
-        Ok(Self { handle: handle.into(), is_borrowed: false, suspects: Mutex::default(), gpu })
+        Ok(Self {
+            handle,
+            target: handle.into(),
+            is_borrowed: false,
+            suspects: Mutex::default(),
+            gpu,
+        })
     }
 
     /// # Safety
     /// The stream belongs to the GPU's context, and outlives the result.
     pub unsafe fn borrow(gpu: Arc<Gpu>, handle: CUstream) -> Self {
-        Self { handle: handle.into(), is_borrowed: true, suspects: Mutex::default(), gpu }
+        Self { handle, target: handle.into(), is_borrowed: true, suspects: Mutex::default(), gpu }
     }
 
     pub fn as_raw(&self) -> CUstream {
-        self.handle.load(Relaxed)
+        self.handle
+    }
+
+    fn target(&self) -> CUstream {
+        self.target.load(Relaxed)
     }
 
     /// `cust` cannot wrap a stream that it did not make.
     fn as_cust(&self) -> ManuallyDrop<Stream> {
         // SAFETY: in the pinned version a `Stream` has one field, the handle, and the sizes match.
-        ManuallyDrop::new(unsafe { mem::transmute::<CUstream, Stream>(self.as_raw()) })
+        ManuallyDrop::new(unsafe { mem::transmute::<CUstream, Stream>(self.target()) })
     }
 
     /// # Safety
@@ -71,7 +88,7 @@ impl Queue {
         grid: Grid,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let (_entered, stream) = (self.gpu.enter()?, self.as_raw());
+        let (_entered, stream) = (self.gpu.enter()?, self.target());
         let action = format_args!("launch kernel {kernel}");
         let tuple = |[x, y, z]: [u32; 3]| (x, y, z);
         // SAFETY: the caller's promise.
@@ -113,13 +130,13 @@ impl Queue {
         }
         let _entered = self.gpu.enter();
         // SAFETY: it only waits.
-        let status = unsafe { sys::cuStreamSynchronize(self.as_raw()) };
+        let status = unsafe { sys::cuStreamSynchronize(self.target()) };
         self.suspects.lock().blame(status, &self.gpu).unwrap_or(error)
     }
 
     /// Returns `None` when the GPU is out of memory.
     pub fn allocate(&self, bytes: usize, zeroed: bool) -> Result<Option<usize>> {
-        let (_entered, stream, pool) = (self.gpu.enter()?, self.as_raw(), &self.gpu.pool);
+        let (_entered, stream, pool) = (self.gpu.enter()?, self.target(), &self.gpu.pool);
         // SAFETY: the stream is live, and only the new allocation is written.
         unsafe {
             let mut address = pool.allocate(bytes, stream)?;
@@ -140,7 +157,7 @@ impl Queue {
     pub unsafe fn free(&self, address: usize) {
         let _entered = self.gpu.enter();
         // SAFETY: the caller's promise; a buffer is used only on its own stream.
-        unsafe { self.gpu.pool.free(address, self.as_raw()) };
+        unsafe { self.gpu.pool.free(address, self.target()) };
     }
 
     /// # Safety
@@ -149,7 +166,7 @@ impl Queue {
         let _entered = self.gpu.enter()?;
         // SAFETY: the caller's promise; the copy ends before `to` is given back.
         unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as u64, to.len(), self.as_raw())
+            sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as u64, to.len(), self.target())
         }
         .to("copy to the host")?;
         self.synchronize()
@@ -161,7 +178,7 @@ impl Queue {
         let _entered = self.gpu.enter()?;
         // SAFETY: the caller's promise; the copy ends before `from` is given back.
         unsafe {
-            sys::cuMemcpyHtoDAsync_v2(to as u64, from.as_ptr().cast(), from.len(), self.as_raw())
+            sys::cuMemcpyHtoDAsync_v2(to as u64, from.as_ptr().cast(), from.len(), self.target())
         }
         .to("copy from the host")?;
         self.synchronize()
@@ -186,11 +203,11 @@ impl Queue {
         &self,
         work: impl FnOnce() -> Result<(), E>,
     ) -> Result<Executable, E> {
-        let (_entered, _lock, own) = (self.gpu.enter()?, CAPTURE.lock(), self.as_raw());
+        let (_entered, _lock, own) = (self.gpu.enter()?, CAPTURE.lock(), self.target());
         // The default stream cannot be captured, though a graph can be replayed on it.
         let stand_in =
             (own.addr() <= LEGACY_STREAM).then(|| Self::new(self.gpu.clone())).transpose()?;
-        let stream = stand_in.as_ref().map_or(own, Self::as_raw);
+        let stream = stand_in.as_ref().map_or(own, Self::target);
         let (mut graph, mut handle) = (null_mut(), null_mut());
         // SAFETY: the capture is ended whatever `work` does, and the graph is destroyed once.
         unsafe {
@@ -201,9 +218,9 @@ impl Queue {
             )
             .to("record a graph")?;
             let queued = mem::take(&mut *self.suspects.lock());
-            self.handle.store(stream, Relaxed);
+            self.target.store(stream, Relaxed);
             let outcome = catch_unwind(AssertUnwindSafe(work));
-            self.handle.store(own, Relaxed);
+            self.target.store(own, Relaxed);
             let kernels = mem::replace(&mut *self.suspects.lock(), queued);
             let built =
                 sys::cuStreamEndCapture(stream, &mut graph).to("record a graph").and_then(|()| {
@@ -224,7 +241,7 @@ impl Queue {
         let _entered = self.gpu.enter()?;
         self.suspects.lock().add_all(&executable.kernels);
         // SAFETY: each launch in it was made under its contract, and its `Graph` holds the memory.
-        unsafe { sys::cuGraphLaunch(executable.handle, self.as_raw()) }.to("replay a graph")
+        unsafe { sys::cuGraphLaunch(executable.handle, self.target()) }.to("replay a graph")
     }
 }
 
