@@ -102,17 +102,23 @@ fn layers_follow_pytorch(device: &Device) {
     }
 }
 
-/// A widened layer makes neighbouring pixels at once.
+/// A widened layer makes neighbouring pixels at once, and a short filter's tiles have padding.
 fn an_infinite_pixel_keeps_to_its_windows(device: &Device) {
     let batch = if device.kind() == DeviceKind::Emulator { 5 } else { 165 };
-    let case = Case { activation: Activation::Identity, ..Case::conv(batch, [1, 4], [13, 20], 3) };
-    let shapes = case.input_shapes();
-    let mut inputs = Vec::from_iter(shapes.iter().map(|shape| vec![1.0; shape.iter().product()]));
-    inputs[0][45] = f64::INFINITY;
-    let (kernels, (y, _)) = device.trace(|| case.run::<f32>(device, &inputs, None));
-    assert!(kernels.contains(&"widen_weights"), "{kernels:?}");
-    assert!(y == case.run::<f32>(&Device::cpu(), &inputs, None).0);
-    assert_eq!(y.iter().filter(|value| value.is_infinite()).count(), 9 * 4);
+    for (outputs, kernel) in [(5, "widen_weights"), (4, "short_filter_forward")] {
+        let case = Case {
+            activation: Activation::Identity,
+            ..Case::conv(batch, [1, outputs], [13, 20], 3)
+        };
+        let shapes = case.input_shapes();
+        let mut inputs =
+            Vec::from_iter(shapes.iter().map(|shape| vec![1.0; shape.iter().product()]));
+        inputs[0][45] = f64::INFINITY;
+        let (kernels, (y, _)) = device.trace(|| case.run::<f32>(device, &inputs, None));
+        assert!(kernels.contains(&kernel), "{kernels:?}");
+        assert!(y == case.run::<f32>(&Device::cpu(), &inputs, None).0);
+        assert_eq!(y.iter().filter(|value| value.is_infinite()).count(), 9 * outputs);
+    }
 }
 
 /// Without padding, a filter's first tap never lies on the last two lines or columns.
