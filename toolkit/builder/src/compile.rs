@@ -44,7 +44,10 @@ pub fn compile(kernels: &Path, tier: &TierSpec, target: &Path) -> Result<Compile
     toolchain::rustc_version()?;
     let rust_source = toolchain::rust_source()?;
     fs::create_dir_all(target).map_err(at(target))?;
-    let ptx = absolute(target.join(tier.name).with_extension("ptx")).map_err(at(target))?;
+    // Crates may share a target folder, and cargo does not write this file again for a fresh one.
+    let folder = absolute(kernels).map_err(at(kernels))?;
+    let name = format!("{}-{}.ptx", folder.file_name().unwrap_or_default().display(), tier.name);
+    let ptx = absolute(target.join(name)).map_err(at(target))?;
     // Warnings show in the crate's host build. This one would only add, for every crate, a notice
     // that the PTX version is an unstable option.
     let flags = format!(

@@ -53,7 +53,8 @@ fn only_mul_add_rounds_once() -> Result<()> {
 #[ignore = "compiles `core` for the GPU, which needs rust-src and a minute or two"]
 fn each_pitfall_shows_in_the_ptx() {
     let folder = Path::new("../../target/guide-ptx");
-    CudaBuilder::new(".").compile_into(folder, &folder.join("build")).unwrap();
+    // `cargo ptx` builds there too, so `core` is compiled once for both.
+    CudaBuilder::new(".").compile_into(folder, Path::new("../../target/nvptx")).unwrap();
     let ptx = |kernel| fs::read_to_string(folder.join(format!("portable/{kernel}.ptx"))).unwrap();
     for (sign, with, without) in [
         ("trap;", "checked_division", "proven_division"),
