@@ -28,10 +28,12 @@ TUNED = {
     r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
     r"(dense|conv|conv1x1|separable)_(relu|input_gradient|weight_gradient)": [r"LDS\.(U\.)?128"],
     r"depthwise_relu": ["FFMA"],
-    r"depthwise_stride": [r"LDG\S*\.128", r"STG\S*\.128"],
+    r"(depthwise|grouped)_(?!relu|weight)": ["FFMA", r"LDG\S*\.128", r"LDS\.(U\.)?128"],
+    r"(depthwise|grouped)_weight_gradient": ["FFMA", r"LDG\S*\.128"],
+    r"gemv_(transposed_)?\d+_f32": ["FFMA", r"LDG\S*\.128"],
     r"short_filter_": ["FFMA", r"LDS\.(U\.)?128", r"STG\S*\.128"],
     r"single_channel_gradient_": ["FFMA", "UTMALDG"],
-    r"sum_|reverse_weights|apply_|head_": [],
+    r"direct_|gemv_|sum_|reverse_weights|apply_|head_": [],
 }
 
 

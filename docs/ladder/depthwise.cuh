@@ -1,4 +1,4 @@
-// The CUDA C twins of kernels/src/ladder/depthwise.rs.
+// The CUDA C twins of depthwise.rs and weight_gradient.rs in kernels/src/ladder.
 #pragma once
 
 #include "pointwise.cuh"
@@ -127,6 +127,52 @@ __global__ __launch_bounds__(FUSED_THREADS) void fused(In x, In first_w, In firs
     float sum = reductions::pick(sums, lane);
     if (int pixel = shape.pixel(corner, lane / 8); pixel >= 0)
         second.store(y, bias, pixel, output + lane % 8, sum);
+}
+
+__device__ float correlate(In x, In dy, Shape shape, unsigned filter, unsigned tap, unsigned first,
+                           unsigned step) {
+    Axis height = shape.height, width = shape.width;
+    unsigned channel = filter / shape.multiplier, tap_y = tap / width.taps, tap_x = tap % width.taps;
+    float total = 0;
+    for (unsigned line = first; line < shape.batch * height.outputs; line += step) {
+        unsigned image = line / height.outputs, row = height.source(line % height.outputs, tap_y);
+        float sum = 0;
+#pragma unroll 1
+        for (unsigned output_column = 0; output_column < width.outputs; output_column++) {
+            unsigned column = width.source(output_column, tap_x);
+            float value = x[shape.input_pixel(image, row, column) * shape.channels + channel];
+            bool inside = row < height.inputs && column < width.inputs;
+            float gradient = dy[(line * width.outputs + output_column) * shape.filters + filter];
+            sum += (inside ? value : 0.0f) * gradient;
+        }
+        total += sum;
+    }
+    return total;
+}
+
+__global__ void per_weight(In x, In dy, Out dw, Shape shape) {
+    unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    unsigned tap = index / shape.filters, filter = index % shape.filters;
+    unsigned taps = shape.height.taps * shape.width.taps;
+    if (tap < taps)
+        dw[filter * taps + tap] = correlate(x, dy, shape, filter, tap, 0, 1);
+}
+
+constexpr int SPLITS = 32;
+
+__global__ __launch_bounds__(32 * SPLITS) void split_k(In x, In dy, Out dw, Shape shape) {
+    __shared__ float partials[32 * SPLITS];
+    unsigned me = threadIdx.x, taps = shape.height.taps * shape.width.taps;
+    unsigned tap = blockIdx.x % taps, filter = blockIdx.x / taps * 32 + me % 32;
+    if (filter < shape.filters)
+        partials[me] = correlate(x, dy, shape, filter, tap, me / 32, SPLITS);
+    __syncthreads();
+    if (me < 32 && filter < shape.filters) {
+        float sum = 0;
+        for (int split = 0; split < SPLITS; split++)
+            sum += partials[32 * split + me];
+        dw[filter * taps + tap] = sum;
+    }
 }
 
 } // namespace depthwise

@@ -55,21 +55,31 @@ Values exact_pointwise(const Values& x, const Values& w, const Values& bias, Sha
     return y;
 }
 
-// 3×3, with a border of one zero.
-Values exact_depthwise(const Values& x, const Values& w, const Values& bias, int size, int channels) {
-    Values y(x.size());
-    for (int index = 0; index < int(y.size()); index++) {
+// Visits each product of a 3×3 filter with a border of one zero: its output, input and weight.
+void for_each_product(int len, int size, int channels, const std::function<void(int, int, int)>& visit) {
+    for (int index = 0; index < len; index++) {
         int channel = index % channels, pixel = index / channels;
-        double sum = bias[channel];
         for (int tap = 0; tap < 9; tap++) {
             int down = tap / 3 - 1, across = tap % 3 - 1;
             int row = pixel / size % size + down, column = pixel % size + across;
             if (row >= 0 && row < size && column >= 0 && column < size)
-                sum += x[index + (down * size + across) * channels] * w[channel * 9 + tap];
+                visit(index, index + (down * size + across) * channels, channel * 9 + tap);
         }
-        y[index] = std::max(sum, 0.0);
     }
+}
+
+Values exact_depthwise(const Values& x, const Values& w, const Values& bias, int size, int channels) {
+    Values y(x.size());
+    for_each_product(x.size(), size, channels, [&](int o, int i, int k) { y[o] += x[i] * w[k]; });
+    for (size_t index = 0; index < y.size(); index++)
+        y[index] = std::max(y[index] + bias[index % channels], 0.0);
     return y;
+}
+
+Values exact_weight_gradient(const Values& x, const Values& dy, int size, int channels) {
+    Values dw(9 * channels);
+    for_each_product(x.size(), size, channels, [&](int o, int i, int k) { dw[k] += x[i] * dy[o]; });
+    return dw;
 }
 
 // ‖y − exact‖ / ‖exact‖ after one launch. y starts as NaN, so a missed element fails.
@@ -129,7 +139,7 @@ int main(int count, char** arguments) {
     depthwise::Axis axis{unsigned(size), unsigned(size), 3, 1, 1, 1};
     depthwise::Shape window{unsigned(batch), axis, axis, unsigned(channels), 1, unsigned(channels)};
     int len = shape.pixels * channels;
-    Tensor x(len), y(len), w(channels * channels), bias(channels);
+    Tensor x(len), dy(len), y(std::max(len, 9 * channels)), w(channels * channels), bias(channels);
     Tensor filters(9 * channels), filter_bias(channels);
     cudaStream_t stream;
     check(cudaStreamCreate(&stream));
@@ -172,6 +182,12 @@ int main(int count, char** arguments) {
     run("depthwise fused", exact_pointwise(exact, w.host, bias.host, shape), depthwise::fused,
         window.tiles(2) * covering(channels, depthwise::FUSED_OUTPUTS), depthwise::FUSED_THREADS,
         x.gpu, filters.gpu, filter_bias.gpu, w.gpu, bias.gpu, y.gpu, window, shape);
+
+    exact = exact_weight_gradient(x.host, dy.host, size, channels);
+    run("depthwise per-weight", exact, depthwise::per_weight, covering(9 * channels, 256), 256,
+        x.gpu, dy.gpu, y.gpu, window);
+    run("depthwise split-k", exact, depthwise::split_k, 9 * covering(channels, 32),
+        32 * depthwise::SPLITS, x.gpu, dy.gpu, y.gpu, window);
 
     if (!passed)
         std::fprintf(stderr, "error: a twin's error is past %g\n", TOLERANCE);

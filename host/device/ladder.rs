@@ -1,12 +1,12 @@
-//! The teaching kernels. Each computes `y = relu(x ⋆ w + bias)` from `[x, w, bias]`; the CPU has
-//! none of its own, since [`Device::conv_forward`] is their reference.
+//! The teaching kernels. A forward rung computes `y = relu(x ⋆ w + bias)` from `[x, w, bias]`. The
+//! CPU has none of its own, since its ordinary convolutions are their reference.
 
 use super::checks::{check_conv, check_len};
 use super::{Device, Slice, SliceMut};
 use crate::Result;
 use crate::error::require;
 use crate::geometry::{Conv, Separable};
-use crate::ops::ladder::{self, DepthwiseRung, PointwiseRung};
+use crate::ops::ladder::{self, DepthwiseRung, PointwiseRung, WeightGradientRung};
 
 fn check_stage(conv: &Conv, input: usize, [w, bias]: [Slice<f32>; 2], output: usize) -> Result<()> {
     check_conv(conv, input, w.len(), output)?;
@@ -38,6 +38,19 @@ impl Device {
         check_stage(conv, x.len(), [w, bias], y.len())?;
         let gpu = self.kernels_only()?;
         ladder::depthwise(gpu, rung, conv, [x.on(gpu)?, w.on(gpu)?, bias.on(gpu)?], y.on(gpu)?)
+    }
+
+    pub(crate) fn weight_gradient_rung(
+        &self,
+        rung: WeightGradientRung,
+        conv: &Conv,
+        [x, dy]: [Slice<f32>; 2],
+        dw: SliceMut<f32>,
+    ) -> Result<()> {
+        require!(conv.groups == conv.inputs, "this rung is a depthwise convolution");
+        check_conv(conv, x.len(), dw.len(), dy.len())?;
+        let gpu = self.kernels_only()?;
+        ladder::weight_gradient(gpu, rung, conv, [x.on(gpu)?, dy.on(gpu)?], dw.on(gpu)?)
     }
 
     /// `second` is the weight and the bias of the 1×1 stage.

@@ -32,7 +32,7 @@ use warpsmith_runtime::{Buffer, Context};
 
 use crate::ops::Gpu;
 pub use crate::ops::cuda_std::Operation as CudaStdOperation;
-pub use crate::ops::ladder::{DepthwiseRung, PointwiseRung};
+pub use crate::ops::ladder::{DepthwiseRung, PointwiseRung, WeightGradientRung};
 use crate::real::sealed::Storable;
 use crate::{DeviceKind, Error, Precision, Result, Tier, memory};
 

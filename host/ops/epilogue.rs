@@ -12,19 +12,12 @@ use crate::epilogue::EpilogueOp;
 use crate::real::DType;
 use crate::{Real, Result};
 
-/// The parameter that makes a kernel do `epilogue` into `out`, with every array taken from channel
-/// `first` on. It borrows nothing, so the arguments must outlive the launch.
-pub fn parameter<T: Real>(
-    epilogue: Epilogue<T>,
-    out: SliceMut<T>,
-    first: usize,
-) -> kernels::Epilogue<T> {
-    let input = |array: Option<Slice<T>>| {
-        array.map_or(Input::EMPTY, |array| array.part(first..array.len()).input())
-    };
-    let len = out.len();
+/// The parameter that makes a kernel do `epilogue` into `out`. It borrows nothing, so the arguments
+/// must outlive the launch.
+pub fn parameter<T: Real>(epilogue: Epilogue<T>, out: SliceMut<T>) -> kernels::Epilogue<T> {
+    let input = |array: Option<Slice<T>>| array.map_or(Input::EMPTY, Slice::input);
     kernels::Epilogue {
-        out: out.part(first..len).output(),
+        out: out.output(),
         bias: input(epilogue.bias),
         addend: input(epilogue.addend),
         other: input(epilogue.op.tensor()),
@@ -58,6 +51,7 @@ pub fn store<T: Real>(epilogue: kernels::Epilogue<T>, view: Im2col) -> Store<T> 
         epilogue,
         view,
         transposed: false,
+        row_bias: Input::EMPTY,
         is_vec4,
         is_fast: is_vec4 && view.is_plain && is_short,
         nan_fixup: NanFixup { a: Input::EMPTY, view, b: Input::EMPTY, b_rows: 0, gaps: [false; 2] },
@@ -66,7 +60,9 @@ pub fn store<T: Real>(epilogue: kernels::Epilogue<T>, view: Im2col) -> Store<T> 
 
 /// As [`store`], for a GEMM that is the transpose of `view`.
 pub fn store_transposed<T: Real>(epilogue: kernels::Epilogue<T>, view: Im2col) -> Store<T> {
-    Store { transposed: true, is_vec4: false, is_fast: false, ..store(epilogue, view) }
+    let (row_bias, epilogue) =
+        (epilogue.bias, kernels::Epilogue { bias: Input::EMPTY, ..epilogue });
+    Store { transposed: true, row_bias, is_vec4: false, is_fast: false, ..store(epilogue, view) }
 }
 
 pub fn apply<T: Real>(
@@ -76,7 +72,7 @@ pub fn apply<T: Real>(
     epilogue: Epilogue<T>,
     y: SliceMut<T>,
 ) -> Result<()> {
-    let epilogue = parameter(epilogue, y, 0);
+    let epilogue = parameter(epilogue, y);
     let whole_vec4s = if epilogue.bias.is_empty() { x.len() } else { channels }.is_multiple_of(4);
     let is_vec4 = whole_vec4s && x.is_aligned() && epilogue.is_aligned();
     let grid = Grid::covering(if is_vec4 { x.len() / 4 } else { x.len() });

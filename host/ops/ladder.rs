@@ -12,6 +12,7 @@ use warpsmith_kernels::ladder::tensor_cores::ladder_tensor_cores;
 use warpsmith_kernels::ladder::tiles::{
     self, ladder_register_tile, ladder_shared_tile, ladder_vector_loads,
 };
+use warpsmith_kernels::ladder::weight_gradient::{SPLITS, ladder_per_weight, ladder_split_k};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::Gpu;
@@ -37,6 +38,13 @@ pub enum PointwiseRung {
 pub enum DepthwiseRung {
     PerOutput,
     Tile,
+}
+
+/// A rung of its weight gradient.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WeightGradientRung {
+    PerWeight,
+    SplitK,
 }
 
 fn pointwise_shape(conv: &Conv) -> pointwise::PointwiseShape {
@@ -121,4 +129,20 @@ pub fn fused(
     let arguments = (first_stage.map(Slice::input), w, bias, y, shape, second);
     // SAFETY: the grid is the rung's, and the arrays have the lengths of `separable`.
     Ok(unsafe { gpu.stream.launch(ladder_fused::KERNEL, grid, arguments) }?)
+}
+
+pub fn weight_gradient(
+    gpu: &Gpu,
+    rung: WeightGradientRung,
+    conv: &Conv,
+    [x, dy]: [Slice<f32>; 2],
+    dw: SliceMut<f32>,
+) -> Result<()> {
+    let blocks = conv.outputs.div_ceil(32) * conv.height.taps * conv.width.taps;
+    let (kernel, grid) = match rung {
+        WeightGradientRung::PerWeight => (ladder_per_weight::KERNEL, Grid::covering(dw.len())),
+        WeightGradientRung::SplitK => (ladder_split_k::KERNEL, Grid::new(blocks, 32 * SPLITS)),
+    };
+    // SAFETY: the grid is the rung's, and the arrays have the lengths of `conv`.
+    Ok(unsafe { gpu.stream.launch(kernel, grid, (x, dy, dw, depthwise_shape(conv))) }?)
 }

@@ -34,7 +34,7 @@ pub fn backward<T: Real>(
     epilogue: Epilogue<T>,
     dx: SliceMut<T>,
 ) -> Result<()> {
-    let (stream, epilogue) = (&gpu.stream, parameter(epilogue, dx, 0));
+    let (stream, epilogue) = (&gpu.stream, parameter(epilogue, dx));
     let aligned = x.is_aligned() && dy.is_aligned() && epilogue.is_aligned();
     let gather = |winners: Input<u32>| {
         let (pooling, grid) = covering(pool, |axis| axis.size, aligned);

@@ -1,22 +1,26 @@
 //! Fused separable convolutions.
 
 use warpsmith_device::Input;
+use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::gemm::Store;
-use warpsmith_kernels::gemm::sm90::MmaKind;
+use warpsmith_kernels::gemm::sm90::{MmaKind, Variant};
 use warpsmith_kernels::im2col::Im2col;
-use warpsmith_kernels::separable::simt::{Depthwise, separable_64, separable_128_f32};
-use warpsmith_kernels::separable::sm90::{SIDE, STRIDE_1, STRIDE_2, Squares, under};
+use warpsmith_kernels::separable::simt::{Depthwise, separable_64};
+use warpsmith_kernels::separable::sm90::{FOR_3X3, FOR_5X5, FOR_STRIDED_3X3, SIDE, Squares, under};
 use warpsmith_runtime::{Cut, Slice, SliceMut, TensorMapLayout};
 
-use super::conv::im2col::{self, runs, under_runs};
-use super::conv::{self, depthwise, direct};
+use super::conv;
+use super::conv::im2col::{self, axis_of, runs, under_runs};
 use super::epilogue::{parameter, store};
 use super::gemm::{MainLoop, Operand, simt, wgmma};
 use super::{Epilogue, Gpu};
 use crate::epilogue::EpilogueOp;
-use crate::geometry::{Conv, Separable, SeparableWeights};
-use crate::real::DType;
+use crate::geometry::{Axis, Conv, Separable, SeparableWeights};
 use crate::{Precision, Real, Result};
+
+/// The SIMT kernel loads an input for each product, and does so again for each tile of outputs. Past
+/// this size, that costs more than a second launch and a round trip through memory.
+const MOST_SIMT_PIXELS: usize = 2048;
 
 pub fn forward<T: Real>(
     gpu: &Gpu,
@@ -29,35 +33,46 @@ pub fn forward<T: Real>(
 ) -> Result<()> {
     let (conv, pointwise) = (&separable.depthwise, separable.pointwise());
     let mma = match MainLoop::choose(gpu, T::DTYPE, precision, conv.outputs) {
-        MainLoop::Sm90(mma) if x.is_aligned() && depthwise::common_stride(conv).is_some() => {
-            Some(mma)
-        }
+        MainLoop::Sm90(mma) if x.is_aligned() => Some(mma).zip(tensor_core_variants(conv)),
         _ => None,
     };
-    if mma.is_some() && is_mostly_padding(gpu, separable) {
+    let is_slow = match mma {
+        Some(_) => is_mostly_padding(gpu, separable),
+        None => conv.output_pixels() > MOST_SIMT_PIXELS,
+    };
+    // What lies between the stages must keep to the bound on scratch memory.
+    if is_slow && conv.output_len() <= x.len() + y.len() {
         return in_two_stages(gpu, precision, separable, x, weights, epilogue, y);
     }
-    let result = store(parameter(epilogue, y, 0), im2col::output(&pointwise));
+    let result = store(parameter(epilogue, y), im2col::output(&pointwise));
     let (b, rows) = (Operand::new(weights.pointwise, im2col::weights(&pointwise)), pointwise.batch);
-    match (mma, T::DTYPE) {
-        (Some(mma), _) => {
+    match mma {
+        Some(mma) => {
             let a = (x.cast(), first_stage(separable, x, weights));
             on_tensor_cores(gpu, mma, conv, a, b.cast(), result.cast())
         }
-        (None, DType::F32) => {
-            let kernels = (separable_64::kernel(), Some(separable_128_f32::KERNEL));
-            simt::launch(
-                gpu,
-                kernels,
-                (first_stage(separable, x, weights), rows),
-                b.cast(),
-                result.cast(),
-            )
-        }
-        (None, DType::F64) => {
+        None => {
             let a = (first_stage(separable, x, weights), rows);
             simt::launch(gpu, (separable_64::kernel(), None), a, b, result)
         }
+    }
+}
+
+/// Whether each four outputs of a depthwise stage read the same four inputs.
+fn has_whole_vec4s(conv: &Conv) -> bool {
+    conv.outputs == conv.inputs && conv.inputs.is_multiple_of(4)
+}
+
+/// The tensor-core kernels that take this depthwise stage.
+fn tensor_core_variants(conv: &Conv) -> Option<&'static [Variant<Squares>]> {
+    let [height, width] = [conv.height, conv.width]
+        .map(|Axis { taps, stride, dilation, .. }| (taps, stride, dilation));
+    match width {
+        _ if height != width || !has_whole_vec4s(conv) => None,
+        (3, 1, 1) => Some(FOR_3X3),
+        (3, 2, 1) => Some(FOR_STRIDED_3X3),
+        (5, 1, 1) => Some(FOR_5X5),
+        _ => None,
     }
 }
 
@@ -68,13 +83,16 @@ fn first_stage<T: Real, U: Real>(
     weights: SeparableWeights<Slice<T>>,
 ) -> Depthwise<U> {
     let conv = &separable.depthwise;
-    let groups = direct::groups(conv, x.is_aligned());
+    let is_vec4 = x.is_aligned() && has_whole_vec4s(conv);
     Depthwise {
         x: x.input().cast(),
         weights: weights.depthwise.input().cast(),
         bias: weights.depthwise_bias.map_or(Input::EMPTY, Slice::input).cast(),
-        groups,
-        is_common: groups.is_vec4
+        view: Im2col::new(conv.batch, axis_of(&conv.width), axis_of(&conv.height), 1, conv.inputs),
+        outputs: conv.outputs as u32,
+        multiplier: Divisor::new(conv.outputs / conv.inputs),
+        is_vec4,
+        is_common: is_vec4
             && weights.depthwise.is_aligned()
             && [conv.height.taps, conv.width.taps] == [3, 3],
         relu: separable.relu_between,
@@ -124,7 +142,7 @@ fn in_two_stages<T: Real>(
 
 fn on_tensor_cores(
     gpu: &Gpu,
-    mma: MmaKind,
+    (mma, variants): (MmaKind, &[Variant<Squares>]),
     conv: &Conv,
     (x, Depthwise { weights, bias, relu, .. }): (Slice<f32>, Depthwise<f32>),
     b: Operand<f32>,
@@ -135,7 +153,7 @@ fn on_tensor_cores(
         Im2col::new(batch, under_runs(&width, side), under_runs(&height, side), inputs, inputs);
     let pixels =
         Im2col::new(batch, runs(width.outputs(), side), runs(height.outputs(), side), 1, 1);
-    let patch = under(SIDE, width.stride as u32);
+    let patch = under(SIDE, width.taps as u32, width.stride as u32);
     let map = x.tensor_map(&TensorMapLayout {
         sizes: [inputs, width.size, height.size, batch].map(|size| size as u32),
         pitch: inputs as u32,
@@ -146,9 +164,9 @@ fn on_tensor_cores(
     let a = wgmma::Left {
         rows: conv.output_pixels(),
         row_tiles: pixels.rows.div_ceil(2) as usize,
-        load_cycles: 600 + 550 * width.stride,
+        load_cycles: 150 + 50 * width.taps.pow(2) + 550 * width.stride,
         fragment_cycles: 700,
     };
     let squares = Squares { weights, bias, input, pixels, relu };
-    wgmma::launch(gpu, mma, [STRIDE_1, STRIDE_2][width.stride - 1], (a, map, squares), b, result)
+    wgmma::launch(gpu, mma, variants, (a, map, squares), b, result)
 }

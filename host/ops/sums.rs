@@ -7,12 +7,12 @@ use warpsmith_kernels::sums::{Reduction, TERMS_IN_FLIGHT, THREADS, sum_columns, 
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::epilogue::{parameter, store};
-use super::gemm::{Operand, Tiling};
+use super::gemm::{Operand, Tiling, for_groups};
 use super::{Epilogue, Gpu};
 use crate::{Real, Result};
 
 /// The most terms that one thread adds up, for the sake of `f32`'s accuracy.
-const MAX_TERMS_PER_THREAD: usize = 4096;
+pub(super) const MAX_TERMS_PER_THREAD: usize = 4096;
 
 /// Calls `launch` with the epilogue for these work tiles: `result` itself or, under split-K, one that
 /// writes partial sums, which are then added into `result`.
@@ -28,25 +28,27 @@ pub(super) fn with_split_k<T: Real>(
     }
     let (rows, pitch) = (scheduler.rows as usize, scheduler.columns.next_multiple_of(4) as usize);
     of_copies(gpu, [splits, rows, pitch], result, |partials| {
-        let copies = Im2col::plain(splits * rows, pitch, pitch);
-        launch(store(parameter(Epilogue::plain(), partials, 0), copies))
+        let copies = Im2col::plain(splits * rows, pitch, pitch)
+            .grouped(result.view.groups as usize, splits * rows * pitch);
+        launch(store(parameter(Epilogue::plain(), partials), copies))
     })
 }
 
-/// Has `write` fill `splits` copies of a matrix whose `pitch` is a multiple of four, and adds them
-/// into `result`.
+/// Has `write` fill `splits` copies of a matrix whose `pitch` is a multiple of four, for each group
+/// of `result`, and adds them into it.
 pub(super) fn of_copies<T: Real>(
     gpu: &Gpu,
     [splits, rows, pitch]: [usize; 3],
     result: Store<T>,
     write: impl FnOnce(SliceMut<T>) -> Result<()>,
 ) -> Result<()> {
-    gpu.partial_sums.with_scratch(&gpu.stream, splits * rows * pitch, |mut partials| {
+    let groups = result.view.groups as usize;
+    gpu.partial_sums.with_scratch(&gpu.stream, groups * splits * rows * pitch, |mut partials| {
         write(partials.reborrow())?;
         let run = 16 / size_of::<T>();
         let runs = rows * pitch / run;
         // More lanes for each sum make it shorter, which pays until the GPU is full.
-        let room = (gpu.multiprocessors() * 1024).div_ceil(runs);
+        let room = (gpu.multiprocessors() * 1024).div_ceil(groups * runs);
         let lanes = splits.div_ceil(4).min(room).next_power_of_two().min(16);
         let arguments = (
             partials.as_slice(),
@@ -56,29 +58,22 @@ pub(super) fn of_copies<T: Real>(
             lanes as u32,
             result,
         );
+        let grid = for_groups(Grid::covering(runs * lanes), groups);
         // SAFETY: `partials` is filled, and `result` takes a matrix of this size.
-        Ok(unsafe {
-            gpu.stream.launch(sum_partials::kernel(), Grid::covering(runs * lanes), arguments)
-        }?)
+        Ok(unsafe { gpu.stream.launch(sum_partials::kernel(), grid, arguments) }?)
     })
 }
 
-/// How to sum `terms` terms for each element of a `rows`×`columns` matrix, and with what grid.
+/// How to sum `terms` terms for each element of a `rows`×`columns` matrix, `tile_rows` rows at a
+/// time, and with what grid.
 pub(super) fn reduction<T: Real>(
     gpu: &Gpu,
-    rows: usize,
-    columns: usize,
-    terms: usize,
+    [rows, columns, terms]: [usize; 3],
+    tile_rows: usize,
 ) -> (Reduction, Grid) {
     let across = columns.div_ceil(4).next_power_of_two().min(8);
     let down = THREADS as usize / across;
-    let tiling = Tiling {
-        rows,
-        row_tiles: rows,
-        columns,
-        column_tiles: columns.div_ceil(4 * across),
-        steps: terms,
-    };
+    let tiling = Tiling::new([rows, columns, terms], [tile_rows, 4 * across, 1], 1);
     // A second launch costs as much as about four rounds of loads.
     let rounds = terms.div_ceil(down * TERMS_IN_FLIGHT as usize);
     let useful = if rounds <= 4 { 1 } else { rounds };
@@ -86,7 +81,7 @@ pub(super) fn reduction<T: Real>(
     let scheduler =
         tiling.scheduler(useful.min(filling).max(terms.div_ceil(down * MAX_TERMS_PER_THREAD)));
     let grid = Grid::new(scheduler.count as usize, THREADS)
-        .with_shared_bytes(4 * THREADS * size_of::<T>() as u32);
+        .with_shared_bytes(4 * THREADS * (tile_rows * size_of::<T>()) as u32);
     (Reduction { scheduler, threads_across: across as u32 }, grid)
 }
 
@@ -98,8 +93,8 @@ pub fn bias_gradient<T: Real>(
 ) -> Result<()> {
     let (channels, rows) = (db.len(), dy.len() / db.len());
     let dy = Operand::new(dy, Im2col::plain(rows, channels, channels)).matrix();
-    let (reduction, grid) = reduction::<T>(gpu, 1, channels, rows);
-    let result = store(parameter(epilogue, db, 0), Im2col::plain(1, channels, channels));
+    let (reduction, grid) = reduction::<T>(gpu, [1, channels, rows], 1);
+    let result = store(parameter(epilogue, db), Im2col::plain(1, channels, channels));
     with_split_k(gpu, &reduction.scheduler, result, |store| {
         // SAFETY: the grid is the reduction's, and `dy` holds `rows` rows.
         Ok(unsafe { gpu.stream.launch(sum_columns::kernel(), grid, (dy, reduction, store)) }?)

@@ -5,8 +5,8 @@ use crate::error::require;
 use crate::geometry::{self, SeparableWeights};
 use crate::{Real, Result};
 
-/// A depthwise convolution and then a 1×1 convolution. The forward pass is one kernel, which does
-/// not store what passes between the stages.
+/// A depthwise convolution and then a 1×1 convolution. The forward pass fuses them into one kernel,
+/// unless that would be slower.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Separable<'a, T: Real> {

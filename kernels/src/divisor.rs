@@ -12,8 +12,8 @@ pub struct Divisor {
 
 impl Divisor {
     /// `value` is from 1 to 2³¹.
-    pub fn new(value: usize) -> Self {
-        assert!((1..=1 << 31).contains(&value));
+    pub const fn new(value: usize) -> Self {
+        assert!(1 <= value && value <= 1 << 31);
         let shift = value.next_power_of_two().trailing_zeros();
         let multiplier = (((1 << shift) - value as u64) << 32) / value as u64 + 1;
         Self { value: value as u32, multiplier: multiplier as u32, shift }

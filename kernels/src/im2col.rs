@@ -35,6 +35,15 @@ pub struct Im2col {
     pub pitch: u32,
     /// Whether this is an ordinary matrix: one-pixel images under a one-tap filter.
     pub is_plain: bool,
+    /// A grouped layer has one such matrix for each group, this many elements after the one before.
+    pub groups: u32,
+    pub group_stride: u32,
+}
+
+/// The group on whose matrices this block works. A launch has a row of blocks for each.
+#[inline(always)]
+pub fn group() -> u32 {
+    warpsmith_device::thread::block_idx_y()
 }
 
 /// What a row, or a column, adds to the position of an element. The arithmetic wraps, since a row
@@ -106,7 +115,20 @@ impl Im2col {
             channels: Divisor::new(channels),
             pitch: pitch as u32,
             is_plain: false,
+            groups: 1,
+            group_stride: 0,
         }
+    }
+
+    pub fn grouped(self, groups: usize, group_stride: usize) -> Self {
+        let group_stride = if groups == 1 { 0 } else { group_stride as u32 };
+        Self { groups: groups as u32, group_stride, ..self }
+    }
+
+    /// Where this block's matrix starts.
+    #[inline(always)]
+    pub fn group_start(&self) -> u32 {
+        group() * self.group_stride
     }
 
     /// Whether each aligned four columns are neighbours in memory, and aligned there too.
@@ -152,6 +174,7 @@ impl Im2col {
             })
         };
         from_fn(|i| Coordinate {
+            offset: places[i].offset.wrapping_add(self.group_start()),
             x: if rows[i] < self.rows { places[i].x } else { FAR_OUTSIDE },
             ..places[i]
         })

@@ -7,9 +7,10 @@ use warpsmith_device::{DType, Element};
 
 use crate::divisor::Divisor;
 use crate::gemm::{GemmEpilogue, Matrix, Store, TileScheduler};
+use crate::im2col::group;
 
 /// Adds the `splits` copies of a matrix that `partials` holds, each `runs` runs of 16 bytes long.
-/// Each run gets `lanes` threads, a power of two up to 32.
+/// Each run gets `lanes` threads, a power of two up to 32. Each group has copies of its own.
 #[kernel(starts_early)]
 pub fn sum_partials<T: GpuFloat>(
     partials: Input<T>,
@@ -41,7 +42,7 @@ fn sum_runs<T: GpuFloat, const N: usize>(
     let (row, column) = runs_per_row.div_rem(run);
     // A row's padding can hold a whole run of `f64`, which no block has written.
     let exists = run < runs && N as u32 * column < store.columns();
-    let row = store.rows([row]);
+    let (row, run) = (store.rows([row]), group() * splits * runs + run);
     warpsmith_device::grid_dependency_sync();
 
     let (mut sum, mut split) = ([T::ZERO; N], first_split);
@@ -92,7 +93,7 @@ pub const THREADS: u32 = 256;
 /// The terms that a thread loads before it adds any.
 pub const TERMS_IN_FLIGHT: u32 = 4;
 
-/// How [`sum_terms`] divides its work. Its [`TileScheduler`] have tiles of one row and
+/// How [`sum_terms`] divides its work. Its [`TileScheduler`] has tiles of
 /// `4·threads_across` columns, and a step is one term.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -102,56 +103,60 @@ pub struct Reduction {
     pub threads_across: u32,
 }
 
-/// `C[row][column..column + 4] = Σₖ term(k, row, column)`, for this block's work tile: a GEMM that is
-/// too thin for tiles to pay.
+/// This block's work tile of a GEMM that is too thin for tiles in shared memory to pay. Given k, the
+/// first row and the first column, `factors` reads `ROWS` elements of A and four of B.
 #[inline(always)]
-pub fn sum_terms<T: GpuFloat>(
+pub fn sum_terms<T: GpuFloat, const ROWS: usize>(
     reduction: &Reduction,
     store: &Store<T>,
-    term: impl Fn(u32, u32, u32) -> [T; 4],
+    factors: impl Fn(u32, u32, u32) -> ([T; ROWS], [T; 4]),
 ) {
-    let (thread, across) = (thread::thread_idx_x(), reduction.threads_across);
+    let (Reduction { scheduler, threads_across: across }, thread) =
+        (*reduction, thread::thread_idx_x());
     let (work_tile, down) =
-        (reduction.scheduler.get(thread::block_idx_x()), THREADS >> across.trailing_zeros());
+        (scheduler.get(thread::block_idx_x()), THREADS >> across.trailing_zeros());
+    let first_row = work_tile.row_tile * ROWS as u32;
     let column = 4 * (work_tile.column_tile * across + (thread & (across - 1)));
-    let (mut sum, mut k) =
-        ([T::ZERO; 4], work_tile.steps.start + (thread >> across.trailing_zeros()));
-    while k < work_tile.steps.end && column < reduction.scheduler.columns {
-        let terms: [[T; 4]; TERMS_IN_FLIGHT as usize] = from_fn(|i| {
-            let k = k + i as u32 * down;
-            if k < work_tile.steps.end { term(k, work_tile.row_tile, column) } else { [T::ZERO; 4] }
+    let (mut sums, mut k) =
+        ([[T::ZERO; 4]; ROWS], work_tile.steps.start + (thread >> across.trailing_zeros()));
+    while k < work_tile.steps.end && column < scheduler.columns {
+        let terms: [_; TERMS_IN_FLIGHT as usize] = from_fn(|i| match k + i as u32 * down {
+            k if k < work_tile.steps.end => factors(k, first_row, column),
+            _ => ([T::ZERO; ROWS], [T::ZERO; 4]),
         });
-        sum = from_fn(|i| sum[i] + ((terms[0][i] + terms[1][i]) + (terms[2][i] + terms[3][i])));
+        let pair = |first: usize, row: usize, i: usize| {
+            let [(a, b), (c, d)] = [terms[first], terms[first + 1]];
+            a[row].mul_add(b[i], c[row] * d[i])
+        };
+        sums = from_fn(|row| from_fn(|i| sums[row][i] + (pair(0, row, i) + pair(2, row, i))));
         k += TERMS_IN_FLIGHT * down;
     }
-    let sums: Shared<T> = shared::dynamic_shared_mem();
+    let memory: Shared<T> = shared::dynamic_shared_mem();
+    let place = |row: usize, thread: u32| 4 * (row as u32 * THREADS + thread);
     let mut holders = THREADS;
     while holders > across {
         if (holders / 2..holders).contains(&thread) {
-            sums.set_vector(4 * thread, sum);
+            (0..ROWS).for_each(|row| memory.set_vector(place(row, thread), sums[row]));
         }
         thread::sync_threads();
         holders /= 2;
         if thread < holders {
-            let other: [T; 4] = sums.get_vector(4 * (thread + holders));
-            sum = from_fn(|i| sum[i] + other[i]);
+            sums = from_fn(|row| {
+                let other: [T; 4] = memory.get_vector(place(row, thread + holders));
+                from_fn(|i| sums[row][i] + other[i])
+            });
         }
     }
-    if thread < across && column < reduction.scheduler.columns {
+    if thread < across && column < scheduler.columns {
+        let rows = from_fn(|row| scheduler.output_row(&work_tile, first_row + row as u32));
         // SAFETY: one thread stores each vec4 of a work tile.
-        unsafe {
-            store.store_vec4(
-                reduction.scheduler.output_row(&work_tile, work_tile.row_tile),
-                column,
-                sum,
-            )
-        };
+        unsafe { store.store(&store.rows::<ROWS>(rows), column, sums) };
     }
 }
 
 /// The sum of each column of `matrix`: a bias gradient. A block of [`THREADS`] for each work tile,
-/// with four elements of shared memory a thread.
+/// with four elements of shared memory for each row of each thread.
 #[kernel(threads = THREADS)]
 pub fn sum_columns<T: GpuFloat>(matrix: Matrix<T>, reduction: Reduction, store: Store<T>) {
-    sum_terms(&reduction, &store, |k, _, column| matrix.vec4(k, column));
+    sum_terms(&reduction, &store, |k, _, column| ([T::ONE], matrix.vec4(k, column)));
 }

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         |target| target.tier == Some(Tier::Hopper),
         tiny_images_take_their_separable_stages_in_turn,
     );
+    suite.on(runs_kernels, large_separable_layers_without_tensor_cores_take_their_stages_in_turn);
     suite.on(runs_kernels, a_stride_past_the_image_stays_a_small_product);
 }
 
@@ -55,9 +56,11 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
             Case::conv(2, [1, 4], [11, 18], 5).unpadded(),
             &[either("single_channel_gradient_5x5", "gemm_simt_")],
         ),
-        (layer([8, 8]).grouped(8), &["depthwise_stride_1", "direct_weight_gradient_f32"]),
-        (layer([8, 8]).grouped(8).strided(2), &["depthwise_stride_2", "direct_input_gradient_f32"]),
-        (layer([3, 6]).grouped(3), &["direct_forward_f32"]),
+        (layer([8, 8]).grouped(8), &["depthwise_3x3", "depthwise_weight_gradient"]),
+        (layer([8, 8]).grouped(8).strided(2), &["depthwise_3x3_strided"]),
+        (layer([8, 8]).grouped(2), &["grouped_", "grouped_weight_gradient"]),
+        (Case::dense(1, 128, 128), &["gemv_1_f32", "gemv_transposed_1_f32"]),
+        (layer([3, 6]).grouped(3), &["direct_f32", "direct_weight_gradient_f32"]),
         (layer([68, 8]).separable(1), &[either("wgmma_separable_f32", "separable_")]),
         (layer([3, 8]).separable(2), &["separable_64_f32"]),
     ] {
@@ -78,7 +81,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
 }
 
 fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
-    assert_runs(device, Case::dense(3, 1500, 5), &["sum_partials_f32"]);
+    assert_runs(device, Case::dense(35, 1500, 5), &["sum_partials_f32"]);
     if device.tier() == Some(Tier::Hopper) {
         assert_runs(device, Case::dense(filling(device, 130), 101, 131), &["pad_rows"]);
         let case = Case::conv(filling(device, 5), [9, 10], [15, 16], 5);
@@ -116,6 +119,7 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
                 Case::conv(filling(device, 4), [inputs, width - 4], size, filter)
             };
             let separable = |size| layer(inputs[0], size, 3).separable(1);
+            let has_5x5 = width == 128 || width == 64 && precision == Precision::F32;
             let families = [
                 ("", layer(inputs[0], [5, 25], 1), true),
                 (
@@ -124,6 +128,7 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
                     width <= 128,
                 ),
                 ("separable_", separable([7, 15]), width >= 64),
+                ("separable_5x5_", Case { filter: [5, 5], ..separable([7, 15]) }, has_5x5),
                 (
                     "separable_strided_",
                     separable([13, 29]).strided(2),
@@ -157,7 +162,12 @@ fn a_stride_past_the_image_stays_a_small_product(device: &Device) {
 
 fn tiny_images_take_their_separable_stages_in_turn(device: &Device) {
     let case = Case::conv(filling(device, 17), [8, 12], [3, 2], 3).separable(1);
-    assert_forward_runs(device, Precision::F32, case, "depthwise_stride_1");
+    assert_forward_runs(device, Precision::F32, case, "dmma_f32_32");
+}
+
+fn large_separable_layers_without_tensor_cores_take_their_stages_in_turn(device: &Device) {
+    let case = Case::conv(1, [3, 4], [46, 45], 2).separable(1);
+    assert_forward_runs(device, Precision::Ieee, case, "direct_f32");
 }
 
 fn large_first_layers_are_widened(device: &Device) {

@@ -63,7 +63,8 @@ fn the_depthwise_rungs_take_any_shape(device: &Device) {
             device,
             "depthwise",
             shape,
-            "per-output tile cuda-std shipped fused cuda-std-fused shipped-fused",
+            "per-output tile cuda-std shipped fused cuda-std-fused shipped-fused \
+             per-weight split-k shipped-wgrad",
         );
     }
 }

@@ -21,6 +21,7 @@ mod large;
 mod leaks;
 #[path = "../common/locate.rs"]
 mod locate;
+mod narrow;
 mod network;
 mod not_finite;
 mod opening;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
     relevance::register(&mut suite);
     conservation::register(&mut suite);
     shapes::register(&mut suite);
+    narrow::register(&mut suite);
     not_finite::register(&mut suite);
     threads::register(&mut suite);
     // Last, since the others must wait while one of these runs alone.

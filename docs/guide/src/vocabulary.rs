@@ -117,7 +117,8 @@ pub fn arithmetic(x: Input<f32>, y: Output<f32>) {
     }
     for k in 0..opaque(4) {
         no_unroll();
-        rolled += x.get(i + k) * k as f32;
+        let (i, ok) = (i + k, k > 0);
+        rolled += x.get_or_zeros::<1>((i, ok))[0] * k as f32;
     }
     let v =
         [a.mul_add(b, c), a.sqrt(), a.exp(), a.fast_exp(), a.max(b), sum(values), unrolled, rolled];

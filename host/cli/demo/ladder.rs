@@ -9,8 +9,8 @@ use super::report::{Report, Row};
 use super::shape::ShapeFlags;
 use super::{Demo, Name};
 use crate::cli::options::Options;
-use crate::cli::verify::{self, Verifier, Work};
-use crate::device::{DepthwiseRung, PointwiseRung};
+use crate::cli::verify::{self, Pass, Verifier, Work};
+use crate::device::{DepthwiseRung, PointwiseRung, WeightGradientRung};
 use crate::error::require;
 use crate::tensor::Tensor;
 use crate::{Device, DeviceKind, Precision, Result};
@@ -20,6 +20,7 @@ enum Rung {
     Pointwise(PointwiseRung),
     Depthwise(DepthwiseRung),
     Fused,
+    WeightGradient(WeightGradientRung),
     /// The rust-cuda kernel for the same work.
     CudaStd,
     /// Whatever the library runs for this shape.
@@ -28,7 +29,7 @@ enum Rung {
 
 const TENSOR_CORES: Rung = Rung::Pointwise(PointwiseRung::TensorCores);
 
-/// Rungs that all compute what one demo does.
+/// Rungs that all compute what one demo does, or its weight gradient.
 type Section = (Name, &'static [(&'static str, Rung)]);
 
 const CONV_1X1: &[Section] = &[(
@@ -65,6 +66,14 @@ const DEPTHWISE: &[Section] = &[
             ("shipped-fused", Rung::Shipped),
         ],
     ),
+    (
+        Name::Depthwise,
+        &[
+            ("per-weight", Rung::WeightGradient(WeightGradientRung::PerWeight)),
+            ("split-k", Rung::WeightGradient(WeightGradientRung::SplitK)),
+            ("shipped-wgrad", Rung::Shipped),
+        ],
+    ),
 ];
 
 impl Rung {
@@ -97,9 +106,19 @@ impl Rung {
                 let second = [inputs[3].all(), inputs[4].all()];
                 device.fused_rung(separable, first, second, outputs[0].all_mut())
             }
+            (Self::WeightGradient(rung), Work::Bare(_, conv)) => {
+                device.weight_gradient_rung(rung, conv, [first[0], first[1]], outputs[0].all_mut())
+            }
             _ => unreachable!("each section lists only rungs for its work"),
         }
     }
+}
+
+fn work_of(&(name, rungs): &Section, shape: &ShapeFlags) -> Result<Work> {
+    Ok(match (shape.work(name)?, rungs[0].1) {
+        (Work::Forward(conv), Rung::WeightGradient(_)) => Work::Bare(Pass::WeightGradient, conv),
+        (work, _) => work,
+    })
 }
 
 /// The sections of the named demo's ladder, if it has one and the shape flags suit it.
@@ -126,7 +145,8 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
     demo.kernels.map_or(Ok(()), |kernels| kernels.check(&device))?;
     let is_emulated = device.kind() == DeviceKind::Emulator;
     let shape = if is_emulated { demo.shape.with_few_channels() } else { demo.shape };
-    let works = sections.iter().map(|&(name, _)| shape.work(name)).collect::<Result<Vec<_>>>()?;
+    let works =
+        sections.iter().map(|section| work_of(section, &shape)).collect::<Result<Vec<_>>>()?;
 
     let reference = verify::reference_for(&device)?;
     let report = Report::begin(&device, &reference, options, "block-reduction".len())?;

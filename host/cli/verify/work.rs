@@ -25,10 +25,13 @@ pub enum Work {
     Separable(Separable),
     /// `x, w` to the sums, the outputs, the contributions, `outputs / sums` and the relevance.
     Relevance(Conv),
-    /// One product, with no bias or activation. This and the next go through the public calls.
+    /// One product, with no bias or activation. This and those below go through the public calls.
     Bare(Pass, Conv),
     /// `x`, then each stage's `w`, to `y`.
     BareSeparable(Separable),
+    /// Those inputs and `dy` to `dx`, each stage's `dw`, and what lies between the stages, which is
+    /// computed again, with its gradient.
+    SeparableBackward(Separable),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +84,9 @@ impl Work {
             | Self::Backprop(conv)
             | Self::Both(conv)
             | Self::Bare(_, conv) => conv.check(),
-            Self::Separable(separable) | Self::BareSeparable(separable) => separable.check(),
+            Self::Separable(both) | Self::BareSeparable(both) | Self::SeparableBackward(both) => {
+                both.check()
+            }
             Self::Relevance(dense) => {
                 dense.check()?;
                 element_count("the contributions", &[dense.batch, dense.weight_len()]).map(drop)
@@ -110,6 +115,10 @@ impl Work {
                 let [x, w, _] = Pass::Forward.shapes(&both.depthwise);
                 vec![x, w, vec![both.outputs, both.depthwise.outputs]]
             }
+            Self::SeparableBackward(both) => {
+                let forward = Self::BareSeparable(both);
+                [forward.input_shapes(), forward.output_shapes()].concat()
+            }
         }
     }
 
@@ -128,6 +137,10 @@ impl Work {
                 vec![vec![batch, height, width, both.outputs]]
             }
             Self::Bare(pass, conv) => pass.shapes(&conv)[2..].to_vec(),
+            Self::SeparableBackward(both) => {
+                let between = vec![both.depthwise.output_shape().into(); 2];
+                [Self::BareSeparable(both).input_shapes(), between].concat()
+            }
             Self::Relevance(dense) => {
                 let outputs = dense.output_len();
                 flat(&[
@@ -149,6 +162,16 @@ impl Work {
         self.output_shapes().iter().map(|shape| shape.iter().product()).collect()
     }
 
+    /// The elements that the work must read or write.
+    pub fn elements(&self) -> usize {
+        let (inputs, outputs) = (self.input_lens(), self.output_lens());
+        match self {
+            Self::Bare(..) => inputs[..2].iter().chain(&outputs).sum(),
+            Self::SeparableBackward(_) => inputs.iter().chain(&outputs[..3]).sum(),
+            _ => inputs.iter().chain(&outputs).sum(),
+        }
+    }
+
     /// What an output holds beforehand. NaN makes an element that the work misses fail the check.
     pub fn initial_value(&self, output: usize) -> f64 {
         match (self, output) {
@@ -167,7 +190,9 @@ impl Work {
             | Self::Both(conv)
             | Self::Relevance(conv)
             | Self::Bare(_, conv) => (conv, conv.outputs),
-            Self::Separable(both) | Self::BareSeparable(both) => (&both.depthwise, both.outputs),
+            Self::Separable(both) | Self::BareSeparable(both) | Self::SeparableBackward(both) => {
+                (&both.depthwise, both.outputs)
+            }
         }
     }
 
@@ -183,6 +208,7 @@ impl Work {
             Self::Separable(both) | Self::BareSeparable(both) => {
                 product(&both.depthwise) + product(&both.pointwise())
             }
+            Self::SeparableBackward(both) => 2.0 * Self::BareSeparable(*both).operations(),
         }
     }
 
@@ -237,9 +263,22 @@ impl Work {
                 tensor::Separable::new(layer(&both.depthwise, &inputs[1]), Dense::new(&inputs[2]))
                     .forward_into(&inputs[0], &mut outputs[0])
             }
+            Self::SeparableBackward(both) => {
+                let ([x, filters, mix, dy], [dx, d_filters, d_mix, between, d_between]) =
+                    (inputs, outputs)
+                else {
+                    unreachable!("there is a tensor for each shape");
+                };
+                let (depthwise, pointwise) = (layer(&both.depthwise, filters), Dense::new(mix));
+                depthwise.forward_into(x, between)?;
+                pointwise.weight_gradient_into(between, dy, d_mix)?;
+                pointwise.input_gradient_into(dy, d_between)?;
+                depthwise.weight_gradient_into(x, d_between, d_filters)?;
+                depthwise.input_gradient_into(d_between, dx)
+            }
             Self::Relevance(dense) => {
                 let [sums, y, contributions, quotients, relevance] = outputs else {
-                    unreachable!("there is an array for each of `output_lens`");
+                    unreachable!("there is a tensor for each shape");
                 };
                 device.conv_forward(dense, x, w, plain, sums.all_mut())?;
                 device.apply(

@@ -1,4 +1,4 @@
-//! A convolution's tensors as matrices. Each covers the channels of one group.
+//! A convolution's tensors as matrices. Each group has its own.
 
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
@@ -27,22 +27,33 @@ pub fn under_runs(axis: &Axis, len: usize) -> Im2colAxis {
     Im2colAxis { positions, stride: (len * axis.stride) as u32, ..axis_of(axis) }
 }
 
+/// `view` for each group, of which each has the next channels of every pixel.
+pub fn side_by_side(view: Im2col, groups: usize) -> Im2col {
+    view.grouped(groups, view.channels.get() as usize)
+}
+
+/// An ordinary matrix for each group, one below another.
+pub fn stacked(rows: usize, columns: usize, groups: usize) -> Im2col {
+    Im2col::plain(rows, columns, columns).grouped(groups, rows * columns)
+}
+
 /// A row for each output pixel, with the inputs that it depends on.
 pub fn input(conv: &Conv) -> Im2col {
-    let channels = conv.inputs / conv.groups;
-    if conv.is_pointwise() {
-        return Im2col::plain(conv.output_pixels(), channels, conv.inputs);
-    }
-    Im2col::new(conv.batch, axis_of(&conv.width), axis_of(&conv.height), channels, conv.inputs)
+    let (channels, [x, y]) = (conv.inputs / conv.groups, [&conv.width, &conv.height].map(axis_of));
+    let view = match conv.is_pointwise() {
+        true => Im2col::plain(conv.output_pixels(), channels, conv.inputs),
+        false => Im2col::new(conv.batch, x, y, channels, conv.inputs),
+    };
+    side_by_side(view, conv.groups)
 }
 
 /// A row for each output pixel.
 pub fn output(conv: &Conv) -> Im2col {
-    Im2col::plain(conv.output_pixels(), conv.outputs / conv.groups, conv.outputs)
+    let Conv { outputs, groups, .. } = *conv;
+    side_by_side(Im2col::plain(conv.output_pixels(), outputs / groups, outputs), groups)
 }
 
 /// A row for each output channel.
 pub fn weights(conv: &Conv) -> Im2col {
-    let filter_len = conv.weight_len() / conv.outputs;
-    Im2col::plain(conv.outputs / conv.groups, filter_len, filter_len)
+    stacked(conv.outputs / conv.groups, conv.weight_len() / conv.outputs, conv.groups)
 }

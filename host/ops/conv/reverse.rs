@@ -7,11 +7,11 @@ use warpsmith_kernels::gemm::sm90::{DEPTH, MmaKind};
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice};
 
-use super::im2col::runs;
+use super::im2col::{runs, side_by_side, stacked};
 use crate::geometry::{Axis, Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
 use crate::ops::epilogue::store;
-use crate::ops::gemm::{MainLoop, Operand, multiply};
+use crate::ops::gemm::{MainLoop, Operand, for_groups, multiply};
 use crate::{Real, Result};
 
 /// The new weights may be this many bytes larger than the old.
@@ -90,8 +90,9 @@ impl Reversed {
             x: ReversedAxis::new(conv.width, across),
             y: ReversedAxis::new(conv.height, down),
         });
-        let fitting = candidates
-            .filter(|candidate| candidate.rows().saturating_mul(candidate.depth()) <= limit);
+        let fitting = candidates.filter(|candidate| {
+            candidate.rows().saturating_mul(candidate.depth()) <= limit / conv.groups
+        });
         let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(DEPTH as usize);
         // Loading the gradients costs as much as multiplying by this many more columns.
         let loading = match (main_loop, is_gathered) {
@@ -123,20 +124,21 @@ impl Reversed {
     /// The output gradient: a row for each block, with the gradients that reach it.
     fn gradients(&self) -> Im2col {
         let Conv { batch, outputs, groups, .. } = self.conv;
-        Im2col::new(batch, self.x.gradients(), self.y.gradients(), outputs / groups, outputs)
+        let (x, y) = (self.x.gradients(), self.y.gradients());
+        side_by_side(Im2col::new(batch, x, y, outputs / groups, outputs), groups)
     }
 
     /// The input gradient: a row for each block.
     fn blocks(&self) -> Im2col {
         let Conv { batch, inputs, groups, .. } = self.conv;
-        if self.x.block * self.y.block == 1 {
-            return Im2col::plain(self.conv.input_len() / inputs, inputs / groups, inputs);
-        }
-        Im2col::new(batch, self.x.blocks(), self.y.blocks(), inputs / groups, inputs)
+        let view = match self.x.block * self.y.block {
+            1 => Im2col::plain(self.conv.input_len() / inputs, inputs / groups, inputs),
+            _ => Im2col::new(batch, self.x.blocks(), self.y.blocks(), inputs / groups, inputs),
+        };
+        side_by_side(view, groups)
     }
 
-    /// The gradient of the group with which the arrays start. Output channels for which `w` has no
-    /// filter add nothing.
+    /// Output channels for which `w` has no filter add nothing.
     pub fn multiply<T: Real>(
         &self,
         gpu: &Gpu,
@@ -144,7 +146,7 @@ impl Reversed {
         [dy, w]: [Slice<T>; 2],
         epilogue: Epilogue<T>,
     ) -> Result<()> {
-        let (rows, depth) = (self.rows(), self.depth());
+        let (rows, depth, groups) = (self.rows(), self.depth(), self.conv.groups);
         let column_tiles = depth.div_ceil(TILE as usize);
         let reversal = Reversal {
             gradients: self.gradients(),
@@ -153,9 +155,9 @@ impl Reversed {
             y: self.y.filter(),
             column_tiles: Divisor::new(column_tiles),
         };
-        let grid = Grid::new(rows.div_ceil(TILE as usize) * column_tiles, 256);
-        gpu.rearranged_weights.with_scratch(&gpu.stream, rows * depth, |mut reversed| {
-            // SAFETY: reads stop at the end of `w`, and `reversed` has `rows` rows of `depth`.
+        let grid = for_groups(Grid::new(rows.div_ceil(TILE as usize) * column_tiles, 256), groups);
+        gpu.rearranged_weights.with_scratch(&gpu.stream, groups * rows * depth, |mut reversed| {
+            // SAFETY: reads stop at the end of `w`, and `reversed` has each group's matrix.
             unsafe {
                 gpu.stream.launch(
                     reverse_weights::kernel(),
@@ -164,8 +166,7 @@ impl Reversed {
                 )
             }?;
             let dy = Operand::new(dy, self.gradients()).with_gaps();
-            let w =
-                Operand::new(reversed.as_slice(), Im2col::plain(rows, depth, depth)).with_gaps();
+            let w = Operand::new(reversed.as_slice(), stacked(rows, depth, groups)).with_gaps();
             multiply(gpu, main_loop, dy, w, store(epilogue, self.blocks()))
         })
     }

@@ -4,12 +4,12 @@ use warpsmith_kernels::conv::single_channel::{
     PANEL, Panels, THREADS, patch, shared_len, single_channel_gradient_3x3,
     single_channel_gradient_5x5,
 };
+use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::epilogue::Epilogue;
-use warpsmith_kernels::im2col::Im2col;
+use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Capability, Cut, Grid, Slice, TensorMapLayout};
 
-use super::direct;
-use super::im2col::runs;
+use super::im2col::{axis_of, runs};
 use crate::geometry::{Axis, Conv};
 use crate::ops::Gpu;
 use crate::real::DType;
@@ -43,8 +43,14 @@ pub fn input_gradient<T: Real>(
         round_to_tf32: false,
     };
     let (x, y) = (runs(width.size, PANEL[0] as usize), runs(height.size, PANEL[1] as usize));
-    let panels =
-        Panels { pixels: Im2col::new(batch, x, y, 1, 1), groups: direct::groups(conv, false) };
+    let [across, down] = [width, height].map(|axis| Im2colAxis {
+        size: axis.outputs() as u32,
+        positions: Divisor::new(axis.size),
+        origin: axis.before as i32 - (taps as i32 - 1),
+        ..axis_of(&axis)
+    });
+    let gradients = Im2col::new(batch, across, down, outputs, outputs);
+    let panels = Panels { pixels: Im2col::new(batch, x, y, 1, 1), gradients };
     let grid =
         Grid::new(panels.pixels.rows as usize, THREADS).with_shared_bytes(4 * shared_len(taps));
     dy.suits_tensor_map(&layout).then(|| {

@@ -95,7 +95,7 @@ impl Widened {
                 bias: epilogue.bias.map(|_| widened.part(weights_len..len)),
                 ..epilogue
             };
-            let result = store(parameter(epilogue, y, 0), self.output);
+            let result = store(parameter(epilogue, y), self.output);
             multiply(
                 gpu,
                 main_loop,
@@ -115,13 +115,12 @@ impl Widened {
         dw: SliceMut<T>,
     ) -> Result<()> {
         let grid = Grid::covering(dw.len());
-        let epilogue: kernels::Epilogue<f32> = parameter(epilogue, dw, 0).cast();
+        let epilogue: kernels::Epilogue<f32> = parameter(epilogue, dw).cast();
         gpu.rearranged_weights.with_scratch::<T>(
             &gpu.stream,
             self.widening.weights_len() as usize,
             |mut widened| {
-                let result =
-                    store(parameter(Epilogue::plain(), widened.reborrow(), 0), self.weights);
+                let result = store(parameter(Epilogue::plain(), widened.reborrow()), self.weights);
                 let (x, dy) = (Operand::new(x, self.input), Operand::new(dy, self.output));
                 multiply(gpu, main_loop, dy.transposed(), x.transposed(), result)?;
                 let arguments = (widened.as_slice().cast::<f32>(), self.widening, epilogue);

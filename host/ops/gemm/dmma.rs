@@ -5,11 +5,10 @@ use warpsmith_kernels::gemm::Store;
 use warpsmith_kernels::gemm::sm90::DEPTH;
 use warpsmith_kernels::gemm::sm90::dmma::{GEMMS, THREADS};
 use warpsmith_kernels::im2col::Im2col;
-use warpsmith_runtime::Grid;
 
 use super::Operand;
 use super::operand_layout::OperandLayout;
-use super::plan::{Cost, GemmPlan, Tiling};
+use super::plan::{Cost, GemmPlan, Tiling, persistent_grid};
 use crate::geometry::MAX_ELEMENTS;
 use crate::ops::{Gpu, sums};
 use crate::{Real, Result};
@@ -20,13 +19,14 @@ pub fn takes<T: Real>(operand: &Operand<T>) -> bool {
 }
 
 pub fn multiply(gpu: &Gpu, [a, b]: [Operand<f64>; 2], result: Store<f64>) -> Result<()> {
-    let ((rows, depth), (columns, _)) = (a.size(), b.size());
-    let a = OperandLayout::new(gpu, in_halves(a), columns.div_ceil(128));
-    let b = OperandLayout::new(gpu, in_halves(b), rows.div_ceil(128));
+    let ((rows, depth), (columns, _), groups) = (a.size(), b.size(), b.groups());
+    let a = OperandLayout::new(gpu, in_halves(a), columns.div_ceil(128), 2 * DEPTH);
+    let b = OperandLayout::new(gpu, in_halves(b), rows.div_ceil(128), 2 * DEPTH);
     let GemmPlan { kernel: variant, scheduler, .. } =
         GemmPlan::quickest(GEMMS.iter().map(|variant| {
             let [height, width] = [variant.rows, variant.columns].map(|side| side as usize);
-            let tiling = Tiling::new([rows, columns, depth], [height, width, DEPTH as usize]);
+            let tiling =
+                Tiling::new([rows, columns, depth], [height, width, DEPTH as usize], groups);
             let multiplying = height * width / 4 + 150;
             let step = multiplying.max(2 * (a.load_cycles(height) + b.load_cycles(width)));
             tiling.plan::<f64, _>(
@@ -36,8 +36,8 @@ pub fn multiply(gpu: &Gpu, [a, b]: [Operand<f64>; 2], result: Store<f64>) -> Res
                 1,
             )
         }));
-    let blocks = gpu.multiprocessors().min(scheduler.count as usize);
-    let grid = Grid::new(blocks, THREADS).with_shared_bytes(variant.layout.shared_bytes());
+    let grid = persistent_grid(gpu, &scheduler, groups, THREADS)
+        .with_shared_bytes(variant.layout.shared_bytes());
     a.with_parameters(gpu, &gpu.padded_operands[0], (variant.rows, false), |a_map, a| {
         b.with_parameters(gpu, &gpu.padded_operands[1], (variant.columns, false), |b_map, b| {
             sums::with_split_k(gpu, &scheduler, result, |store| {
@@ -52,8 +52,14 @@ pub fn multiply(gpu: &Gpu, [a, b]: [Operand<f64>; 2], result: Store<f64>) -> Res
 
 /// The operand with two `f32` channels in place of each of its own.
 fn in_halves(operand: Operand<f64>) -> Operand<f32> {
-    let Im2col { columns, channels, pitch, .. } = operand.view;
+    let Im2col { columns, channels, pitch, group_stride, .. } = operand.view;
     let channels = Divisor::new(2 * channels.get() as usize);
-    let view = Im2col { columns: 2 * columns, channels, pitch: 2 * pitch, ..operand.view };
+    let view = Im2col {
+        columns: 2 * columns,
+        channels,
+        pitch: 2 * pitch,
+        group_stride: 2 * group_stride,
+        ..operand.view
+    };
     Operand { view, ..operand.cast() }
 }

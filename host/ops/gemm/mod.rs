@@ -4,6 +4,7 @@ pub mod simt;
 pub mod wgmma;
 
 mod dmma;
+mod gemv;
 mod main_loop;
 mod operand_layout;
 mod plan;
@@ -16,9 +17,10 @@ use warpsmith_runtime::Slice;
 
 pub use main_loop::MainLoop;
 pub use operand_layout::with_padded_rows;
-pub use plan::Tiling;
+pub use plan::{MAX_GROUPS, Tiling, for_groups};
 
 use super::Gpu;
+use super::epilogue::store_transposed;
 use crate::real::DType;
 use crate::{Real, Result};
 
@@ -57,6 +59,16 @@ impl<'a, T: Real> Operand<'a, T> {
         if self.transposed { (columns, rows) } else { (rows, columns) }
     }
 
+    pub fn groups(&self) -> usize {
+        self.view.groups as usize
+    }
+
+    /// Whether it is one ordinary matrix, with nothing between its rows.
+    fn is_packed(&self) -> bool {
+        let Im2col { is_plain, groups, pitch, columns, .. } = self.view;
+        is_plain && groups == 1 && pitch == columns
+    }
+
     pub fn matrix(&self) -> Matrix<T> {
         let Self { data, view, transposed, .. } = *self;
         Matrix {
@@ -74,13 +86,26 @@ impl<'a, T: Real> Operand<'a, T> {
     }
 }
 
-pub fn multiply<T: Real>(
+/// Hopper's tiles are always 128 rows tall but may be narrow, so few rows are better taken as the
+/// columns of Cᵀ = B·Aᵀ.
+fn is_better_transposed<T: Real>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
+    let ((rows, _), (columns, _)) = (a.size(), b.size());
+    let are_plain = [a, b].iter().all(|operand| operand.is_packed() && !operand.has_gaps);
+    matches!(main_loop, MainLoop::Sm90(_)) && are_plain && columns >= 128 && rows <= 32
+}
+
+/// All groups' GEMMs, in one launch.
+pub fn multiply<'a, T: Real>(
     gpu: &Gpu,
     main_loop: MainLoop,
-    a: Operand<T>,
-    b: Operand<T>,
+    mut a: Operand<'a, T>,
+    mut b: Operand<'a, T>,
     mut result: Store<T>,
 ) -> Result<()> {
+    let is_gemv = gemv::is_worthwhile(main_loop, &a, &b);
+    if !is_gemv && !result.transposed && is_better_transposed(main_loop, &a, &b) {
+        (a, b, result) = (b, a, store_transposed(result.epilogue, result.view));
+    }
     // An activation makes some infinite sums finite, so it must not get NaN in their place.
     let activates = matches!(result.epilogue.op, EpilogueOp::Relu | EpilogueOp::Sigmoid);
     if (b.has_gaps || activates) && !a.transposed && !b.transposed {
@@ -91,6 +116,9 @@ pub fn multiply<T: Real>(
             b_rows: b.view.rows,
             gaps: [a.has_gaps, b.has_gaps],
         };
+    }
+    if is_gemv {
+        return gemv::multiply(gpu, a, b, result);
     }
     let rows = a.size().0;
     match (main_loop, T::DTYPE) {

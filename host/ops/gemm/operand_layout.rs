@@ -31,20 +31,30 @@ pub struct OperandLayout<'a> {
 
 impl<'a> OperandLayout<'a> {
     /// TMA takes what it can. Of the rest, an ordinary matrix is padded if gathering its
-    /// elements one by one, `reads` times over, would take longer than another launch.
-    pub fn new(gpu: &Gpu, operand: Operand<'a, f32>, reads: usize) -> Self {
-        let Im2col { rows, columns, x, y, channels, is_plain, .. } = operand.view;
+    /// elements one by one, `reads` times over, would take longer than another launch. The
+    /// kernel's steps are `depth` elements long.
+    pub fn new(gpu: &Gpu, operand: Operand<'a, f32>, reads: usize, depth: u32) -> Self {
+        let Im2col { rows, columns, x, y, channels, is_plain, groups, .. } = operand.view;
+        // Past the end of k a box must find zeros, and not the next group.
+        let [channel_step, row_step] = group_step(&operand.view);
+        let along_k = if operand.transposed { row_step } else { channel_step };
+        let keeps_to_group = along_k.is_multiple_of(depth) && channel_step.is_multiple_of(4);
         let (rows, columns) = (rows as usize, columns as usize);
         let reachable =
             |axis_of: Im2colAxis| (axis_of.taps.get() - 1) * axis_of.dilation <= MAX_TAP_OFFSET;
         let gathered =
             reads.saturating_mul(rows.next_multiple_of(32) * columns.next_multiple_of(32));
-        let is_worth_padding = gathered / gpu.multiprocessors() > LAUNCH_CYCLES
+        let is_worth_padding = groups == 1
+            && gathered / gpu.multiprocessors() > LAUNCH_CYCLES
             && rows * (columns.next_multiple_of(4) - columns) <= MAX_PADDING;
         let (mode, pads) = match operand.data.suits_tensor_map(&layout(&operand.view, 32)) {
-            true if is_plain => (CopyMode::TmaTiled, false),
+            true if is_plain && keeps_to_group => (CopyMode::TmaTiled, false),
             // A box must not straddle two taps.
-            true if channels.get().is_multiple_of(DEPTH) && reachable(x) && reachable(y) => {
+            true if !is_plain
+                && channels.get().is_multiple_of(DEPTH)
+                && reachable(x)
+                && reachable(y) =>
+            {
                 (CopyMode::TmaIm2col, false)
             }
             _ if is_plain && is_worth_padding => (CopyMode::TmaTiled, true),
@@ -77,7 +87,9 @@ impl<'a> OperandLayout<'a> {
     ) -> Result<()> {
         let Self { operand, mode, pads } = self;
         let describe = |operand: Operand<f32>| {
-            let described = kernels::StagedOperand { matrix: operand.matrix(), mode };
+            let (matrix, [group_channels, group_rows]) =
+                (operand.matrix(), group_step(&operand.view));
+            let described = kernels::StagedOperand { matrix, mode, group_channels, group_rows };
             if mode == CopyMode::Gather {
                 return work(TensorMap::UNUSED, described);
             }
@@ -108,10 +120,19 @@ pub fn with_padded_rows(
     })
 }
 
+/// The channels and the rows from one group to the next. Activations have their groups side by side,
+/// and weights one below another.
+fn group_step(view: &Im2col) -> [u32; 2] {
+    [view.group_stride % view.pitch, view.group_stride / view.pitch]
+}
+
+/// One tensor map covers all groups.
 fn layout(view: &Im2col, box_rows: u32) -> TensorMapLayout {
-    let Im2col { rows, x, y, channels, pitch, .. } = *view;
+    let Im2col { x, y, pitch, groups, .. } = *view;
+    let [more_channels, more_rows] = group_step(view).map(|step| (groups - 1) * step);
+    let (channels, rows) = (view.channels.get() + more_channels, view.rows + more_rows);
     let (sizes, cut) = if view.is_plain {
-        ([channels.get(), rows, 1, 1], Cut::Rectangle { width: box_rows, height: 1 })
+        ([channels, rows, 1, 1], Cut::Rectangle { width: box_rows, height: 1 })
     } else {
         let last = |axis_of: Im2colAxis| {
             axis_of.start(axis_of.positions.get() - 1) - (axis_of.size as i32 - 1)
@@ -122,7 +143,7 @@ fn layout(view: &Im2col, box_rows: u32) -> TensorMapLayout {
             upper: [x, y].map(last),
             stride: [x.stride, y.stride],
         };
-        ([channels.get(), x.size, y.size, rows / x.positions.get() / y.positions.get()], cut)
+        ([channels, x.size, y.size, rows / x.positions.get() / y.positions.get()], cut)
     };
     TensorMapLayout { sizes, pitch, cut, swizzled: true, round_to_tf32: false }
 }

@@ -3,6 +3,7 @@
 
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::gemm::TileScheduler;
+use warpsmith_runtime::Grid;
 
 use crate::ops::Gpu;
 
@@ -25,6 +26,27 @@ pub struct Tiling {
     pub column_tiles: usize,
     /// Turns of the main loop over all of k.
     pub steps: usize,
+    /// How many such results there are.
+    pub groups: usize,
+}
+
+/// The most groups in one launch: a grid's limit along y.
+pub const MAX_GROUPS: usize = 65_535;
+
+/// A launch with `grid`'s blocks for each group.
+pub fn for_groups(grid: Grid, groups: usize) -> Grid {
+    Grid { blocks: [grid.blocks[0], groups as u32, 1], ..grid }
+}
+
+/// The multiprocessors that work on one group.
+fn multiprocessors_of_group(gpu: &Gpu, groups: usize) -> usize {
+    (gpu.multiprocessors() / groups).max(1)
+}
+
+/// The launch of a persistent kernel, whose blocks each stay on a multiprocessor.
+pub fn persistent_grid(gpu: &Gpu, scheduler: &TileScheduler, groups: usize, threads: u32) -> Grid {
+    let blocks = multiprocessors_of_group(gpu, groups).min(scheduler.count as usize);
+    for_groups(Grid::new(blocks, threads), groups)
 }
 
 /// Roughly what a kernel's work tiles cost, in cycles.
@@ -50,9 +72,9 @@ impl<K> GemmPlan<K> {
 
 impl Tiling {
     /// For a GEMM and a work tile's step that each have these rows, columns and values of k.
-    pub fn new(gemm: [usize; 3], tile: [usize; 3]) -> Self {
+    pub fn new(gemm: [usize; 3], tile: [usize; 3], groups: usize) -> Self {
         let [row_tiles, column_tiles, steps] = [0, 1, 2].map(|i| gemm[i].div_ceil(tile[i]));
-        Self { rows: gemm[0], row_tiles, columns: gemm[1], column_tiles, steps }
+        Self { rows: gemm[0], row_tiles, columns: gemm[1], column_tiles, steps, groups }
     }
 
     pub fn tiles(&self) -> usize {
@@ -76,16 +98,16 @@ impl Tiling {
     /// The quickest cut into at least `least_splits` parts, with one work tile at a time on each
     /// multiprocessor. Split-K stops at two rounds of work tiles, which bounds the scratch memory.
     pub fn plan<T, K>(&self, gpu: &Gpu, kernel: K, cost: Cost, least_splits: usize) -> GemmPlan<K> {
-        let at_once = gpu.multiprocessors();
+        let at_once = multiprocessors_of_group(gpu, self.groups);
         let cycles = |splits: usize| {
             let rounds = (self.tiles() * splits).div_ceil(at_once);
-            let bytes = (splits + 1) * self.rows * self.columns * size_of::<T>();
+            let bytes = (splits + 1) * self.groups * self.rows * self.columns * size_of::<T>();
             let summing = if splits > 1 { SUMMING_CYCLES + bytes / SUMMED_PER_CYCLE } else { 0 };
             let crowding = if 2 * self.tiles() * splits > at_once { CROWDING_CYCLES } else { 0 };
             let work_tile = self.steps.div_ceil(splits) * cost.step + cost.work_tile;
             rounds.saturating_mul(work_tile).saturating_add(crowding + summing)
         };
-        let most_splits = self.steps.min(2 * at_once / self.tiles());
+        let most_splits = self.steps.min(2 * gpu.multiprocessors() / (self.groups * self.tiles()));
         let splits = (least_splits..=most_splits)
             .min_by_key(|&splits| cycles(splits))
             .unwrap_or(least_splits);

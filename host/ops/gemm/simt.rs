@@ -6,7 +6,7 @@ use warpsmith_kernels::gemm::{Matrix, Store, TileScheduler};
 use warpsmith_runtime::Grid;
 
 use super::Operand;
-use super::plan::{Cost, GemmPlan, Tiling};
+use super::plan::{Cost, GemmPlan, Tiling, for_groups};
 use crate::ops::{Gpu, sums};
 use crate::{Real, Result};
 
@@ -22,9 +22,9 @@ pub fn launch<T: Real, A: Copy + 'static>(
     b: Operand<T>,
     result: Store<T>,
 ) -> Result<()> {
-    let (columns, depth) = b.size();
+    let ((columns, depth), groups) = (b.size(), b.groups());
     let plan = |kernel, side: usize, step, work_tile| {
-        let tiling = Tiling::new([rows, columns, depth], [side, side, DEPTH as usize]);
+        let tiling = Tiling::new([rows, columns, depth], [side, side, DEPTH as usize], groups);
         tiling.plan::<T, _>(gpu, (kernel, side as u32), Cost { step, work_tile }, 1)
     };
     // A second small block on a multiprocessor gains little, so it counts as a second round.
@@ -32,8 +32,8 @@ pub fn launch<T: Real, A: Copy + 'static>(
         [Some(plan(small, 64, 1000, 1800)), large.map(|large| plan(large, 128, 2900, 9000))];
     let GemmPlan { kernel: (kernel, side), scheduler, .. } =
         GemmPlan::quickest(plans.into_iter().flatten());
-    let grid =
-        Grid::new(scheduler.count as usize, THREADS).with_shared_bytes(shared_bytes::<T>(side));
+    let grid = for_groups(Grid::new(scheduler.count as usize, THREADS), groups)
+        .with_shared_bytes(shared_bytes::<T>(side));
     sums::with_split_k(gpu, &scheduler, result, |store| {
         // SAFETY: there is a block for each work tile, and every access goes through an im2col view
         // that lies within its array.

@@ -3,11 +3,10 @@
 use warpsmith_device::hopper::TensorMap;
 use warpsmith_kernels::gemm::Store;
 use warpsmith_kernels::gemm::sm90::{DEPTH, DIRECT_GEMMS, GEMMS, MmaKind, ROWS, THREADS, Variant};
-use warpsmith_runtime::Grid;
 
 use super::Operand;
 use super::operand_layout::OperandLayout;
-use super::plan::{Cost, GemmPlan, Tiling};
+use super::plan::{Cost, GemmPlan, Tiling, persistent_grid};
 use crate::Result;
 use crate::ops::{Gpu, sums};
 
@@ -34,12 +33,12 @@ pub fn launch<P: Copy + 'static>(
     b: Operand<f32>,
     result: Store<f32>,
 ) -> Result<()> {
-    let b = OperandLayout::new(gpu, b, left.row_tiles);
+    let b = OperandLayout::new(gpu, b, left.row_tiles, DEPTH);
     let suitable = variants.iter().filter(|variant| variant.mma == mma);
     let GemmPlan { kernel: Variant { kernel, columns, layout, .. }, scheduler, .. } =
         GemmPlan::quickest(suitable.map(|&variant| plan(gpu, variant, left, &b)));
-    let blocks = gpu.multiprocessors().min(scheduler.count as usize);
-    let grid = Grid::new(blocks, THREADS).with_shared_bytes(layout.shared_bytes());
+    let grid = persistent_grid(gpu, &scheduler, b.operand.groups(), THREADS)
+        .with_shared_bytes(layout.shared_bytes());
     b.with_parameters(gpu, &gpu.padded_operands[1], (columns, mma == MmaKind::Tf32), |b_map, b| {
         sums::with_split_k(gpu, &scheduler, result, |store| {
             // SAFETY: the grid is the variant's, and every access goes through an im2col view or a
@@ -58,7 +57,7 @@ pub fn multiply(
 ) -> Result<()> {
     let ((rows, _), (columns, _)) = (a.size(), b.size());
     // Reading A straight from memory is quick enough if it happens only once.
-    let a = OperandLayout::new(gpu, a, columns.div_ceil(128) - 1);
+    let a = OperandLayout::new(gpu, a, columns.div_ceil(128) - 1, DEPTH);
     let (variants, load_cycles, fragment_cycles) = match a.is_unaligned() {
         true => (DIRECT_GEMMS, 0, 500),
         false => (GEMMS, a.load_cycles(ROWS as usize), 0),
@@ -84,6 +83,7 @@ fn plan<P: Copy>(
         columns,
         column_tiles: columns.div_ceil(width),
         steps,
+        groups: b.operand.groups(),
     };
     // A step is as slow as the slowest of the tensor cores, the way from L2, and the producers.
     let multiplying = a.fragment_cycles

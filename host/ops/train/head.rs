@@ -41,9 +41,9 @@ pub fn head<T: Real>(
         inputs: (x.len() / rows) as u32,
         rows_per_block: rows_per_block as u32,
         logits: logits.output(),
-        dx: parameter(activation_gradient, dx, 0),
+        dx: parameter(activation_gradient, dx),
     };
-    let result = store(parameter(summing, gradients, 0), Im2col::plain(1, len, len));
+    let result = store(parameter(summing, gradients), Im2col::plain(1, len, len));
     sums::of_copies(gpu, [blocks, 1, len], result, |copies| {
         let arguments = (head, copies, totals);
         // SAFETY: each block has a copy of the gradients and a slot of `totals`.

@@ -1,10 +1,7 @@
 //! What convolutions need beside a [GEMM](crate::gemm).
 
-pub mod depthwise;
 pub mod direct;
 pub mod reverse;
 pub mod short_filter;
 pub mod single_channel;
 pub mod widen;
-
-mod filters;

@@ -8,7 +8,7 @@ use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
 use crate::gemm::weight_or_gap;
-use crate::im2col::Im2col;
+use crate::im2col::{Im2col, group};
 
 /// The side of the square that one block transposes.
 pub const TILE: u32 = 32;
@@ -47,8 +47,8 @@ pub struct Reversal {
     pub column_tiles: Divisor,
 }
 
-/// A block of 256 threads for each tile of `reversed`. Input channels are neighbours in `w` and
-/// output channels in `reversed`, so the tile is turned in shared memory.
+/// A block of 256 threads for each tile of each group of `reversed`. Input channels are neighbours
+/// in `w` and output channels in `reversed`, so the tile is turned in shared memory.
 #[kernel(threads = 256)]
 pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: Output<T>) {
     let Reversal { gradients, blocks, x, y, column_tiles } = reversal;
@@ -61,6 +61,7 @@ pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: O
         let column = column_tile * TILE + warp + turn;
         (row < blocks.columns && column < gradients.columns).then_some(())?;
         let [output, gradient_x, gradient_y] = gradients.tap(column);
+        let output = group() * gradients.channels.get() + output;
         let tap = (output * y.taps + y.tap(pixel_y, gradient_y)?) * x.taps
             + x.tap(pixel_x, gradient_x)?;
         // The gradient may have been padded with channels that have no filter.
@@ -75,8 +76,9 @@ pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: O
         let (row, column) = (row_tile * TILE + warp + 8 * turn, column_tile * TILE + lane);
         if row < blocks.columns && column < gradients.columns {
             let weight = tile.get((warp + 8 * turn) * (TILE + 1) + lane);
+            let index = (group() * blocks.columns + row) * gradients.columns + column;
             // SAFETY: each block has its own tile, and each thread its own elements of it.
-            unsafe { reversed.write(row * gradients.columns + column, weight) };
+            unsafe { reversed.write(index, weight) };
         }
     }
 }

@@ -9,8 +9,6 @@ use core::array::from_fn;
 use warpsmith_device::hopper::{Barrier, TensorMap, fence_async_proxy};
 use warpsmith_device::prelude::*;
 
-use super::direct::Groups;
-use super::filters::fetch_filters;
 use crate::epilogue::Epilogue;
 use crate::im2col::Im2col;
 use crate::sums::across_warp;
@@ -41,15 +39,15 @@ pub const fn shared_len(taps: u32) -> u32 {
 pub struct Panels {
     /// A row for each panel and a tap for each of its pixels.
     pub pixels: Im2col,
-    /// The layer, for pixels that must be worked out one term at a time.
-    pub groups: Groups,
+    /// A row for each pixel, with the gradients that reach it.
+    pub gradients: Im2col,
 }
 
 #[inline(always)]
 fn gradient<const TAPS: usize>(
     map: &TensorMap,
     [dy, w]: [Input<f32>; 2],
-    Panels { pixels, groups }: &Panels,
+    Panels { pixels, gradients: view }: &Panels,
     epilogue: &Epilogue<f32>,
 ) {
     let (thread, lane, taps) = (thread::thread_idx_x(), warp::lane_id(), TAPS as u32);
@@ -66,20 +64,14 @@ fn gradient<const TAPS: usize>(
     let is_in_image = x as u32 + left < pixels.x.size && y as u32 + top < pixels.y.size;
 
     let mut sums = [0.0; (TILE_WIDTH * TILE_HEIGHT) as usize];
-    for round in 0..groups.outputs.div_ceil(32) {
+    for round in 0..view.pitch.div_ceil(32) {
         no_unroll();
         if thread == 0 {
-            let [x, y] = [x - groups.view.x.origin, y - groups.view.y.origin]
-                .map(|last_tap| last_tap - (TAPS as i32 - 1));
-            map.copy_tiled([32 * round as i32, x, y, image], gradients, full);
+            let corner = [32 * round as i32, x + view.x.origin, y + view.y.origin, image];
+            map.copy_tiled(corner, gradients, full);
             full.arrive_expecting(4 * patch_len);
         }
-        fetch_filters::<THREADS, { MOST_WEIGHTS.div_ceil(THREADS) as usize }>(
-            w,
-            round,
-            taps * taps,
-            |own, weight| filters.set(own, weight),
-        );
+        fetch_filters(w, round, 32 * taps * taps, filters);
         thread::sync_threads();
         let first = lane as usize * TAPS * TAPS;
         let filter = from_fn(|y| from_fn(|x| filters.get(first + y * TAPS + x)));
@@ -97,10 +89,42 @@ fn gradient<const TAPS: usize>(
     let place = pixels.place(0, left + lane % TILE_WIDTH, top + lane / TILE_WIDTH, 0);
     if let Some(index) = pixels.locate(pixels.row(thread::block_idx_x()), place) {
         // The zeros past the gradient's edge make NaN of an infinite weight.
-        let sum = if sum.is_nan() { groups.input_gradient(dy, w, index) } else { sum };
+        let sum = if sum.is_nan() { term_by_term([dy, w], view, index) } else { sum };
         // SAFETY: each warp has its own tile, and each lane its own pixel.
         unsafe { epilogue.store([Some(index)], 0, [[sum]]) };
     }
+}
+
+/// Copies the `len` weights of one round's channels, with zeros for missing ones. One channel's
+/// weights are contiguous, so a lane that read its own would share no access with the others.
+#[inline(always)]
+fn fetch_filters(w: Input<f32>, round: u32, len: u32, filters: Shared<f32>) {
+    const TURNS: usize = MOST_WEIGHTS.div_ceil(THREADS) as usize;
+    // All loads come first, so that they are in flight together.
+    let fetched: [_; TURNS] = from_fn(|turn| {
+        let own = turn as u32 * THREADS + thread::thread_idx_x();
+        let index = round * len + own;
+        (own, if own < len && index < w.len() as u32 { w.get(index) } else { 0.0 })
+    });
+    for turn in 0..TURNS {
+        let (own, weight) = fetched[turn];
+        if own < len {
+            filters.set(own, weight);
+        }
+    }
+}
+
+/// One pixel's gradient, from only the terms that exist.
+#[inline(always)]
+fn term_by_term([dy, w]: [Input<f32>; 2], view: &Im2col, pixel: u32) -> f32 {
+    let (row, taps) = (view.row(pixel), view.x.taps.get() * view.y.taps.get());
+    (0..view.columns).fold(0.0, |sum, column| {
+        no_unroll();
+        let (tap, channel) = view.channels.div_rem(column);
+        view.locate(row, view.column(column)).map_or(sum, |index| {
+            GpuFloat::mul_add(dy.get(index), w.get((channel + 1) * taps - 1 - tap), sum)
+        })
+    })
 }
 
 /// Reads each gradient that reaches a tile once, and adds it to every pixel under its filter.

@@ -66,7 +66,7 @@ impl<T: GpuFloat> Source<T> for Matrix<T> {
         let Self { data, ref view, transposed, is_vec4 } = *self;
         if is_vec4 && view.is_plain {
             let (offset, depth) = if transposed {
-                (k.wrapping_mul(view.pitch), view.rows)
+                (k.wrapping_mul(view.pitch).wrapping_add(view.group_start()), view.rows)
             } else {
                 (k, view.columns)
             };

@@ -5,6 +5,7 @@
 //! comes from (a [`Source`], or on Hopper a [`sm90::Loader`]) and what becomes of C (a
 //! [`GemmEpilogue`]).
 
+pub mod gemv;
 pub mod simt;
 pub mod sm90;
 

@@ -7,7 +7,7 @@ use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
-use crate::im2col::Im2col;
+use crate::im2col::{Im2col, group};
 
 /// In rearranged weights, a missing tap is −0 and a real zero is +0.
 #[inline(always)]
@@ -65,7 +65,7 @@ impl<T: GpuFloat> NanFixup<T> {
         while exists && k < view.columns && !sum.is_nan() {
             no_unroll();
             let a = view.locate(view.row(row), view.column(k)).map(|index| self.a.get(index));
-            let b = self.b.get(column * view.columns + k);
+            let b = self.b.get((group() * self.b_rows + column) * view.columns + k);
             let b_is_gap = b.to_f64().to_bits() == (-0.0_f64).to_bits();
             if !(self.gaps[0] && a.is_none() || self.gaps[1] && b_is_gap) {
                 sum = a.unwrap_or(T::ZERO).mul_add(b, sum);

@@ -49,8 +49,10 @@ pub trait GemmEpilogue<T> {
 pub struct Store<T> {
     pub epilogue: Epilogue<T>,
     pub view: Im2col,
-    /// Whether the view's rows are the columns of C. Then there is no bias.
+    /// Whether the view's rows are the columns of C.
     pub transposed: bool,
+    /// If so, this takes the place of the epilogue's bias. It may be empty.
+    pub row_bias: Input<T>,
     /// Whether four columns can be written in one access.
     pub is_vec4: bool,
     /// Whether [`FastEpilogue`] can do the work.
@@ -61,10 +63,11 @@ pub struct Store<T> {
 impl<T: FloatType> Store<T> {
     /// As [`Epilogue::cast`].
     pub fn cast<U: FloatType>(self) -> Store<U> {
-        let Self { epilogue, view, transposed, is_vec4, is_fast, nan_fixup } = self;
+        let Self { epilogue, view, transposed, row_bias, is_vec4, is_fast, nan_fixup } = self;
         let NanFixup { a, view: a_view, b, b_rows, gaps } = nan_fixup;
         let nan_fixup = NanFixup { a: a.cast(), view: a_view, b: b.cast(), b_rows, gaps };
-        Store { epilogue: epilogue.cast(), view, transposed, is_vec4, is_fast, nan_fixup }
+        let (epilogue, row_bias) = (epilogue.cast(), row_bias.cast());
+        Store { epilogue, view, transposed, row_bias, is_vec4, is_fast, nan_fixup }
     }
 }
 
@@ -73,16 +76,6 @@ impl<T: GpuFloat> Store<T> {
     #[inline(always)]
     pub fn columns(&self) -> u32 {
         if self.transposed { self.view.rows } else { self.view.columns }
-    }
-
-    /// [`GemmEpilogue::store`] for one row.
-    ///
-    /// # Safety
-    /// No other thread has these elements.
-    #[inline(always)]
-    pub unsafe fn store_vec4(&self, row: u32, column: u32, sums: [T; 4]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.store(&self.rows([row]), column, [sums]) }
     }
 }
 
@@ -105,6 +98,7 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
             out,
             rows: self.view.rows,
             pitch: self.view.pitch,
+            first_column: self.view.group_start(),
             bias,
             floor,
             mode,
@@ -132,17 +126,26 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
             sums = self.nan_fixup.recompute(*numbers, column, sums);
         }
         let indices = |column| rows.map(|row| self.view.locate(row, column));
+        let channel = |column| self.view.group_start() + column;
         if self.is_vec4 {
             // SAFETY: the caller's promise, and the view maps no two elements to one index.
-            unsafe { self.epilogue.store(indices(self.view.column(column)), column, sums) };
+            unsafe {
+                self.epilogue.store(indices(self.view.column(column)), channel(column), sums)
+            };
             return;
+        }
+        if !self.row_bias.is_empty() {
+            let bias = numbers.map(|row| self.row_bias.get(row.min(self.view.columns - 1)));
+            sums = from_fn(|row| sums[row].map(|sum| sum + bias[row]));
         }
         // Shifting the sums along, in place of indexing them, lets this stay a loop.
         let columns = self.columns();
         loop {
             let [place] = self.view.lines([column], !self.transposed);
             // SAFETY: as above.
-            unsafe { self.epilogue.store(indices(place), column, sums.map(|run| [run[0]])) };
+            unsafe {
+                self.epilogue.store(indices(place), channel(column), sums.map(|run| [run[0]]))
+            };
             sums = sums.map(|run| from_fn(|i| run[(i + 1) % N]));
             column += 1;
             if column.is_multiple_of(N as u32) || column >= columns {
@@ -158,6 +161,7 @@ pub struct FastEpilogue<T> {
     out: Output<T>,
     rows: u32,
     pitch: u32,
+    first_column: u32,
     bias: Input<T>,
     floor: T,
     mode: StoreMode,
@@ -202,6 +206,7 @@ impl<T: GpuFloat> GemmEpilogue<T> for FastEpilogue<T> {
         column: u32,
         sums: [[T; N]; R],
     ) {
+        let column = self.first_column + column;
         let bias = if self.bias.is_empty() { [T::ZERO; N] } else { self.bias.get_vector(column) };
         let sums = sums.map(|run| from_fn::<_, N, _>(|i| run[i] + bias[i]));
         let floored = |value| if value < self.floor { self.floor } else { value };

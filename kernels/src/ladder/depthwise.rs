@@ -25,7 +25,7 @@ pub struct Axis {
 impl Axis {
     /// The input position under a tap. In the padding before the input it wraps around, so one
     /// comparison finds the padding on both sides.
-    fn source(self, output: u32, tap: u32) -> u32 {
+    pub(super) fn source(self, output: u32, tap: u32) -> u32 {
         (output * self.stride + tap * self.dilation).wrapping_sub(self.padding)
     }
 }
@@ -66,7 +66,7 @@ impl DepthwiseShape {
 
     /// The number of a pixel in `x`. A place in the padding gets one on the border, so that its
     /// load needs no branch.
-    fn input_pixel(self, image: u32, row: u32, column: u32) -> u32 {
+    pub(super) fn input_pixel(self, image: u32, row: u32, column: u32) -> u32 {
         let (height, width) = (self.height.inputs, self.width.inputs);
         (image * height + row.min(height - 1)) * width + column.min(width - 1)
     }

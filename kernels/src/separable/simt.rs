@@ -4,10 +4,11 @@ use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
-use crate::conv::direct::Groups;
+use crate::divisor::Divisor;
 use crate::epilogue::relu;
 use crate::gemm::simt::{THREADS, multiply};
 use crate::gemm::{Matrix, Source, Store, TileScheduler};
+use crate::im2col::Im2col;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -16,7 +17,12 @@ pub struct Depthwise<T> {
     pub weights: Input<T>,
     /// May be empty.
     pub bias: Input<T>,
-    pub groups: Groups,
+    /// The input, with one channel.
+    pub view: Im2col,
+    pub outputs: u32,
+    pub multiplier: Divisor,
+    /// Whether four output channels can read their inputs in one access.
+    pub is_vec4: bool,
     pub relu: bool,
     /// Whether the filter is 3×3, and both its weights and its inputs can be read in vec4s.
     pub is_common: bool,
@@ -37,16 +43,17 @@ impl<T: GpuFloat> Source<T> for Depthwise<T> {
 
     #[inline(always)]
     fn vec4s<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[T; 4]; N] {
-        if first >= self.groups.outputs {
+        if first >= self.outputs {
             return [[T::ZERO; 4]; N];
         }
+        // Past the last channel that one is repeated, to keep the reads in bounds.
+        let channels = [0, 1, 2, 3].map(|i| (first + i).min(self.outputs - 1));
         // Rows past the last pixel hold the bias, and are never stored.
         let sums = if self.is_common {
             self.convolve_3x3(pixels, first)
         } else {
-            pixels.map(|pixel| self.groups.convolve(self.x, self.weights, pixel, first))
+            pixels.map(|pixel| self.convolve(pixel, channels))
         };
-        let channels = self.groups.channels(first);
         let bias = if self.bias.is_empty() {
             [T::ZERO; 4]
         } else {
@@ -62,10 +69,31 @@ impl<T: GpuFloat> Source<T> for Depthwise<T> {
 }
 
 impl<T: GpuFloat> Depthwise<T> {
+    #[inline(always)]
+    fn convolve(&self, pixel: u32, channels: [u32; 4]) -> [T; 4] {
+        let (view, row) = (&self.view, self.view.row(pixel));
+        let filters = channels.map(|channel| channel * view.columns);
+        let inputs = |index: u32| match self.is_vec4 {
+            true => self.x.get_vector(index + channels[0]),
+            false => channels.map(|channel| self.x.get(index + self.multiplier.div_rem(channel).0)),
+        };
+        // Each line of the filter has its own sum, which keeps large filters accurate.
+        let (mut total, line_len) = ([T::ZERO; 4], view.x.taps.get());
+        for line in 0..view.y.taps.get() {
+            let mut sum = [T::ZERO; 4];
+            for tap in line * line_len..(line + 1) * line_len {
+                let inputs = view.locate(row, view.column(tap)).map_or([T::ZERO; 4], inputs);
+                sum = from_fn(|i| inputs[i].mul_add(self.weights.get(filters[i] + tap), sum[i]));
+            }
+            total = from_fn(|i| total[i] + sum[i]);
+        }
+        total
+    }
+
     /// Four channels' 36 weights are contiguous, and serve all the pixels.
     #[inline(always)]
     fn convolve_3x3<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[T; 4]; N] {
-        let view = &self.groups.view;
+        let view = &self.view;
         let weights: [[T; 4]; 9] =
             from_fn(|vec4| self.weights.get_vector(9 * first + 4 * vec4 as u32));
         view.rows_at(*pixels).map(|row| {
@@ -88,15 +116,4 @@ pub fn separable_64<T: GpuFloat>(
     store: Store<T>,
 ) {
     multiply::<T, 1>(&a, &b, &scheduler, &store);
-}
-
-/// As [`separable_64()`].
-#[kernel(threads = THREADS, blocks = 1)]
-pub fn separable_128_f32(
-    a: Depthwise<f32>,
-    b: Matrix<f32>,
-    scheduler: TileScheduler,
-    store: Store<f32>,
-) {
-    multiply::<f32, 2>(&a, &b, &scheduler, &store);
 }

@@ -1,13 +1,13 @@
-//! A 3×3 depthwise stage as a loader for the tensor-core pipeline.
+//! A 3×3 or 5×5 depthwise stage as a loader for the tensor-core pipeline.
 //!
 //! A work tile's 128 rows are two squares of 8×8 output pixels. A stage holds the patches of input
 //! under them, 32 channels deep. Each converter warp convolves half a square, a lane for each
-//! channel, so that a lane needs only nine weights and reads each of its inputs once.
+//! channel, so that a lane needs only one filter and seldom reads an input twice.
 
 use core::array::from_fn;
 
 use warpsmith_device::hopper::wgmma::load_matrices;
-use warpsmith_device::hopper::{Barrier, TensorMap, swizzled};
+use warpsmith_device::hopper::{Barrier, TensorMap, copy_async, swizzled};
 use warpsmith_device::prelude::*;
 
 use crate::epilogue::relu;
@@ -19,12 +19,15 @@ use crate::im2col::{Im2col, NOWHERE};
 pub const SIDE: u32 = 8;
 
 /// The lines of a square that one converter warp makes.
-const LINES: usize = 4;
+const LINES: u32 = 4;
 
 /// The inputs under a run of outputs.
-pub const fn under(outputs: u32, stride: u32) -> u32 {
-    (outputs - 1) * stride + 3
+pub const fn under(outputs: u32, taps: u32, stride: u32) -> u32 {
+    (outputs - 1) * stride + taps
 }
+
+/// Those of the largest filter.
+const MOST_WEIGHTS: usize = 25;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -39,14 +42,22 @@ pub struct Squares {
     pub relu: bool,
 }
 
-pub struct Patches<'a, const STRIDE: u32> {
+/// For a filter of `TAPS`×`TAPS`.
+pub struct Patches<'a, const TAPS: u32, const STRIDE: u32> {
     squares: &'a Squares,
     map: &'a TensorMap,
 }
 
-impl<'a, const STRIDE: u32> Patches<'a, STRIDE> {
-    const WIDTH: u32 = under(SIDE, STRIDE);
+impl<'a, const TAPS: u32, const STRIDE: u32> Patches<'a, TAPS, STRIDE> {
+    const WIDTH: u32 = under(SIDE, TAPS, STRIDE);
     const LEN: u32 = Self::WIDTH * Self::WIDTH * DEPTH;
+
+    /// With 5×5 filters a stage also holds its channels' weights and biases, since from global memory
+    /// each lane's weight would come out of another cache line.
+    const FILTERS_LEN: u32 = if TAPS == 5 { (TAPS * TAPS + 1) * DEPTH } else { 0 };
+
+    /// The columns of a square whose sums fit in a converter thread's registers beside its filter.
+    const COLUMNS: u32 = if TAPS == 3 { SIDE } else { SIDE / 2 };
 
     #[inline(always)]
     fn new(squares: &'a Squares, map: &'a TensorMap) -> Self {
@@ -56,21 +67,21 @@ impl<'a, const STRIDE: u32> Patches<'a, STRIDE> {
     /// Where a converter warp's inputs start.
     #[inline(always)]
     fn inputs(warp: u32, stage: Shared<f32>) -> Shared<f32> {
-        let start = warp / 2 * Self::LEN + warp % 2 * LINES as u32 * STRIDE * Self::WIDTH * DEPTH;
+        let start = warp / 2 * Self::LEN + warp % 2 * LINES * STRIDE * Self::WIDTH * DEPTH;
         stage.part(start, Self::LEN)
     }
 
-    /// The tile of a converter warp's 32 results. It lies over inputs that no other warp shares,
-    /// and each of its lines over some that this warp has read by then.
+    /// A line of a converter warp's results, as a tile. It lies over inputs that no other warp
+    /// shares, and that this one has read by the time it has those results.
     #[inline(always)]
-    fn results(warp: u32, stage: Shared<f32>) -> Shared<f32> {
-        let shared_lines = warp % 2 * (3 - STRIDE);
-        Self::inputs(warp, stage).part(shared_lines * Self::WIDTH * DEPTH, 32 * DEPTH)
+    fn results(warp: u32, line: u32, stage: Shared<f32>) -> Shared<f32> {
+        let shared_lines = warp % 2 * (TAPS - STRIDE);
+        Self::inputs(warp, stage).part((shared_lines + line) * Self::WIDTH * DEPTH, SIDE * DEPTH)
     }
 }
 
-impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
-    const STAGE_BYTES: u32 = (2 * Self::LEN * 4).next_multiple_of(1024);
+impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
+    const STAGE_BYTES: u32 = (4 * (2 * Self::LEN + Self::FILTERS_LEN)).next_multiple_of(1024);
     const PREPARES: bool = true;
 
     #[inline(always)]
@@ -79,51 +90,86 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
     }
 
     #[inline(always)]
+    fn gathers(&self) -> bool {
+        Self::FILTERS_LEN != 0
+    }
+
+    #[inline(always)]
     fn load(&self, warp: u32, tile: u32, step: u32, stage: Shared<f32>, full: Barrier) -> u32 {
-        if warp >= 2 {
-            return 0;
-        }
-        if warp::lane_id() == 0 {
-            let [x, y, image] = self.squares.input.corner(2 * tile + warp);
+        let (Squares { weights, bias, input, .. }, lane) = (self.squares, warp::lane_id());
+        if warp < 2 && lane == 0 {
+            let [x, y, image] = input.corner(2 * tile + warp);
             let patch = stage.part(warp * Self::LEN, Self::LEN);
             self.map.copy_tiled([(step * DEPTH) as i32, x, y, image], patch, full);
         }
-        4 * Self::LEN
+        if self.gathers() {
+            let (filters, len) =
+                (stage.part(2 * Self::LEN, Self::FILTERS_LEN), TAPS * TAPS * DEPTH);
+            let copy = |from: Input<f32>, index: u32, to| {
+                copy_async::<1>(from, (index, index < from.len() as u32), filters, to);
+            };
+            for index in (0..len.div_ceil(128)).map(|turn| 128 * turn + 32 * warp + lane) {
+                if index < len {
+                    copy(*weights, step * len + index, index);
+                }
+            }
+            if warp == 3 {
+                copy(*bias, step * DEPTH + lane, len + lane);
+            }
+        }
+        if warp < 2 { 4 * Self::LEN } else { 0 }
     }
 
     #[inline(always)]
     fn prepare(&self, warp: u32, step: u32, full: impl FnOnce() -> Shared<f32>) {
-        let (Squares { weights, bias, input, .. }, lane) = (self.squares, opaque(warp::lane_id()));
+        let (Squares { weights, bias, .. }, lane) = (self.squares, opaque(warp::lane_id()));
         let channel = step * DEPTH + lane;
-        let exists = channel < input.pitch;
-        let filter: [f32; 9] =
-            from_fn(|tap| if exists { weights.get(9 * channel as usize + tap) } else { 0.0 });
-        let bias = if exists && !bias.is_empty() { bias.get(channel) } else { 0.0 };
-        let mut sums = [[bias; SIDE as usize]; LINES];
+        // Unless the stage brings them, the bias and the filter load while it fills.
+        let fetch = |from: Input<f32>, index: u32| match self.gathers() {
+            true => 0.0,
+            false => from.get_or_zeros::<1>((index, index < from.len() as u32))[0],
+        };
+        let mut bias = fetch(*bias, channel);
+        let mut filter: [f32; MOST_WEIGHTS] = from_fn(|tap| match tap as u32 {
+            tap if tap < TAPS * TAPS => fetch(*weights, TAPS * TAPS * channel + tap),
+            _ => 0.0,
+        });
         let stage = full();
-        let (inputs, results) = (Self::inputs(warp, stage), Self::results(warp, stage));
+        if self.gathers() {
+            let filters = stage.part(2 * Self::LEN, Self::FILTERS_LEN);
+            bias = filters.get(TAPS * TAPS * DEPTH + lane);
+            for tap in 0..TAPS * TAPS {
+                filter[tap as usize] = filters.get(TAPS * TAPS * lane + tap);
+            }
+        }
         // The output, if any, that has `tap` on an input at `at`.
-        let output = |at: u32, tap: u32, outputs: usize| {
+        let output = |at: u32, tap: u32, outputs: u32| {
             at.checked_sub(tap)
                 .filter(|start| start.is_multiple_of(STRIDE))
                 .map(|start| (start / STRIDE) as usize)
-                .filter(|&output| output < outputs)
+                .filter(|&output| output < outputs as usize)
         };
-        for line in 0..under(LINES as u32, STRIDE) {
-            for column in 0..Self::WIDTH {
-                let input = inputs.get((line * Self::WIDTH + column) * DEPTH + lane);
-                for tap in 0..9 {
-                    if let (Some(y), Some(x)) =
-                        (output(line, tap / 3, LINES), output(column, tap % 3, SIDE as usize))
-                    {
-                        sums[y][x] = GpuFloat::mul_add(input, filter[tap as usize], sums[y][x]);
+        for first in (0..SIDE / Self::COLUMNS).map(|pass| pass * Self::COLUMNS) {
+            let inputs = Self::inputs(warp, stage).part(first * STRIDE * DEPTH, Self::LEN);
+            let mut sums = [[bias; SIDE as usize]; LINES as usize];
+            for line in 0..under(LINES, TAPS, STRIDE) {
+                for column in 0..under(Self::COLUMNS, TAPS, STRIDE) {
+                    let input = inputs.get((line * Self::WIDTH + column) * DEPTH + lane);
+                    for tap in 0..TAPS * TAPS {
+                        if let (Some(y), Some(x)) = (
+                            output(line, tap / TAPS, LINES),
+                            output(column, tap % TAPS, Self::COLUMNS),
+                        ) {
+                            sums[y][x] = GpuFloat::mul_add(input, filter[tap as usize], sums[y][x]);
+                        }
                     }
                 }
-            }
-            if let Some(y) = output(line, 2, LINES) {
-                warp::sync_warp(warp::FULL_MASK);
-                for x in 0..SIDE {
-                    results.set(y as u32 * SIDE * DEPTH + swizzled(x, lane), sums[y][x as usize]);
+                if let Some(y) = output(line, TAPS - 1, LINES) {
+                    warp::sync_warp(warp::FULL_MASK);
+                    let results = Self::results(warp, y as u32, stage);
+                    for x in 0..Self::COLUMNS {
+                        results.set(swizzled(first + x, lane), sums[y][x as usize]);
+                    }
                 }
             }
         }
@@ -132,10 +178,10 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
     /// The ReLU is done here, since the converter sets the pace.
     #[inline(always)]
     fn fragments(&self, warp: u32, _: u32, _: u32, stage: Shared<f32>) -> Fragments {
-        let (lane, results) = (warp::lane_id(), Self::results(warp / 2, stage));
-        let row = warp % 2 * 16 + lane % 16;
+        let lane = warp::lane_id();
+        let results = Self::results(warp / 2, warp % 2 * 2 + lane / SIDE % 2, stage);
         let fragments: Fragments = from_fn(|slice| {
-            load_matrices(results, swizzled(row, 8 * slice as u32 + lane / 16 * 4))
+            load_matrices(results, swizzled(lane % SIDE, 8 * slice as u32 + lane / 16 * 4))
         });
         if self.squares.relu { fragments.map(|slice| slice.map(relu)) } else { fragments }
     }
@@ -149,7 +195,7 @@ impl<const STRIDE: u32> Loader for Patches<'_, STRIDE> {
 }
 
 variants! {
-    STRIDE_1: Squares => Patches<1>;
+    FOR_3X3: Squares => Patches<3, 1>;
     wgmma_separable_tf32_64: 64, Tf32;
     wgmma_separable_tf32_128: 128, Tf32;
     wgmma_separable_tf32_256: 256, Tf32;
@@ -159,9 +205,17 @@ variants! {
 }
 
 variants! {
-    STRIDE_2: Squares => Patches<2>;
+    FOR_STRIDED_3X3: Squares => Patches<3, 2>;
     wgmma_separable_strided_tf32_128: 128, Tf32;
     wgmma_separable_strided_tf32_256: 256, Tf32;
     wgmma_separable_strided_f32_128: 128, Compensated;
     dmma_separable_strided_f32_64: 64, F64;
+}
+
+variants! {
+    FOR_5X5: Squares => Patches<5, 1>;
+    wgmma_separable_5x5_tf32_128: 128, Tf32;
+    wgmma_separable_5x5_f32_64: 64, Compensated;
+    wgmma_separable_5x5_f32_128: 128, Compensated;
+    dmma_separable_5x5_f32_64: 64, F64;
 }

@@ -22,6 +22,9 @@ pub trait Element: Pod + crate::math::sealed::Sealed {
     /// How many fill one access of 16 bytes.
     const LANES: usize = 16 / size_of::<Self>();
 
+    /// The same number, as it is summed.
+    fn widen(self) -> Self::Accumulator;
+
     /// The value itself, for the arm of a `match` on [`Element::DTYPE`] in which `Self` is `U`.
     fn same<U: Element>(self) -> U {
         assert!(Self::DTYPE == U::DTYPE);
@@ -33,10 +36,20 @@ impl Element for f32 {
     type Accumulator = f32;
 
     const DTYPE: DType = DType::F32;
+
+    #[inline(always)]
+    fn widen(self) -> Self {
+        self
+    }
 }
 
 impl Element for f64 {
     type Accumulator = f64;
 
     const DTYPE: DType = DType::F64;
+
+    #[inline(always)]
+    fn widen(self) -> Self {
+        self
+    }
 }

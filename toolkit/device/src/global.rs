@@ -87,6 +87,19 @@ impl<T: Pod> Input<T> {
         }
     }
 
+    /// As [`Input::get_vector`] for 4 to 32 bytes if `present`, and otherwise zeros, whatever the
+    /// index. It is one predicated load. Around an `if`, the compiler would work each address out
+    /// anew.
+    #[inline(always)]
+    #[track_caller]
+    pub fn get_or_zeros<const N: usize>(self, (index, present): (u32, bool)) -> [T; N] {
+        on! {
+            // SAFETY: the launch's contract keeps the access in bounds.
+            gpu => unsafe { transfer::load_read_only_if(self.address(index), present) },
+            emulator => if present { self.get_vector(index) } else { [T::zeroed(); N] },
+        }
+    }
+
     /// The whole elements of another type in the same bytes.
     #[doc(hidden)]
     #[inline(always)]

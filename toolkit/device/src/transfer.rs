@@ -39,6 +39,40 @@ macro_rules! load {
     };
 }
 
+/// As `load_read_only`, under a predicate: zeros unless `present`.
+///
+/// # Safety
+/// If `present`, a `T` lies at `address`, aligned to its size or to 16 bytes.
+#[inline(always)]
+pub unsafe fn load_read_only_if<T: Pod>(address: usize, present: bool) -> T {
+    const { assert!(matches!(size_of::<T>(), 4 | 8 | 16 | 32)) };
+    let mut w = [0_u32; 8];
+    // `setp` only hands the flag over: `asm!` has no predicate operands. It is not `pure`, so
+    // that loads which were written together stay together.
+    macro_rules! load {
+        ($operands:literal, $address:expr, $($word:expr),+) => {
+            asm!(
+                concat!("{{ .reg .pred p; setp.ne.u32 p, {present}, 0; @p ld.global.nc", $operands, ", [{address}]; }}"),
+                $(inout(reg32) w[$word],)+
+                address = in(reg64) $address, present = in(reg32) u32::from(present),
+            )
+        };
+    }
+    // SAFETY: the caller's promise; any bits are a valid `T`, and the GPU is little-endian.
+    unsafe {
+        match size_of::<T>() {
+            4 => load!(".b32 {}", address, 0),
+            8 => load!(".v2.b32 {{{}, {}}}", address, 0, 1),
+            size => {
+                for i in (0..size / 16).map(|chunk| 4 * chunk) {
+                    load!(".v4.b32 {{{}, {}, {}, {}}}", address + 4 * i, i, i + 1, i + 2, i + 3);
+                }
+            }
+        }
+        transmute_copy(&w)
+    }
+}
+
 /// Defines a function that stores a `T` with the widest instructions that fit it.
 macro_rules! store {
     ($name:ident, $instruction:literal, $address:ty, $class:ident) => {

@@ -16,6 +16,7 @@ const WARPSMITH: &[&str] = &[
     include_str!("../../../../kernels/src/ladder/reductions.rs"),
     include_str!("../../../../kernels/src/ladder/tensor_cores.rs"),
     include_str!("../../../../kernels/src/ladder/tiles.rs"),
+    include_str!("../../../../kernels/src/ladder/weight_gradient.rs"),
 ];
 
 const CUDA_STD: &[&str] = &[

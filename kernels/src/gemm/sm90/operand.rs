@@ -12,7 +12,7 @@ use warpsmith_device::prelude::*;
 use super::pipeline::ROW_BYTES;
 use super::{DEPTH, Fragments, Loader, ROWS};
 use crate::gemm::Matrix;
-use crate::im2col::Coordinate;
+use crate::im2col::{Coordinate, group};
 
 pub const BOX_LEN: u32 = 32 * 32;
 
@@ -33,6 +33,9 @@ pub enum CopyMode {
 pub struct StagedOperand {
     pub matrix: Matrix<f32>,
     pub mode: CopyMode,
+    /// The channels and the rows from one group to the next in its tensor map.
+    pub group_channels: u32,
+    pub group_rows: u32,
 }
 
 impl StagedOperand {
@@ -134,12 +137,15 @@ impl<'a> MatrixLoader<'a> {
         if warp::lane_id() != 0 {
             return;
         }
+        let first_channel = group() * self.operand.group_channels;
+        let first_row = group() * self.operand.group_rows;
         if self.operand.mode == CopyMode::TmaTiled {
-            self.map.copy_tiled([column as i32, row as i32, 0, 0], to, full);
+            let corner = [(first_channel + column) as i32, (first_row + row) as i32, 0, 0];
+            self.map.copy_tiled(corner, to, full);
         } else {
             let ([x, y, image], [channel, tap_x, tap_y]) = (view.corner(row), view.tap(column));
             self.map.copy_im2col(
-                [channel as i32, x, y, image],
+                [(first_channel + channel) as i32, x, y, image],
                 [tap_x as u16, tap_y as u16],
                 to,
                 full,

@@ -1,0 +1,154 @@
+//! The weight gradient: a sum over all pixels, for each weight.
+//!
+//! Each warp keeps the sums of one step of some channels, and walks through the tiles. The warps of
+//! a block have other steps of the same channels, so they find each other's loads in the cache.
+
+use core::array::from_fn;
+
+use warpsmith_device::Element;
+use warpsmith_device::prelude::*;
+
+use super::window::{Slider, Window};
+use super::{MOST_INPUTS, load, variants};
+use crate::gemm::{GemmEpilogue, Store, TileScheduler};
+
+/// A thread's sums, as `[tap][term][channel]`.
+type Sums<A, const N: usize, const TERMS: usize, const TAPS: usize> = [[[A; N]; TERMS]; TAPS];
+
+#[inline(always)]
+fn correlate<
+    T: Element,
+    const N: usize,
+    const TERMS: usize,
+    const PIXELS: usize,
+    const TAPS: usize,
+>(
+    [x, dy]: [Input<T>; 2],
+    window: &Window,
+    (scheduler, lanes): (&TileScheduler, u32),
+    store: &Store<T::Accumulator>,
+) {
+    let slider = Slider::<TAPS, TERMS>::new::<0>(window, [0, 0]);
+    let (work_tile, thread) = (scheduler.get(thread::block_idx_x()), thread::thread_idx_x());
+    let step = work_tile.row_tile * (thread::block_dim_x() / 32) + thread / 32;
+    if step >= window.steps {
+        return;
+    }
+    let (step, first_weight) = slider.step(step);
+    let [row, rows] = [thread % 32, 32].map(|lane| lane >> lanes.trailing_zeros());
+    let channel = (work_tile.column_tile * lanes + (thread & (lanes - 1))) * N as u32;
+
+    let mut sums: Sums<T::Accumulator, N, TERMS, TAPS> = [[[GpuFloat::ZERO; N]; TERMS]; TAPS];
+    // A copy of the loop for each number of taps, so that none has a branch around its loads.
+    for taps in 1..TAPS + 1 {
+        if taps as u32 == step.taps {
+            for turn in work_tile.steps.clone() {
+                no_unroll();
+                let tile =
+                    slider.tile(window.along_rows(turn * rows + row), PIXELS as u32, channel);
+                if !tile.exists {
+                    break;
+                }
+                let gradients =
+                    load::<T, N, PIXELS>(dy, PIXELS, |pixel| slider.output(&tile, pixel));
+                let inputs =
+                    load::<T, N, MOST_INPUTS>(x, PIXELS + taps - 1, slider.inputs(&tile, &step));
+                for pixel in 0..PIXELS {
+                    // A missing pixel's zeros would make NaN of an infinite input.
+                    if !slider.output(&tile, pixel as u32).1 {
+                        break;
+                    }
+                    add_products(&mut sums, &inputs[pixel..], gradients[pixel], taps);
+                }
+            }
+        }
+    }
+
+    let mut distance = lanes;
+    while distance < 32 {
+        let add = |sum| sum + warp::warp_shuffle_xor(warp::FULL_MASK, sum, distance, 32).0;
+        sums = from_fn(|tap| from_fn(|term| from_fn(|i| add(sums[tap][term][i]))));
+        distance *= 2;
+    }
+    // Every row of the warp now has every sum, so they share the taps out.
+    let mut wanted = row;
+    while wanted < step.taps && channel < store.columns() {
+        no_unroll();
+        let mut picked = sums[0];
+        for tap in 1..TAPS {
+            if tap as u32 == wanted {
+                picked = sums[tap];
+            }
+        }
+        let places = from_fn(|term| slider.weight(first_weight, wanted, term as u32));
+        let places = store.rows::<TERMS>(places.map(|row| scheduler.output_row(&work_tile, row)));
+        // SAFETY: each warp has its own step and channels, and each lane its own part of them.
+        unsafe { store.store(&places, channel, picked) };
+        wanted += rows;
+    }
+}
+
+/// Adds one pixel's products for `taps` taps, which is a constant once this is inlined.
+#[inline(always)]
+fn add_products<A: GpuFloat, const N: usize, const TERMS: usize, const TAPS: usize>(
+    sums: &mut Sums<A, N, TERMS, TAPS>,
+    inputs: &[[A; N]],
+    gradient: [A; N],
+    taps: usize,
+) {
+    for tap in 0..TAPS {
+        if tap < taps {
+            for term in 0..TERMS {
+                for i in 0..N {
+                    let input = inputs[tap][if TERMS == 1 { i } else { term }];
+                    sums[tap][term][i] = input.mul_add(gradient[i], sums[tap][term][i]);
+                }
+            }
+        }
+    }
+}
+
+/// Takes the input, the output's gradient and the lanes of a warp that share a tile, a power of two.
+/// It stores the transposed gradient: a row for each weight of a filter, a column for each output
+/// channel. A work tile has a row tile of as many steps as its block has warps, and a column tile
+/// of `lanes × N` channels. In one turn of its loop, a warp takes `32 / lanes` tiles.
+#[cfg(not(target_arch = "nvptx64"))]
+pub type Kernel<T> =
+    warpsmith_device::Kernel<(Input<T>, Input<T>, Window, TileScheduler, u32, Store<T>)>;
+
+macro_rules! define_kernel {
+    ($name:ident, $type:ty, [$n:tt, $terms:tt, $pixels:tt, $taps:tt, 0], $warps:tt) => {
+        #[kernel(threads = 32 * $warps, blocks = 1)]
+        pub fn $name(
+            x: Input<$type>,
+            dy: Input<$type>,
+            window: Window,
+            scheduler: TileScheduler,
+            lanes: u32,
+            store: Store<$type>,
+        ) {
+            correlate::<$type, $n, $terms, $pixels, $taps>(
+                [x, dy],
+                &window,
+                (&scheduler, lanes),
+                &store,
+            );
+        }
+    };
+}
+
+// N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
+variants! {
+    FOR_F32: f32;
+    depthwise_weight_gradient_3: 4, 1, 7, 3, 0, 16;
+    depthwise_weight_gradient_4: 4, 1, 4, 7, 0, 16;
+    depthwise_weight_gradient_7: 4, 1, 7, 7, 0, 12;
+    grouped_weight_gradient_4: 4, 4, 4, 3, 0, 16;
+    grouped_weight_gradient_7: 4, 4, 7, 3, 0, 12;
+    direct_weight_gradient_f32: 1, 1, 7, 7, 0, 28;
+}
+
+variants! {
+    FOR_F64: f64;
+    direct_weight_gradient_f64: 1, 1, 4, 3, 0, 16;
+}

@@ -1,0 +1,116 @@
+//! Depthwise, grouped and skinny layers: those that are too narrow for a GEMM's tiles.
+
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
+use warpsmith::tensor::{Activation, Padding};
+use warpsmith::{Device, DeviceKind, Precision};
+
+use crate::case::Case;
+use crate::suite::{Suite, Target};
+
+pub fn register(suite: &mut Suite) {
+    let runs_kernels = |target: &Target| target.tier.is_some();
+    suite.on(runs_kernels, random_windows_are_exact);
+    suite.on(runs_kernels, large_filters_are_exact_and_accurate);
+    suite.on(runs_kernels, all_groups_run_in_one_launch);
+    suite.on(runs_kernels, products_with_few_rows_are_exact);
+    suite.on(runs_kernels, an_infinity_reaches_only_the_sums_that_it_is_in);
+}
+
+const fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: [usize; 2]) -> Case {
+    Case { filter, ..Case::conv(batch, [channels; 2], size, 1).grouped(channels) }
+}
+
+fn random_windows_are_exact(device: &Device) {
+    for seed in 0..if device.kind() == DeviceKind::Emulator { 40 } else { 400 } {
+        let random = &mut Pcg64::seed_from_u64(seed);
+        let mut pair = |sizes: &[usize]| [0; 2].map(|_| *sizes.choose(random).unwrap());
+        let (filter, dilation) = (pair(&[1, 2, 3, 3, 5, 7, 9]), pair(&[1, 1, 1, 2, 3]));
+        let (stride, size) = (pair(&[1, 1, 1, 2, 2, 3]), pair(&[1, 4, 7, 9, 15]));
+        let per_group = [[1, 1], [1, 1], [1, 1], [1, 2], [1, 4], [2, 2], [4, 4], [8, 4], [3, 5]];
+        let [inputs, outputs] = *per_group.choose(random).unwrap();
+        let groups = *[2, 3, 4, 4, 8, 36].choose(random).unwrap();
+        let groups = if inputs > 1 { groups.min(3) } else { groups };
+        let layer =
+            Case::conv(random.random_range(1..=2), [inputs, outputs].map(|n| n * groups), size, 1);
+        let precision = if seed % 8 == 0 { Precision::F64 } else { Precision::F32 };
+        Case { filter, dilation, stride, ..layer.grouped(groups) }
+            .check_exact(&device.with_precision(precision));
+    }
+}
+
+/// Their weights pass through shared memory in several stages.
+fn large_filters_are_exact_and_accurate(device: &Device) {
+    let grouped = Case { filter: [13, 11], ..Case::conv(1, [16, 32], [3, 4], 1).grouped(4) };
+    for case in [depthwise(1, 32, [3, 4], [31, 31]), depthwise(1, 3, [7, 9], [31, 29]), grouped] {
+        case.check_exact(device);
+    }
+    depthwise(1, 4, [16, 16], [31, 31]).check_accuracy(device);
+}
+
+fn all_groups_run_in_one_launch(device: &Device) {
+    // The channels of a group, read and written, and the filter.
+    for ([inputs, outputs], filter) in
+        [([2, 2], 3), ([16, 16], 3), ([32, 32], 3), ([36, 33], 2), ([64, 64], 1), ([68, 72], 1)]
+    {
+        for precision in [Precision::F32, Precision::Tf32, Precision::F64] {
+            let device = &device.with_precision(precision);
+            let case = Case::conv(1, [3 * inputs, 3 * outputs], [3, 4], filter).grouped(3);
+            let (mut kernels, ()) = device.trace(|| case.check_forward_exact(device));
+            kernels.retain(|name| !name.starts_with("sum_partials"));
+            assert_eq!(kernels.len(), 1, "{case:?} ran {kernels:?}");
+            case.strided(if precision == Precision::F32 { 2 } else { 1 }).check_exact(device);
+        }
+    }
+}
+
+fn products_with_few_rows_are_exact(device: &Device) {
+    for (rows, inputs, outputs) in [
+        (1, 2052, 7),
+        (1, 131, 130),
+        (3, 128, 133),
+        (8, 260, 12),
+        (9, 68, 132),
+        (33, 300, 129),
+        (2, 5, 2100),
+    ] {
+        for precision in [Precision::F32, Precision::Tf32, Precision::F64] {
+            Case::dense(rows, inputs, outputs).check_exact(&device.with_precision(precision));
+        }
+    }
+}
+
+/// Tiles and steps hang over the edges, where the kernels fill in zeros.
+fn an_infinity_reaches_only_the_sums_that_it_is_in(device: &Device) {
+    let grouped = Case::conv(1, [8, 8], [6, 9], 3).grouped(2);
+    let dense = Case::dense(9, 68, 130);
+    for case in [depthwise(1, 4, [6, 9], [3, 3]), depthwise(1, 3, [7, 10], [5, 4]), grouped, dense]
+    {
+        for stride in [1, 2] {
+            // An activation has the GEMMs work their NaNs out again.
+            let case = Case {
+                padding: Padding::Even([0, 0]),
+                activation: Activation::Relu,
+                ..case.strided(stride)
+            };
+            let ones = Vec::from_iter(
+                case.input_shapes().iter().map(|shape| vec![1.0; shape.iter().product()]),
+            );
+            let dy = vec![1.0; case.run::<f32>(&Device::cpu(), &ones, None).0.len()];
+            for (input, index) in [(0, ones[0].len() - 1), (1, 0), (1, ones[1].len() - 1)] {
+                let mut inputs = ones.clone();
+                inputs[input][index] = f64::INFINITY;
+                let [found, exact] = [device, &Device::cpu()].map(|device| {
+                    let (y, gradients) = case.run::<f32>(device, &inputs, Some([&dy, &dy]));
+                    let finite = gradients
+                        .concat()
+                        .into_iter()
+                        .map(|value| value.is_finite().then_some(value));
+                    (y, Vec::from_iter(finite))
+                });
+                assert!(found == exact, "{case:?}, with input {input} infinite at {index}");
+            }
+        }
+    }
+}
