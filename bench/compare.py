@@ -25,7 +25,7 @@ def measure_warpsmith(program: str, name_filter: str, tier: str) -> list[dict[st
 
 def with_peers(results: list[dict[str, Any]], modes: list[str]) -> list[Row]:
     import triton_gemm
-    from peers import Peer
+    from peers import Peer, is_gemm
 
     rows, measured = [], {}
 
@@ -38,8 +38,7 @@ def with_peers(results: list[dict[str, Any]], modes: list[str]) -> list[Row]:
     for result in results:
         row, task = Row.of(result), result["task"]
         row.pytorch_us = pytorch(result, row.precision)
-        is_gemm = task["kind"] == "Forward" and task["filter"] == task["stride"] == 1
-        if is_gemm and row.precision in triton_gemm.MODES:
+        if task["kind"] == "Forward" and is_gemm(task) and row.precision in triton_gemm.MODES:
             sizes = task["batch"] * task["size"] ** 2, task["outputs"], task["inputs"]
             row.triton_us = triton_gemm.microseconds(*sizes, row.precision)
         if row.precision == "f32" and not row.name.startswith("sweep"):

@@ -31,7 +31,11 @@ class Peer:
     def microseconds(self, task: Task) -> float:
         if task["kind"] == "Explanation":
             return self.explanation(task["batch"])
-        build = {"Step": self.step, "Separable": self.separable}.get(task["kind"], self.product)
+        build = {
+            "Step": self.step,
+            "Separable": self.separable,
+            "SeparableBackward": self.separable_backward,
+        }.get(task["kind"], self.product)
         return min(replayed_microseconds(call) for call in build(task))
 
     def random(self, *shape: int, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
@@ -47,8 +51,10 @@ class Peer:
 
     def product(self, task: Task) -> Iterator[Call]:
         batch, inputs, outputs, groups = (task[k] for k in ("batch", "inputs", "outputs", "groups"))
-        size, taps, stride, kind = (task[k] for k in ("size", "filter", "stride", "kind"))
-        if taps == stride == groups == 1:
+        size, stride, dilation, kind = (task[k] for k in ("size", "stride", "dilation", "kind"))
+        taps = task["filter_height"], task["filter"]
+        padding = [count // 2 * dilation for count in taps]
+        if is_gemm(task):
             x, w = self.random(batch * size**2, inputs), self.random(outputs, inputs)
             dy = self.random(len(x), outputs)
             yield {
@@ -58,36 +64,65 @@ class Peer:
             }[kind]
         for layout in LAYOUTS if size > 1 else ():
             x = self.random(batch, inputs, size, size, layout=layout)
-            w = self.random(outputs, inputs // groups, taps, taps, layout=layout)
-            forward = partial(functional.conv2d, x, w, None, stride, taps // 2, 1, groups)
-            geometry = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], groups
+            w = self.random(outputs, inputs // groups, *taps, layout=layout)
+            forward = partial(functional.conv2d, x, w, None, stride, padding, dilation, groups)
+            geometry = [stride] * 2, padding, [dilation] * 2, False, [0, 0], groups
             wanted = [kind == "InputGradient", kind == "WeightGradient", False]
             dy, backward = torch.randn_like(forward()), torch.ops.aten.convolution_backward
             gradient = partial(backward, dy, x, w, None, *geometry, wanted)
             yield forward if kind == "Forward" else gradient
 
-    def separable(self, task: Task) -> Iterator[Call]:
-        channels, size = task["inputs"], task["size"]
-
-        def depthwise(x: Tensor, filters: Tensor) -> Tensor:
-            return functional.conv2d(x, filters, stride=task["stride"], padding=1, groups=channels)
-
-        def by_convolution(x: Tensor, filters: Tensor, mix: Tensor) -> Tensor:
-            return functional.conv2d(depthwise(x, filters), mix)
-
-        def by_linear(x: Tensor, filters: Tensor, mix: Tensor) -> Tensor:
-            return functional.linear(depthwise(x, filters).movedim(1, 3), mix.flatten(1))
-
+    def separable_inputs(self, task: Task, layout: torch.memory_format) -> list[Tensor]:
+        channels, size, taps = task["inputs"], task["size"], task["filter"]
         shapes = [
             (task["batch"], channels, size, size),
-            (channels, 1, 3, 3),
+            (channels, 1, taps, taps),
             (task["outputs"], channels, 1, 1),
         ]
+        return [self.random(*shape, layout=layout) for shape in shapes]
+
+    def separable(self, task: Task) -> Iterator[Call]:
+        def by_convolution(x: Tensor, filters: Tensor, mix: Tensor) -> Tensor:
+            return functional.conv2d(depthwise(task, x, filters), mix)
+
+        def by_linear(x: Tensor, filters: Tensor, mix: Tensor) -> Tensor:
+            return functional.linear(depthwise(task, x, filters).movedim(1, 3), mix.flatten(1))
+
         for layout in LAYOUTS:
-            tensors = [self.random(*shape, layout=layout) for shape in shapes]
+            tensors = self.separable_inputs(task, layout)
             yield partial(by_linear, *tensors)
             for function in self.eager_and_compiled(by_convolution):
                 yield partial(function, *tensors)
+
+    def separable_backward(self, task: Task) -> Iterator[Call]:
+        """PyTorch has kept what lies between the stages, which warpsmith computes again."""
+        backward, wanted = torch.ops.aten.convolution_backward, [True, True, False]
+        stride, padding, ones, zeros = (
+            [task["stride"]] * 2,
+            [task["filter"] // 2] * 2,
+            [1, 1],
+            [0, 0],
+        )
+
+        def by_convolution(between: Tensor, mix: Tensor, dy: Tensor) -> tuple[Tensor, ...]:
+            return tuple(
+                backward(dy, between, mix, None, ones, zeros, ones, False, zeros, 1, wanted)
+            )
+
+        def by_products(between: Tensor, mix: Tensor, dy: Tensor) -> tuple[Tensor, ...]:
+            rows, dy = between.movedim(1, 3).flatten(0, 2), dy.movedim(1, 3)
+            return (dy @ mix.flatten(1)).movedim(3, 1), dy.flatten(0, 2).T @ rows
+
+        def both(second: Callable[[], tuple[Tensor, ...]], x: Tensor, filters: Tensor) -> None:
+            geometry = stride, padding, ones, False, zeros, len(filters)
+            backward(second()[0], x, filters, None, *geometry, wanted)
+
+        for layout in LAYOUTS:
+            x, filters, mix = self.separable_inputs(task, layout)
+            between = depthwise(task, x, filters)
+            dy = torch.randn_like(functional.conv2d(between, mix))
+            for second in (by_convolution, by_products):
+                yield partial(both, partial(second, between, mix, dy), x, filters)
 
     def step(self, task: Task) -> Iterator[Call]:
         shape = task["input"] if task["input"][1:] != [1, 1] else task["input"][:1]
@@ -125,6 +160,15 @@ class Peer:
         targets = functional.one_hot(torch.zeros(batch, dtype=torch.long), 1000).to(x)
         with Gradient(network, EpsilonPlusFlat(canonizers=[ResNetCanonizer()])) as attribute:
             return wall_microseconds(partial(attribute, x, targets))
+
+
+def is_gemm(task: Task) -> bool:
+    return all(task.get(key) == 1 for key in ("filter", "filter_height", "stride", "groups"))
+
+
+def depthwise(task: Task, x: Tensor, filters: Tensor) -> Tensor:
+    stride, padding, groups = task["stride"], task["filter"] // 2, task["inputs"]
+    return functional.conv2d(x, filters, stride=stride, padding=padding, groups=groups)
 
 
 def layer(text: str) -> nn.Module:

@@ -53,6 +53,12 @@ class Row:
             return "conv, first layers" if layer in ("digit1", "stem") else "conv, 3×3"
         if kind == "depthwise":
             return "depthwise, 3×3 forward" if layer.startswith("mob") else "depthwise, all passes"
+        if kind == "separable" and self.name.endswith("backward"):
+            return "separable, backward"
+        if kind == "separable":
+            return "separable, 3×3" if layer.startswith("mob") else "separable, 5×5"
+        if kind == "sweep" and layer in ("depthwise", "grouped", "skinny"):
+            return f"sweep, {layer}"
         return self.name if kind in ("step", "lrp") else kind
 
 

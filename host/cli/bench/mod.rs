@@ -1,6 +1,7 @@
 //! `warpsmith bench`: checks each workload against the CPU in `f64`, then times it on the GPU.
 
 mod measure;
+mod networks;
 mod workloads;
 
 use clap::Args;
@@ -10,7 +11,7 @@ use self::measure::{Measurement, References};
 use self::workloads::{Task, Workload};
 use super::options::Options;
 use super::output;
-use super::verify::{self, Pass, Work};
+use super::verify::{self, Work};
 use crate::error::require;
 use crate::{DeviceKind, Error, Result};
 
@@ -89,18 +90,16 @@ fn describe(task: &Task) -> Value {
     match task {
         Task::Operation(work) => {
             let (conv, outputs) = work.first_stage_and_outputs();
-            let mut elements: usize = [work.input_lens(), work.output_lens()].concat().iter().sum();
-            if let Work::Bare(Pass::WeightGradient, _) = work {
-                elements -= conv.weight_len();
-            }
             json!({
                 "kind": match work {
                     Work::Bare(pass, _) => format!("{pass:?}"),
+                    Work::SeparableBackward(_) => "SeparableBackward".into(),
                     _ => "Separable".into(),
                 },
                 "batch": conv.batch, "inputs": conv.inputs, "outputs": outputs, "groups": conv.groups,
                 "size": conv.width.size, "filter": conv.width.taps, "stride": conv.width.stride,
-                "operations": work.operations(), "elements": elements,
+                "filter_height": conv.height.taps, "dilation": conv.width.dilation,
+                "operations": work.operations(), "elements": work.elements(),
             })
         }
         Task::Step { input, layers, batch } => {

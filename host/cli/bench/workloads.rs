@@ -4,6 +4,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
+use super::networks;
 use crate::Precision::{self, F32, F64, Ieee, Tf32};
 use crate::cli::verify::{Pass, Work};
 use crate::geometry::{Axis, Conv, Separable};
@@ -51,6 +52,13 @@ const SEPARABLES: [(&str, Layer); 5] = [
     ("mob56", [32, 128, 56, 128, 3, 1]),
     ("mob56s2", [32, 128, 56, 256, 3, 2]),
     ("mob112", [32, 32, 112, 64, 3, 1]),
+];
+
+/// EfficientNet-B0's, with 5×5 filters.
+const SEPARABLES_5X5: [(&str, Layer); 3] = [
+    ("k5at28", [32, 240, 28, 40, 5, 1]),
+    ("k5at14", [32, 672, 14, 112, 5, 1]),
+    ("k5at56s2", [32, 144, 56, 40, 5, 2]),
 ];
 
 /// Each with its number of groups.
@@ -124,6 +132,12 @@ pub fn all() -> Vec<Workload> {
         separables
             .map(|(name, both)| operation(format!("separable/{name}"), Work::BareSeparable(both))),
     );
+    all.extend(SEPARABLES_5X5.map(|(name, layer)| {
+        operation(format!("separable/{name}"), Work::BareSeparable(separable(layer)))
+    }));
+    all.extend(separables.map(|(name, both)| {
+        operation(format!("separable/{name}/backward"), Work::SeparableBackward(both))
+    }));
     let step = |name: &str, precisions, input, layers, batch| Workload {
         name: format!("step/{name}"),
         precisions,
@@ -142,6 +156,12 @@ pub fn all() -> Vec<Workload> {
         task: Task::Explanation { batch },
     }));
     all.extend(sweep());
+    for (name, conv) in networks::layers() {
+        all.extend(PASSES.map(|(part, pass)| Workload {
+            precisions: if conv.groups == conv.inputs { &[F32] } else { &[F32, Tf32] },
+            ..operation(format!("sweep/{name}/{part}"), Work::Bare(pass, conv))
+        }));
+    }
     all
 }
 
