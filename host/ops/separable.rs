@@ -18,9 +18,13 @@ use crate::epilogue::EpilogueOp;
 use crate::geometry::{Axis, Conv, Separable, SeparableWeights};
 use crate::{Precision, Real, Result};
 
-/// The SIMT kernel loads an input for each product, and does so again for each tile of outputs. Past
-/// this size, that costs more than a second launch and a round trip through memory.
-const MOST_SIMT_PIXELS: usize = 2048;
+/// The SIMT kernel loads an input for each product of the depthwise stage, and does so again for
+/// each 64 outputs. More products than this cost more than a second launch and a round trip through
+/// memory.
+const MOST_SIMT_PRODUCTS: usize = 1 << 23;
+
+/// What lies between the stages may be this much larger than the input and the output together.
+const SPARE_BYTES: usize = 32 << 20;
 
 pub fn forward<T: Real>(
     gpu: &Gpu,
@@ -38,10 +42,14 @@ pub fn forward<T: Real>(
     };
     let is_slow = match mma {
         Some(_) => is_mostly_padding(gpu, separable),
-        None => conv.output_pixels() > MOST_SIMT_PIXELS,
+        None => {
+            let products = conv.output_pixels().saturating_mul(conv.weight_len());
+            products.saturating_mul(separable.outputs.div_ceil(64)) > MOST_SIMT_PRODUCTS
+        }
     };
-    // What lies between the stages must keep to the bound on scratch memory.
-    if is_slow && conv.output_len() <= x.len() + y.len() {
+    // The second stage may make an aligned copy of it.
+    let between = conv.output_len() * if conv.outputs.is_multiple_of(4) { 1 } else { 2 };
+    if is_slow && between <= x.len() + y.len() + SPARE_BYTES / size_of::<T>() {
         return in_two_stages(gpu, precision, separable, x, weights, epilogue, y);
     }
     let result = store(parameter(epilogue, y), im2col::output(&pointwise));

@@ -166,7 +166,7 @@ fn tiny_images_take_their_separable_stages_in_turn(device: &Device) {
 }
 
 fn large_separable_layers_without_tensor_cores_take_their_stages_in_turn(device: &Device) {
-    let case = Case::conv(1, [3, 4], [46, 45], 2).separable(1);
+    let case = Case::conv(1, [3, 580], [18, 17], 31).separable(1);
     assert_forward_runs(device, Precision::Ieee, case, "direct_f32");
 }
 

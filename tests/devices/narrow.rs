@@ -47,6 +47,8 @@ fn large_filters_are_exact_and_accurate(device: &Device) {
         case.check_exact(device);
     }
     depthwise(1, 4, [16, 16], [31, 31]).check_accuracy(device);
+    // Past 4,096 weights in a filter, the weight gradient is a GEMM.
+    Case { filter: [27, 26], ..Case::conv(1, [12, 2], [2, 3], 1).grouped(2) }.check_exact(device);
 }
 
 fn all_groups_run_in_one_launch(device: &Device) {

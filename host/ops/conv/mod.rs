@@ -13,6 +13,7 @@ use warpsmith_runtime::{Slice, SliceMut};
 
 use super::epilogue::{parameter, store, store_transposed};
 use super::gemm::{MAX_GROUPS, MainLoop, Operand, multiply};
+use super::sums::MAX_TERMS_PER_THREAD;
 use super::{Epilogue, Gpu};
 use crate::geometry::Conv;
 use crate::{Precision, Real, Result};
@@ -116,7 +117,10 @@ pub fn weight_gradient<T: Real>(
     dw: SliceMut<T>,
 ) -> Result<()> {
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.output_pixels());
-    if has_narrow_groups(conv, main_loop) {
+    // For so long a filter, the direct kernel's partial sums would be either too many or too long.
+    let is_long =
+        conv.weight_len() / conv.outputs > MAX_TERMS_PER_THREAD && conv.groups <= MAX_GROUPS;
+    if has_narrow_groups(conv, main_loop) && !is_long {
         return direct::weight_gradient(gpu, conv, [x, dy], parameter(epilogue, dw));
     }
     if let Some(widened) = Widened::new(gpu, main_loop, conv).filter(|_| x.is_aligned()) {

@@ -22,7 +22,8 @@ const BUSY_THREADS: usize = 1024;
 /// empty.
 pub fn is_worthwhile<T: Real>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
     let (rows, depth) = a.size();
-    let most_rows = if main_loop == MainLoop::Simt { 32 } else { 8 };
+    // A transposed B comes from memory again for each few rows.
+    let most_rows = if main_loop == MainLoop::Simt && !b.transposed { 32 } else { 8 };
     a.is_packed() && b.is_packed() && !a.transposed && depth >= LEAST_DEPTH && rows <= most_rows
 }
 

@@ -38,14 +38,14 @@ pub fn for_groups(grid: Grid, groups: usize) -> Grid {
     Grid { blocks: [grid.blocks[0], groups as u32, 1], ..grid }
 }
 
-/// The multiprocessors that work on one group.
-fn multiprocessors_of_group(gpu: &Gpu, groups: usize) -> usize {
-    (gpu.multiprocessors() / groups).max(1)
-}
-
-/// The launch of a persistent kernel, whose blocks each stay on a multiprocessor.
+/// The launch of a persistent kernel, whose blocks each stay on a multiprocessor. If the groups
+/// cannot share the multiprocessors evenly, more blocks in several waves may be quicker.
 pub fn persistent_grid(gpu: &Gpu, scheduler: &TileScheduler, groups: usize, threads: u32) -> Grid {
-    let blocks = multiprocessors_of_group(gpu, groups).min(scheduler.count as usize);
+    let (work_tiles, at_once) = (scheduler.count as usize, gpu.multiprocessors());
+    // Starting a block costs about as much as a work tile.
+    let rounds =
+        |blocks: &usize| (groups * blocks).div_ceil(at_once) * (work_tiles.div_ceil(*blocks) + 1);
+    let blocks = (1..=work_tiles.min(at_once)).rev().min_by_key(rounds).unwrap_or(1);
     for_groups(Grid::new(blocks, threads), groups)
 }
 
@@ -98,7 +98,7 @@ impl Tiling {
     /// The quickest cut into at least `least_splits` parts, with one work tile at a time on each
     /// multiprocessor. Split-K stops at two rounds of work tiles, which bounds the scratch memory.
     pub fn plan<T, K>(&self, gpu: &Gpu, kernel: K, cost: Cost, least_splits: usize) -> GemmPlan<K> {
-        let at_once = multiprocessors_of_group(gpu, self.groups);
+        let at_once = (gpu.multiprocessors() / self.groups).max(1);
         let cycles = |splits: usize| {
             let rounds = (self.tiles() * splits).div_ceil(at_once);
             let bytes = (splits + 1) * self.groups * self.rows * self.columns * size_of::<T>();

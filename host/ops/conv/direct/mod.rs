@@ -231,7 +231,9 @@ fn correlate_with<T: Real>(
     let filling = gpu.multiprocessors() * (variant.resident_warps / warps) / tiling.tiles();
     // A second launch costs as much as about four turns of the loop.
     let useful = if tiling.steps <= 4 { 1 } else { tiling.steps };
-    let least = (tiling.steps * variant.pixels).div_ceil(MAX_TERMS_PER_THREAD);
+    // For accuracy's sake. The copies of `dw` must not outgrow `dy`.
+    let least = conv.output_pixels().div_ceil(32 / lanes * MAX_TERMS_PER_THREAD);
+    let least = least.min(conv.output_pixels().div_ceil(filter_len));
     let scheduler = tiling.scheduler(useful.min(filling).max(least));
     let grid = Grid::new(scheduler.count as usize, 32 * warps as u32);
     let result = store_transposed(epilogue, Im2col::plain(conv.outputs, filter_len, filter_len));

@@ -286,13 +286,13 @@ macro_rules! define_kernel {
 // N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
 variants! {
     FOR_F32: f32;
-    depthwise_3x3_2: 4, 1, 2, 3, 1, 20;
-    depthwise_3x3_4: 4, 1, 4, 3, 1, 16;
+    depthwise_3x3_2: 4, 1, 2, 3, 1, 16;
+    depthwise_3x3_4: 4, 1, 4, 3, 1, 12;
     depthwise_3x3_7: 4, 1, 7, 3, 1, 12;
     depthwise_3x3_strided_2: 4, 1, 2, 3, 2, 16;
     depthwise_3x3_strided_4: 4, 1, 4, 3, 2, 12;
-    depthwise_2: 4, 1, 2, 7, 0, 20;
-    depthwise_4: 4, 1, 4, 7, 0, 20;
+    depthwise_2: 4, 1, 2, 7, 0, 16;
+    depthwise_4: 4, 1, 4, 7, 0, 16;
     depthwise_7: 4, 1, 7, 7, 0, 16;
     grouped_2: 4, 4, 2, 3, 0, 20;
     grouped_4: 4, 4, 4, 3, 0, 20;
