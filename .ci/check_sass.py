@@ -14,7 +14,8 @@ from pathlib import Path
 # For each set of kernels: the card, and the folders of ptx/ that serve it, the first that has a
 # module before the others.
 TIERS = {
-    "hopper": ("sm_90a", ["hopper", "portable"]),
+    "hopper": ("sm_90a", ["hopper", "ampere", "portable"]),
+    "ampere": ("sm_80", ["ampere"]),
     "portable": ("sm_75", ["portable"]),
     "cuda-std": ("sm_75", ["cuda-std"]),
 }

@@ -49,7 +49,8 @@ pub fn crash_if_asked() -> bool {
     let arguments = Vec::from_iter(env::args());
     match &arguments[..] {
         [_, request, how, tier] if request == REQUEST => {
-            let tier = if tier == "Hopper" { Tier::Hopper } else { Tier::Portable };
+            let tier =
+                crate::TIERS.iter().find(|(name, _)| tier.eq_ignore_ascii_case(name)).unwrap().1;
             println!("{}", crash(how, tier).unwrap_err());
             true
         }

@@ -9,6 +9,8 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(shuffles_stay_within_their_groups);
     suite.everywhere(votes_count_the_lanes_of_their_mask);
     suite.everywhere(shared_arrays_are_distinct_and_reach_the_limit);
+    suite.everywhere(a_declaration_is_one_array_however_often_it_is_reached);
+    suite.everywhere(lanes_and_threads_find_their_like);
     suite.everywhere(atomics_lose_no_update);
     suite.everywhere(fences_hand_results_to_the_last_block);
     suite.everywhere(a_warp_can_poll_for_a_later_one);
@@ -72,6 +74,41 @@ fn shared_arrays_are_distinct_and_reach_the_limit(stream: &Stream) -> Result<()>
             stream.launch(specimen_shared::KERNEL, grid.with_shared_bytes(bytes), (&x, &mut y))?
         };
         assert_eq!(y.to_vec()?, expected);
+    }
+    Ok(())
+}
+
+fn a_declaration_is_one_array_however_often_it_is_reached(stream: &Stream) -> Result<()> {
+    let mut y = Buffer::unwritten(stream, 10)?;
+    // SAFETY: an element for each turn.
+    unsafe { stream.launch(specimen_helper_arrays::KERNEL, Grid::new(1, 64), (&mut y,))? };
+    assert_eq!(y.to_vec()?[1..], Vec::from_iter((0..9).map(|turn| [turn, 100 + turn])));
+    Ok(())
+}
+
+fn lanes_and_threads_find_their_like(stream: &Stream) -> Result<()> {
+    // In the second warp only the upper halves differ.
+    let keys =
+        Vec::from_iter((0..64_u64).map(|t| if t < 32 { t % 3 } else { 7 + ((t % 2) << 32) }));
+    let (x, mut y) = (Buffer::from_slice(stream, &keys)?, Buffer::unwritten(stream, 64)?);
+    // SAFETY: two whole warps, with an element for each thread.
+    unsafe { stream.launch(specimen_matches::KERNEL, Grid::new(1, 64), (&x, &mut y))? };
+    for (t, [results @ .., active]) in y.to_vec()?.into_iter().enumerate() {
+        let lanes = |has: &dyn Fn(u64) -> bool| {
+            keys[t / 32 * 32..][..32]
+                .iter()
+                .rev()
+                .fold(0, |mask, &key| mask << 1 | u32::from(has(key)))
+        };
+        assert_eq!(
+            results,
+            [lanes(&|key| key == keys[t]), if t < 32 { 0 } else { !0 }, 43, 1, 0],
+            "{t}"
+        );
+        let odd = if keys[t] % 2 == 1 { lanes(&|key| key % 2 == 1) } else { 0 };
+        // A GPU need not keep the lanes of a branch together.
+        let together = if stream.context().card().is_some() { active | 1 << (t % 32) } else { !0 };
+        assert_eq!(active, odd & together, "{t}");
     }
     Ok(())
 }

@@ -1,10 +1,15 @@
 //! Tests of the toolkit: the device library and the runtime on the emulator and on a GPU, and the
 //! emulator's sanitizer. A test that needs a GPU is reported as ignored without one.
 
+mod atomics;
 #[path = "../../examples/faulty/cases.rs"]
 mod cases;
+mod copies;
 mod crashes;
 mod device;
+mod numbers;
+mod parameters;
+mod profiler;
 mod runtime;
 mod sanitizer;
 
@@ -16,14 +21,15 @@ use warpsmith_runtime::{Context, Error, Ptx, Result, Stream, Tier};
 
 static PTX: Ptx = Ptx(include!(concat!(env!("OUT_DIR"), "/test_ptx.rs")));
 
-const TIERS: [(&str, Tier); 2] = [("hopper", Tier::Hopper), ("portable", Tier::Portable)];
+const TIERS: [(&str, Tier); 3] =
+    [("hopper", Tier::Hopper), ("ampere", Tier::Ampere), ("portable", Tier::Portable)];
 
 trait Body: Fn(&Stream) -> Result<()> + Copy + Send + 'static {}
 impl<F: Fn(&Stream) -> Result<()> + Copy + Send + 'static> Body for F {}
 
 struct Suite {
     /// For each of [`TIERS`]. They stay open, since opening a GPU takes long.
-    gpus: [Result<Context>; 2],
+    gpus: [Result<Context>; TIERS.len()],
     trials: Vec<Trial>,
 }
 
@@ -65,7 +71,12 @@ fn main() -> ExitCode {
     let gpus = TIERS.map(|(_, tier)| Context::cuda(0, Some(tier), &PTX));
     let mut suite = Suite { gpus, trials: Vec::new() };
     crashes::register(&mut suite);
+    atomics::register(&mut suite);
+    copies::register(&mut suite);
     device::register(&mut suite);
+    numbers::register(&mut suite);
+    parameters::register(&mut suite);
+    profiler::register(&mut suite);
     runtime::register(&mut suite);
     sanitizer::register(&mut suite);
     libtest_mimic::run(&Arguments::from_args(), suite.trials).exit_code()

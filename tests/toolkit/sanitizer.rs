@@ -33,7 +33,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_emulator(a_generic_helper_has_an_array_of_each_size);
 }
 
-fn fault_of(result: Result<()>) -> Fault {
+pub fn fault_of(result: Result<()>) -> Fault {
     match result {
         Err(Error::Fault { fault, .. }) => fault,
         other => panic!("expected a fault, got {other:?}"),

@@ -1,8 +1,8 @@
 //! The table's warpsmith column, as kernels that run.
 
 use warpsmith_device::hopper::mma::mma_tf32;
-use warpsmith_device::mul_hi;
 use warpsmith_device::prelude::*;
+use warpsmith_device::{bf16, f16};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -91,7 +91,7 @@ pub fn exchange(y: Output<u32>) {
         warp::warp_shuffle_idx(mask, v, n, 32).0,
         warp::warp_vote_ballot(mask, v > n),
         warp::warp_reduce(v, |a, b| a + b),
-        mul_hi(v, 1 << 31),
+        warpsmith_device::mul_hi(v, 1 << 31),
     ];
     // SAFETY: each lane has its own eight elements.
     unsafe { y.write_vector(8 * i, results) };
@@ -133,4 +133,26 @@ pub fn multiply(y: Output<f32>) {
     mma_tf32(&mut sums, a, b);
     // SAFETY: each lane has its own four elements.
     unsafe { y.write_vector(4 * warp::lane_id(), sums) };
+}
+
+/// One warp. It scales `N` elements for each lane, and says which lanes have the same one of `taps`.
+#[kernel(instances(<f16, 2>, <bf16, 4>))]
+pub fn scaled<H: GpuHalf, const N: usize>(
+    taps: ConstantArray<f32, 4>,
+    x: Input<H>,
+    y: Output<H>,
+    alike: Output<u32>,
+) {
+    let (lane, mask) = (warp::lane_id(), warp::activemask());
+    let (start, len, v) = (lane as usize * N, N, taps.get(lane % 4));
+    let (x, p) = (x.part(start, len), v > 0.0);
+    for i in 0..N {
+        assert_eq!(x.address(i) % size_of::<H>(), 0);
+        let a = v * x.get(i).widen();
+        // SAFETY: each lane has its own elements.
+        unsafe { y.write(start + i, H::narrow(a)) };
+    }
+    let lanes = warp::warp_match_any(mask, v);
+    // SAFETY: as above.
+    unsafe { alike.write_vector(2 * lane, [lanes, thread::sync_threads_count(p)]) };
 }

@@ -136,3 +136,44 @@ pub fn specimen_long_history(reads: u32, waits: bool, y: Output<u32>) {
     // SAFETY: each thread has its own element.
     unsafe { y.write(t, sum) };
 }
+
+/// Leaves `value` in this helper's array, and returns what thread 0 left there in the call before.
+fn exchanged<const INSTANCE: u32>(value: u32, is_first: bool) -> u32 {
+    let array = shared_array![u32; 2048];
+    let earlier = if is_first { 0 } else { array.get(0_u32) };
+    sync_threads();
+    array.set(thread_idx_x(), value);
+    sync_threads();
+    earlier
+}
+
+/// Calls two instances of a helper ten times each. Were each call to have an array, they would take
+/// 160 KiB.
+#[kernel]
+pub fn specimen_helper_arrays(y: Output<[u32; 2]>) {
+    for turn in 0..10 {
+        let earlier = [exchanged::<0>(turn, turn == 0), exchanged::<1>(100 + turn, turn == 0)];
+        if thread_idx_x() == 0 {
+            // SAFETY: only this thread writes.
+            unsafe { y.write(turn, earlier) };
+        }
+    }
+}
+
+/// For each thread: the lanes that have its key, whether all do, and the threads whose key is odd.
+/// Those also give the lanes that are with them in their branch.
+#[kernel]
+pub fn specimen_matches(keys: Input<u64>, y: Output<[u32; 6]>) {
+    let (t, key) = (thread_idx_x(), keys.get(thread_idx_x()));
+    let is_odd = key % 2 == 1;
+    let results = [
+        warp_match_any(FULL_MASK, key),
+        warp_match_all(FULL_MASK, key as u32).unwrap_or(0),
+        thread::sync_threads_count(is_odd),
+        thread::sync_threads_or(is_odd).into(),
+        thread::sync_threads_and(is_odd).into(),
+        if is_odd { activemask() } else { 0 },
+    ];
+    // SAFETY: each thread has its own element.
+    unsafe { y.write(t, results) };
+}

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use warpsmith_tiers::TierSpec;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::folder::files_ending;
 use crate::{CudaBuilderError, Result, at, toolchain};
@@ -30,6 +31,8 @@ pub const FLAGS: &[&str] = &[
     // many it can spare.
     "-Cllvm-args=-opt-disable=licm",
     "-Cllvm-args=-disable-machine-licm",
+    // `shared_arrays` reads symbols.
+    "-Csymbol-mangling-version=v0",
     // A call would pass those arrays through memory.
     "-Cllvm-args=-inline-threshold=100000",
 ];
@@ -43,20 +46,17 @@ pub struct Compiled {
 pub fn compile(kernels: &Path, tier: &TierSpec, target: &Path) -> Result<Compiled> {
     toolchain::rustc_version()?;
     let rust_source = toolchain::rust_source()?;
-    fs::create_dir_all(target).map_err(at(target))?;
     // Crates may share a target folder, and cargo does not write this file again for a fresh one.
     let folder = absolute(kernels).map_err(at(kernels))?;
-    let name = format!("{}-{}.ptx", folder.file_name().unwrap_or_default().display(), tier.name);
+    let name = format!("{:x}-{}.ptx", xxh3_64(folder.as_os_str().as_encoded_bytes()), tier.name);
     let ptx = absolute(target.join(name)).map_err(at(target))?;
     // Warnings show in the crate's host build. This one would only add, for every crate, a notice
     // that the PTX version is an unstable option.
-    let flags = format!(
-        "-Awarnings\x1f-Ctarget-cpu={}\x1f-Ctarget-feature=+ptx{}{}\x1f{}",
-        tier.architecture,
-        tier.ptx_version.0,
-        tier.ptx_version.1,
-        FLAGS.join("\x1f")
-    );
+    let flags = format!("-Awarnings\x1f{}", FLAGS.join("\x1f"));
+    // Code is generated only once all is linked, so one build of `core` serves every tier.
+    let TierSpec { architecture, ptx_version: (major, minor), .. } = tier;
+    let card = format!("'-Ctarget-cpu={architecture}', '-Ctarget-feature=+ptx{major}{minor}'");
+    let without_card = ["package.core", "package.compiler_builtins", "build-override"];
     // Cargo writes this crate's list of sources on every run; another crate's must not be read.
     let output = target.join(TARGET).join("release");
     for (_, list) in files_ending("d", &output).unwrap_or_default() {
@@ -65,6 +65,8 @@ pub fn compile(kernels: &Path, tier: &TierSpec, target: &Path) -> Result<Compile
     let cargo = PathBuf::from(env::var_os("CARGO").unwrap_or("cargo".into()));
     let status = Command::new(&cargo)
         .args(["rustc", "--quiet", "--lib", "--release", "--target", TARGET, "-Zbuild-std=core"])
+        .args(["-Zprofile-rustflags", &format!("--config=profile.release.rustflags=[{card}]")])
+        .args(without_card.map(|part| format!("--config=profile.release.{part}.rustflags=[]")))
         .args(["--crate-type", "staticlib", "--manifest-path"])
         .arg(kernels.join("Cargo.toml"))
         .arg("--target-dir")

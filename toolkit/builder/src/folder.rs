@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf, absolute};
 use crate::{Result, at};
 
 /// Replaces the modules in `folder`.
-pub fn write(modules: &[(&str, String)], folder: &Path) -> Result<()> {
+pub fn write(modules: &[(String, String)], folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(at(folder))?;
     for (_, stale) in list(folder)? {
         fs::remove_file(&stale).map_err(at(&stale))?;
@@ -20,7 +20,8 @@ pub fn write(modules: &[(&str, String)], folder: &Path) -> Result<()> {
 
 /// The kernels in `folder`, and their files.
 pub fn list(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    files_ending("ptx", folder)
+    // Git keeps no empty folder, and a tier may have no module of its own.
+    if folder.exists() { files_ending("ptx", folder) } else { Ok(Vec::new()) }
 }
 
 /// The stem and absolute path of each file with this extension, in order.

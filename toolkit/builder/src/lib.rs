@@ -14,7 +14,9 @@
 mod compile;
 mod cuda_std;
 mod folder;
+mod limits;
 mod modules;
+mod shared_arrays;
 mod sources;
 mod toolchain;
 
@@ -61,6 +63,14 @@ pub enum CudaBuilderError {
     /// [`CudaBuilder::build`] was not called by a build script.
     #[error("OUT_DIR is not set: `build` is for build scripts")]
     NotInBuildScript,
+    /// No card could load a kernel.
+    #[error("kernel {kernel} {cause}")]
+    PastLimit {
+        /// Its name.
+        kernel: String,
+        /// What it has too much of.
+        cause: String,
+    },
 }
 
 type Result<T> = std::result::Result<T, CudaBuilderError>;
@@ -68,6 +78,20 @@ type Result<T> = std::result::Result<T, CudaBuilderError>;
 /// Names the file in an I/O error.
 fn at(path: &Path) -> impl FnOnce(io::Error) -> CudaBuilderError {
     move |cause| CudaBuilderError::Io { path: path.to_owned(), cause }
+}
+
+/// Where the compiler's own files go. `cargo check`, `test` and `build --release` each have their own
+/// `OUT_DIR`, as `TARGET/PROFILE/build/PACKAGE/out`, and would each build `core` again in it.
+fn target_folder(out: &Path) -> PathBuf {
+    let build = out.ancestors().take(4).find(|folder| folder.ends_with("build"));
+    build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out).join("nvptx")
+}
+
+/// Keeps other build scripts out of a target folder, until the result is dropped.
+fn lock(target: &Path) -> Result<fs::File> {
+    let path = target.join("lock");
+    let file = fs::create_dir_all(target).and_then(|()| fs::File::create(&path));
+    file.and_then(|file| file.lock().map(|()| file)).map_err(at(&path))
 }
 
 /// Builds one crate of kernels for every tier. Paths are relative to the current folder.
@@ -108,24 +132,29 @@ impl CudaBuilder {
     pub fn build(&self) -> Result<PathBuf> {
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or(CudaBuilderError::NotInBuildScript)?);
         println!("cargo::rerun-if-env-changed=WARPSMITH_PTX");
-        let mut tiers = TIERS.map(|_| BTreeMap::new());
+        // The two lists of a `Ptx`.
+        let (mut best, mut others) = (BTreeMap::new(), BTreeMap::new());
         if env::var_os("WARPSMITH_PTX").is_none_or(|value| value != "skip") {
             let own = self.current_ptx("", &out, Self::compile_tiers)?;
-            let mut modules = BTreeMap::new();
             if self.cuda_std_kernels.is_some() {
                 let plain = self.current_ptx(cuda_std::FOLDER, &out, Self::compile_cuda_std)?;
-                modules.extend(folder::list(&plain)?);
+                others.extend(folder::list(&plain)?);
             }
             // A tier takes from those below it the modules that it has no copy of.
-            for (tier, table) in TIERS.iter().zip(&mut tiers).rev() {
-                modules.extend(folder::list(&own.join(tier.name))?);
-                *table = modules.clone();
-            }
+            let [highest, middle, lowest] = TIERS.map(|tier| folder::list(&own.join(tier.name)));
+            let middle = middle?;
+            others.extend(lowest?);
+            best.extend(others.clone().into_iter().chain(middle.clone()).chain(highest?));
+            others.extend(
+                middle.into_iter().map(|(name, path)| (format!("{}/{name}", TIERS[1].name), path)),
+            );
         }
         let write = |file: &str, for_tests: bool| {
-            let tables = tiers.each_ref().map(|modules| {
-                let is_test =
-                    |name: &str| self.test_kernels.iter().any(|start| name.starts_with(start));
+            let tables = [&best, &others].map(|modules| {
+                let is_test = |name: &str| {
+                    let kernel = name.rsplit('/').next().unwrap_or(name);
+                    self.test_kernels.iter().any(|start| kernel.starts_with(start))
+                };
                 let wanted = modules.iter().filter(|(name, _)| is_test(name) == for_tests);
                 let rows =
                     wanted.map(|(name, path)| format!("({name:?}, include_str!({path:?})),\n"));
@@ -152,7 +181,7 @@ impl CudaBuilder {
             Some(folder) if sources::are_unchanged(&folder) => folder,
             _ => {
                 let folder = out.join("ptx").join(part);
-                compile(self, &folder, &out.join("target"))?;
+                compile(self, &folder, &target_folder(out))?;
                 folder
             }
         };
@@ -169,27 +198,45 @@ impl CudaBuilder {
     }
 
     fn compile_tiers(&self, folder: &Path, target: &Path) -> Result<()> {
+        let _lock = lock(target)?;
         let mut files = vec![self.kernels.join("Cargo.toml")];
-        // Nothing is written until all compile, or the old record would vouch for a new tier.
-        let builds = TIERS.iter().map(|tier| compile::compile(&self.kernels, tier, target));
-        let builds = builds.collect::<Result<Vec<_>>>()?;
-        let mut lower = BTreeMap::<&str, String>::new();
-        for (tier, compiled) in TIERS.iter().zip(&builds).rev() {
-            let mut modules = modules::split(&compiled.ptx);
+        let (mut lower, mut tiers) = (BTreeMap::<String, String>::new(), Vec::new());
+        for tier in TIERS.iter().rev() {
+            let compiled = compile::compile(&self.kernels, tier, target)?;
+            let mut modules = limits::runnable(modules::split(&compiled.ptx), tier)?;
             modules.retain(|(name, module)| {
                 lower.get(name).is_none_or(|lower| tier.with_own_header(lower) != *module)
             });
-            folder::write(&modules, &folder.join(tier.name))?;
-            lower.extend(modules);
-            files.extend_from_slice(&compiled.sources);
+            lower.extend(modules.iter().cloned());
+            tiers.push((tier.name, modules));
+            files.extend(compiled.sources);
         }
+        // Nothing is written until all compile, or the old record would vouch for a new tier.
+        tiers.iter().try_for_each(|(name, modules)| folder::write(modules, &folder.join(name)))?;
         sources::record(folder, files)
     }
 
     fn compile_cuda_std(&self, folder: &Path, target: &Path) -> Result<()> {
         let Some(kernels) = &self.cuda_std_kernels else { return Ok(()) };
+        let _lock = lock(target)?;
         let compiled = cuda_std::compile(kernels, target)?;
         folder::write(&modules::split(&compiled.ptx), folder)?;
         sources::record(folder, compiled.sources)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_profile_and_command_shares_one_target_folder() {
+        for out in ["/p/target/debug/build/p-1/out", "/p/target/release/build/p-2/out"] {
+            assert_eq!(target_folder(Path::new(out)), Path::new("/p/target/nvptx"));
+        }
+        assert_eq!(
+            target_folder(Path::new("/build/a/b/c/out")),
+            Path::new("/build/a/b/c/out/nvptx")
+        );
     }
 }

@@ -3,10 +3,13 @@
 
 use warpsmith_tiers::IF_DEPENDENT;
 
+use crate::shared_arrays;
+
 const ENTRY: &str = ".visible .entry ";
 
 /// The name and the module of each kernel.
-pub fn split(ptx: &str) -> Vec<(&str, String)> {
+pub fn split(ptx: &str) -> Vec<(String, String)> {
+    let ptx = shared_arrays::numbered(ptx);
     let mut pieces = ptx.split(ENTRY);
     let mut common = pieces.next().unwrap_or_default().to_owned();
     let mut entries = Vec::new();
@@ -21,7 +24,8 @@ pub fn split(ptx: &str) -> Vec<(&str, String)> {
     let modules = entries.into_iter().map(|entry| {
         let name = entry.split('(').next().unwrap_or_default();
         let declarations = needed_by(entry, &items);
-        (name, without_comments(&format!("{declarations}{ENTRY}{}\n}}", finished(entry))))
+        let module = without_comments(&format!("{declarations}{ENTRY}{}\n}}", finished(entry)));
+        (name.to_owned(), shared_arrays::declared(&with_numbered_data(&module)))
     });
     modules.collect()
 }
@@ -71,7 +75,23 @@ fn data_name(line: &str) -> Option<&str> {
     line.strip_prefix(".global ")?.split(['[', '=', ';']).next()?.split_whitespace().last()
 }
 
-/// Adds what rustc cannot express: launch bounds, and the alignment of tensor maps.
+/// The compiler's names for constant data hold hashes, which change with any other code.
+fn with_numbered_data(module: &str) -> String {
+    let names = module.lines().filter_map(data_name);
+    let names = Vec::from_iter(names.filter(|name| name.contains('$') || name.starts_with('_')));
+    let ends_name = |c: char| !c.is_alphanumeric() && c != '_' && c != '$';
+    let words = module.split_inclusive(ends_name).map(|piece| {
+        let word = piece.trim_end_matches(ends_name);
+        match names.iter().position(|&name| name == word) {
+            Some(number) => format!("data_${number}{}", &piece[word.len()..]),
+            None => piece.into(),
+        }
+    });
+    words.collect()
+}
+
+/// Adds what rustc cannot express: launch bounds, and the alignment of parameters that are read in
+/// place.
 fn finished(entry: &str) -> String {
     let (head, body) = entry.split_once("\n{").unwrap_or((entry, ""));
     let mut head = head.to_owned();
@@ -81,16 +101,29 @@ fn finished(entry: &str) -> String {
         } else if let Some((_, map)) =
             line.strip_prefix("cvta.param").and_then(|l| l.split_once(", "))
         {
-            let map = map.trim_end_matches(';');
-            head = head.replace(&format!(".align 16 .b8 {map}["), &format!(".align 64 .b8 {map}["));
+            head = aligned(&head, map.trim_end_matches(';'), 64);
+        } else if let Some((_, array)) =
+            line.strip_suffix("; // constant array").and_then(|l| l.split_once(", "))
+        {
+            head = aligned(&head, array, 16);
         }
     }
-    // Labels carry the function's number, which would change whenever a kernel is added.
     let body = String::from_iter(body.split_inclusive('\n').map(without_sink));
-    let mut labelled = body.split("$L__BB");
-    let start = labelled.next().unwrap_or_default();
-    let rest = labelled.map(|label| format!("$L{}", label.trim_start_matches(char::is_numeric)));
-    format!("{head}\n{{{start}{}", String::from_iter(rest))
+    let body = unnumbered(&unnumbered(&body, "$L__BB", "$L"), "__local_depot", "__local_depot");
+    format!("{head}\n{{{body}")
+}
+
+/// Labels and stack frames carry the function's number, which would change whenever a kernel is added.
+fn unnumbered(body: &str, prefix: &str, new_prefix: &str) -> String {
+    let mut pieces = body.split(prefix);
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |text, piece| text + new_prefix + piece.trim_start_matches(char::is_numeric))
+}
+
+fn aligned(head: &str, parameter: &str, bytes: u32) -> String {
+    let name = format!(" .b8 {parameter}[");
+    let Some((start, rest)) = head.split_once(&name) else { return head.into() };
+    format!("{}{bytes}{name}{rest}", start.trim_end_matches(char::is_numeric))
 }
 
 /// Newer PTX can unpack half of a register into `_`. The older spelling serves every tier, so that
@@ -127,7 +160,18 @@ mod tests {
             \tcvta.param.u64 %rd1, first_param_0;\n$L_1:\n}\n";
         let second = ".target sm_90a\n.global .align 4 .b8 table[4] = {1};\n\
             .visible .entry second()\n{\n\tmov.b64 %rd1, table;\n}\n";
-        assert_eq!(super::split(ptx), [("first", first.into()), ("second", second.into())]);
+        assert_eq!(
+            super::split(ptx),
+            [("first".into(), first.into()), ("second".into(), second.into())]
+        );
+    }
+
+    #[test]
+    fn the_names_of_constant_data_lose_their_hashes() {
+        let module =
+            ".global .b8 anon_$_f0_$_7[1];\n.global .b8 anon_$_f0_$_71[1];\nld [anon_$_f0_$_71+4];";
+        let numbered = ".global .b8 data_$0[1];\n.global .b8 data_$1[1];\nld [data_$1+4];";
+        assert_eq!(super::with_numbered_data(module), numbered);
     }
 
     #[test]
@@ -139,7 +183,7 @@ mod tests {
         let quiet = ".visible .entry quiet()\n{\n\tret;\n}\n";
         assert_eq!(
             super::split(&format!("{used}{loud}{quiet}")),
-            [("loud", format!("{used}{loud}")), ("quiet", quiet.into())]
+            [("loud".into(), format!("{used}{loud}")), ("quiet".into(), quiet.into())]
         );
     }
 }

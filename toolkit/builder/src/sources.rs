@@ -43,8 +43,9 @@ fn hash(files: &[PathBuf]) -> Result<String> {
     let mut hasher = Xxh3::new();
     let targets = TIERS.map(|tier| (tier.architecture, tier.ptx_version));
     hasher.update(format!("{targets:?}{FLAGS:?}").as_bytes());
-    // That file rewrites what the compiler made.
+    // These files rewrite what the compiler made.
     hasher.update(include_bytes!("modules.rs"));
+    hasher.update(include_bytes!("shared_arrays.rs"));
     for file in files {
         hasher.update(&fs::read(file).map_err(at(file))?);
     }

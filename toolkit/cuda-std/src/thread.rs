@@ -1,11 +1,9 @@
 //! As `cuda_std::thread`.
 
-use std::cell::Cell;
-
 use published::vek::{Vec2, Vec3};
 use warpsmith_emulator::thread as emulated;
 pub use warpsmith_emulator::thread::{
-    fence as device_fence, fence as grid_fence, fence as system_fence, sync_threads,
+    fence as device_fence, fence as grid_fence, fence as system_fence,
 };
 
 macro_rules! coordinates {
@@ -64,18 +62,16 @@ pub fn warp_size() -> u32 {
     32
 }
 
+/// `__syncthreads`.
+#[track_caller]
+pub fn sync_threads() {
+    emulated::sync_threads(false);
+}
+
 /// `__syncthreads_count`.
 #[track_caller]
 pub fn sync_threads_count(predicate: u32) -> u32 {
-    thread_local! {
-        static COUNT: Cell<u32> = const { Cell::new(0) };
-    }
-    sync_threads();
-    COUNT.set(0);
-    sync_threads();
-    COUNT.set(COUNT.get() + u32::from(predicate != 0));
-    sync_threads();
-    COUNT.get()
+    emulated::sync_threads(predicate != 0)
 }
 
 /// `__syncthreads_and`.

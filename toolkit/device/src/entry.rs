@@ -8,7 +8,7 @@ pub struct Entry {
     pub name: &'static str,
     /// The most threads in a block.
     pub max_threads: u32,
-    /// Whether the portable tier lacks it.
+    /// Whether only the Hopper tier has it.
     pub hopper_only: bool,
     /// Runs one thread on the emulator, given a pointer to the tuple of parameters.
     pub emulate: unsafe fn(*const ()),
@@ -17,6 +17,7 @@ pub struct Entry {
 /// A kernel whose parameters are the tuple `P`.
 pub struct Kernel<P> {
     entry: &'static Entry,
+    needs_ampere: bool,
     parameters: PhantomData<fn(P) -> P>,
 }
 
@@ -25,7 +26,17 @@ impl<P> Kernel<P> {
     /// The entry's parameters are `P`.
     #[doc(hidden)]
     pub const unsafe fn new(entry: &'static Entry) -> Self {
-        Self { entry, parameters: PhantomData }
+        Self { entry, needs_ampere: false, parameters: PhantomData }
+    }
+
+    #[doc(hidden)]
+    pub const fn needing_ampere(self, needs_ampere: bool) -> Self {
+        Self { needs_ampere, ..self }
+    }
+
+    /// Whether it is marked `ampere`.
+    pub fn needs_ampere(self) -> bool {
+        self.needs_ampere
     }
 
     /// Its name and limits.
@@ -41,6 +52,16 @@ impl<P> Clone for Kernel<P> {
 }
 
 impl<P> Copy for Kernel<P> {}
+
+/// Generic arguments that a kernel was built for.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "the kernel is not built for these generic arguments",
+    note = "add them to its `#[kernel(instances(…))]`"
+)]
+pub trait Instantiated {
+    const ENTRY: &'static Entry;
+}
 
 /// C has no array parameters, but a struct may hold an array.
 #[doc(hidden)]

@@ -68,6 +68,13 @@ impl<T: Pod> Input<T> {
         (self.start as usize).is_multiple_of(16)
     }
 
+    /// `len` elements from `start` on, or as many of them as there are.
+    #[inline(always)]
+    pub fn part<I: Index>(self, start: I, len: I) -> Self {
+        let len = len.widened().min(self.len.saturating_sub(start.widened()));
+        Self { start: self.address(start) as *const T, len }
+    }
+
     /// One element. Only the emulator checks the index.
     #[inline(always)]
     #[track_caller]
@@ -75,7 +82,8 @@ impl<T: Pod> Input<T> {
         self.get_vector::<1>(index)[0]
     }
 
-    /// `N` elements in one access. Their address must be a multiple of their size, or of 16.
+    /// `N` elements in one access. Their address must be a multiple of the access's width: the
+    /// greatest power of two, up to 16, that divides their size. Any more bytes take more accesses.
     #[inline(always)]
     #[track_caller]
     pub fn get_vector<const N: usize>(self, index: impl Index) -> [T; N] {
@@ -87,7 +95,7 @@ impl<T: Pod> Input<T> {
         }
     }
 
-    /// As [`Input::get_vector`] for 4 to 32 bytes if `present`, and otherwise zeros, whatever the
+    /// As [`Input::get_vector`] if `present`, and otherwise zeros, whatever the
     /// index. It is one predicated load. Around an `if`, the compiler would work each address out
     /// anew.
     #[inline(always)]
@@ -107,15 +115,16 @@ impl<T: Pod> Input<T> {
         Input { start: self.start.cast(), len: self.len * size_of::<T>() / size_of::<U>() }
     }
 
+    /// Where an element lies in global memory, for an `asm!` of your own.
     #[inline(always)]
-    pub(crate) fn address(self, index: impl Index) -> usize {
+    pub fn address(self, index: impl Index) -> usize {
         (self.start as usize).wrapping_add(index.widened().wrapping_mul(size_of::<T>()))
     }
 
     #[cfg(not(target_arch = "nvptx64"))]
     #[inline]
     #[track_caller]
-    fn checked<const N: usize>(self, index: impl Index, access: Access) -> *mut [T; N] {
+    pub(crate) fn checked<const N: usize>(self, index: impl Index, access: Access) -> *mut [T; N] {
         let span = Span { index: index.widened(), count: N, len: self.len, size: size_of::<T>() };
         check_global(self.start as usize, span, access);
         self.address(index) as *mut _
@@ -158,6 +167,25 @@ impl<T: Pod> Output<T> {
         self.0.is_aligned()
     }
 
+    /// As [`Input::part`].
+    #[inline(always)]
+    pub fn part<I: Index>(self, start: I, len: I) -> Self {
+        Self(self.0.part(start, len))
+    }
+
+    /// As [`Input::address`].
+    #[inline(always)]
+    pub fn address(self, index: impl Index) -> usize {
+        self.0.address(index)
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline]
+    #[track_caller]
+    pub(crate) fn checked<const N: usize>(self, index: impl Index, access: Access) -> *mut [T; N] {
+        self.0.checked(index, access)
+    }
+
     /// # Safety
     /// No other thread writes the element, unless a barrier lies between.
     #[inline(always)]
@@ -186,8 +214,8 @@ impl<T: Pod> Output<T> {
         // SAFETY: the caller rules out races; bounds are the launch's contract, or were checked.
         unsafe {
             on! {
-                gpu => transfer::load_global(self.0.address(index)),
-                emulator => *self.0.checked(index, Access::Read),
+                gpu => transfer::load_global(self.address(index)),
+                emulator => *self.checked(index, Access::Read),
             }
         }
     }
@@ -202,8 +230,8 @@ impl<T: Pod> Output<T> {
         // SAFETY: the caller rules out races; bounds are the launch's contract, or were checked.
         unsafe {
             on! {
-                gpu => transfer::store_global(self.0.address(index), values),
-                emulator => *self.0.checked(index, Access::Write) = values,
+                gpu => transfer::store_global(self.address(index), values),
+                emulator => *self.checked(index, Access::Write) = values,
             }
         }
     }
@@ -218,40 +246,9 @@ impl<T: Pod> Output<T> {
         // SAFETY: the caller rules out races; bounds are the launch's contract, or are checked.
         unsafe {
             on! {
-                gpu => transfer::store_streaming(self.0.address(index), values),
+                gpu => transfer::store_streaming(self.address(index), values),
                 emulator => self.write_vector(index, values),
             }
         }
     }
 }
-
-macro_rules! fetch_add {
-    ($type:ident, $add:expr) => {
-        impl Output<$type> {
-            /// `atomicAdd`: adds to an element in one step, and returns what it held.
-            #[inline(always)]
-            #[track_caller]
-            pub fn fetch_add(self, index: impl Index, value: $type) -> $type {
-                let old;
-                // SAFETY: atomics do not race; bounds are the launch's contract, or were checked.
-                unsafe {
-                    on! {
-                        gpu => core::arch::asm!(
-                            concat!("atom.global.add.", stringify!($type), " {}, [{}], {};"),
-                            out(reg32) old, in(reg64) self.0.address(index), in(reg32) value,
-                        ),
-                        emulator => {
-                            let [element] = &mut *self.0.checked(index, Access::Atomic);
-                            old = core::mem::replace(element, $add(*element, value));
-                            warpsmith_emulator::thread::after_atomic(value != 0 as $type);
-                        },
-                    }
-                }
-                old
-            }
-        }
-    };
-}
-
-fetch_add!(u32, u32::wrapping_add);
-fetch_add!(f32, core::ops::Add::add);

@@ -25,15 +25,34 @@ macro_rules! on {
     };
 }
 
+/// One instruction on 32-bit registers, whose result depends on its operands alone.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! instruction {
+    ($template:expr, $($operand:expr),+) => {{
+        let result;
+        // SAFETY: arithmetic on registers.
+        unsafe {
+            core::arch::asm!(
+                $template, out(reg32) result, $(in(reg32) $operand,)+ options(pure, nomem),
+            )
+        };
+        result
+    }};
+}
+
+mod atomic;
+mod constant;
 mod deprecated;
 mod element;
 mod entry;
 mod global;
+mod half_float;
 mod math;
 #[cfg(target_arch = "nvptx64")]
 mod transfer;
 mod unroll;
 
+pub mod ampere;
 pub mod hopper;
 #[doc(hidden)]
 pub mod print;
@@ -41,13 +60,17 @@ pub mod shared;
 pub mod thread;
 pub mod warp;
 
-pub use bytemuck::Pod;
+pub use atomic::{Atomic, AtomicInteger};
+pub use bytemuck::{Pod, Zeroable};
+pub use constant::ConstantArray;
 #[allow(deprecated)]
 pub use deprecated::follow_previous_launch;
 #[doc(hidden)]
 pub use element::{DType, Element};
 pub use entry::*;
 pub use global::{Index, Input, Output};
+pub use half::{bf16, f16};
+pub use half_float::GpuHalf;
 pub use math::{FloatType, GpuFloat, mul_hi};
 pub use shared::Shared;
 pub use unroll::no_unroll;
@@ -69,14 +92,19 @@ pub use unroll::no_unroll;
 /// # fn main() { assert_eq!(double::KERNEL.entry().name, "double"); }
 /// ```
 ///
-/// Parameters are `Copy`, and `#[repr(C)]` if they are structs or enums. A `&TensorMap` is read
-/// where the launch put it. A kernel with a type parameter `T: GpuFloat` is built for `f32` and
-/// `f64`, and its descriptor is `name::kernel::<T>()`.
+/// Parameters are `Copy`, and `#[repr(C)]` if they are structs or enums. A `&TensorMap` or a
+/// [`ConstantArray`] is read where the launch put it.
+///
+/// A generic kernel is built for each of its `instances`, and its descriptor is
+/// `name::kernel::<…>()`. Without that option it has one parameter, `T: GpuFloat`, and is built for
+/// `f32` and `f64`. In a parameter's type, write an associated type as `<T as Trait>::Name`.
 ///
 /// | Option | Meaning |
 /// |---|---|
 /// | `threads = N` | A block has at most N threads: `__launch_bounds__(N)` |
 /// | `blocks = N` | N blocks must fit on a multiprocessor, which caps the registers |
+/// | `instances(<u32, 64>, <f16, 128>)` | The generic arguments to build it for |
+/// | `ampere` | The kernel exists only in the Ampere and Hopper tiers |
 /// | `hopper` | The kernel exists only in the Hopper tier |
 /// | `starts_early` | The kernel calls [`grid_dependency_sync`] itself, after its set-up |
 pub use warpsmith_macros::kernel;
@@ -100,8 +128,8 @@ pub fn opaque(value: u32) -> u32 {
 /// What nearly every kernel uses.
 pub mod prelude {
     pub use crate::{
-        GpuFloat, Input, Output, Shared, kernel, no_unroll, opaque, print, println, shared,
-        shared_array, thread, warp,
+        ConstantArray, GpuFloat, GpuHalf, Input, Output, Shared, kernel, no_unroll, opaque, print,
+        println, shared, shared_array, thread, warp,
     };
 }
 

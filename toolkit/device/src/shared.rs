@@ -26,31 +26,42 @@ pub struct Shared<T> {
 }
 
 /// `__shared__ T name[N]`, as `let name = shared_array![T; N]`.
+///
+/// As in CUDA, it is one array however often it is reached, in a loop or through several calls. Each
+/// instance of a generic function has its own.
 #[macro_export]
 macro_rules! shared_array {
     ($type:ty; $len:expr) => {
-        $crate::shared::declare::<$type, { $len }>()
+        // The closure's type stands for this declaration.
+        $crate::shared::declare::<$type, { $len }, _>(|| ())
     };
 }
 
 #[doc(hidden)]
 #[inline(always)]
 #[track_caller]
-pub fn declare<T: Pod, const N: usize>() -> Shared<T> {
+pub fn declare<T: Pod, const N: usize, Declaration: 'static>(_: Declaration) -> Shared<T> {
     let address;
     on! {
-        // SAFETY: declares an array and takes its address. It is not `pure`, so that two
-        // declarations of one size stay two arrays.
+        // SAFETY: takes the address of an array, which the builder declares for each symbol.
         gpu => unsafe {
             core::arch::asm!(
-                "{{ .shared .align 16 .b8 array[{bytes}]; mov.u32 {}, array; }}",
-                out(reg32) address, bytes = const N * size_of::<T>(),
+                "mov.u32 {}, shared_array({} {});",
+                out(reg32) address, const N * size_of::<T>(), sym symbol::<Declaration, 0xfeed_face>,
+                options(pure, nomem),
             )
         },
-        emulator => address = warpsmith_emulator::memory::static_shared(N * size_of::<T>()),
+        emulator => {
+            let declaration = core::any::TypeId::of::<Declaration>();
+            address = warpsmith_emulator::memory::static_shared(declaration, N * size_of::<T>())
+        },
     }
     Shared { address, len: N as u32, element: PhantomData }
 }
+
+/// Only its mangled name matters, and that only up to `END`: the rest names the crate that used it.
+#[cfg(target_arch = "nvptx64")]
+fn symbol<Declaration, const END: u32>() {}
 
 /// `extern __shared__`: the bytes that the launch asked for, aligned to 1024.
 #[inline(always)]
@@ -107,7 +118,7 @@ impl<T: Pod> Shared<T> {
         self.set_vector(index, [value]);
     }
 
-    /// `N` elements in one access. Their address must be a multiple of their size, or of 16.
+    /// `N` elements in one access, aligned as for [`Input::get_vector`](crate::Input::get_vector).
     #[inline(always)]
     #[track_caller]
     pub fn get_vector<const N: usize>(self, index: impl Index) -> [T; N] {
@@ -131,8 +142,9 @@ impl<T: Pod> Shared<T> {
         }
     }
 
+    /// Where an element lies in shared memory, for an `asm!` of your own.
     #[inline(always)]
-    pub(crate) fn address(self, index: impl Index) -> u32 {
+    pub fn address(self, index: impl Index) -> u32 {
         self.address.wrapping_add((index.widened() as u32).wrapping_mul(size_of::<T>() as u32))
     }
 
@@ -143,31 +155,5 @@ impl<T: Pod> Shared<T> {
     pub(crate) fn checked<const N: usize>(self, index: impl Index, access: Access) -> *mut [T; N] {
         let span = Span { index: index.widened(), count: N, len: self.len(), size: size_of::<T>() };
         check_shared(self.address, span, access).cast()
-    }
-}
-
-impl Shared<u32> {
-    /// `atomicAdd`: adds to an element in one step, and returns what it held.
-    #[inline(always)]
-    #[track_caller]
-    pub fn fetch_add(self, index: impl Index, value: u32) -> u32 {
-        let old: u32;
-        on! {
-            // SAFETY: the launch's contract keeps the access in bounds.
-            gpu => unsafe {
-                core::arch::asm!(
-                    "atom.shared.add.u32 {}, [{}], {};",
-                    out(reg32) old, in(reg32) self.address(index), in(reg32) value,
-                )
-            },
-            // SAFETY: the access was checked.
-            emulator => unsafe {
-                let element = self.checked::<1>(index, Access::Atomic);
-                [old] = element.read_unaligned();
-                element.write_unaligned([old.wrapping_add(value)]);
-                warpsmith_emulator::thread::after_atomic(value != 0);
-            },
-        }
-        old
     }
 }

@@ -45,8 +45,35 @@ pub fn sync_threads() {
     on! {
         // SAFETY: a barrier touches no memory; that all threads reach it is the launch's contract.
         gpu => unsafe { core::arch::nvptx::_syncthreads() },
-        emulator => emulator::sync_threads(),
+        emulator => _ = emulator::sync_threads(false),
     }
+}
+
+#[cfg(target_arch = "nvptx64")]
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.barrier.cta.red.popc.aligned.all"]
+    safe fn barrier_popc(barrier: u32, predicate: bool) -> u32;
+}
+
+/// `__syncthreads_count`: as [`sync_threads`], and counts the threads whose predicate holds.
+#[inline(always)]
+#[track_caller]
+pub fn sync_threads_count(predicate: bool) -> u32 {
+    on! { gpu => barrier_popc(0, predicate), emulator => emulator::sync_threads(predicate) }
+}
+
+/// `__syncthreads_or`.
+#[inline(always)]
+#[track_caller]
+pub fn sync_threads_or(predicate: bool) -> bool {
+    sync_threads_count(predicate) != 0
+}
+
+/// `__syncthreads_and`.
+#[inline(always)]
+#[track_caller]
+pub fn sync_threads_and(predicate: bool) -> bool {
+    !sync_threads_or(!predicate)
 }
 
 /// `__threadfence()`. To hand data to another block: write, fence, then an atomic; and there the

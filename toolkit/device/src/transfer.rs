@@ -2,39 +2,55 @@
 //! generic ones, which are slower.
 
 use core::arch::asm;
-use core::mem::{MaybeUninit, transmute_copy};
 
 use bytemuck::Pod;
+
+/// The bytes of the widest instruction that moves a `T`, in one piece or several.
+const fn width<T>() -> usize {
+    1 << (size_of::<T>() | 16).trailing_zeros()
+}
+
+/// Gives `work` the offset of each. Around a single one, a loop would change how the caller's own
+/// loops are compiled.
+#[inline(always)]
+fn for_each_piece<T>(mut work: impl FnMut(usize)) {
+    match const { size_of::<T>() / width::<T>() } {
+        1 => work(0),
+        pieces => (0..pieces).for_each(|piece| work(piece * width::<T>())),
+    }
+}
 
 /// Defines a function that loads a `T` with the widest instructions that fit it.
 macro_rules! load {
     ($name:ident, $instruction:literal, $address:ty, $class:ident, $($option:ident),+) => {
         /// # Safety
-        /// A `T` lies at `address`, aligned to its size or to 16 bytes.
+        /// A `T` lies at `address`, aligned to its [`width`].
         #[inline(always)]
         pub unsafe fn $name<T: Pod>(address: $address) -> T {
-            const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= 32) };
-            let mut w = [0_u32; 8];
-            // SAFETY: the caller's promise; any bits are a valid `T`, and the GPU is little-endian.
-            unsafe {
-                match size_of::<T>() {
-                    1 => asm!(concat!($instruction, ".u8 {}, [{}];"),
-                        out(reg32) w[0], in($class) address, options($($option),+)),
-                    2 => asm!(concat!($instruction, ".u16 {}, [{}];"),
-                        out(reg32) w[0], in($class) address, options($($option),+)),
-                    4 => asm!(concat!($instruction, ".b32 {}, [{}];"),
-                        out(reg32) w[0], in($class) address, options($($option),+)),
-                    8 => asm!(concat!($instruction, ".v2.b32 {{{}, {}}}, [{}];"),
-                        out(reg32) w[0], out(reg32) w[1], in($class) address, options($($option),+)),
-                    size => for chunk in 0..size / 16 {
-                        let i = 4 * chunk;
-                        asm!(concat!($instruction, ".v4.b32 {{{}, {}, {}, {}}}, [{}];"),
-                            out(reg32) w[i], out(reg32) w[i + 1], out(reg32) w[i + 2], out(reg32) w[i + 3],
-                            in($class) address + 16 * chunk as $address, options($($option),+));
-                    },
+            let mut value = T::zeroed();
+            for_each_piece::<T>(|offset| {
+                let (address, mut w) = (address + offset as $address, [0_u32; 4]);
+                // SAFETY: the caller's promise; any bits are a valid `T`, and the GPU is
+                // little-endian.
+                unsafe {
+                    match width::<T>() {
+                        1 => asm!(concat!($instruction, ".u8 {}, [{}];"),
+                            out(reg32) w[0], in($class) address, options($($option),+)),
+                        2 => asm!(concat!($instruction, ".u16 {}, [{}];"),
+                            out(reg32) w[0], in($class) address, options($($option),+)),
+                        4 => asm!(concat!($instruction, ".b32 {}, [{}];"),
+                            out(reg32) w[0], in($class) address, options($($option),+)),
+                        8 => asm!(concat!($instruction, ".v2.b32 {{{}, {}}}, [{}];"),
+                            out(reg32) w[0], out(reg32) w[1], in($class) address, options($($option),+)),
+                        _ => asm!(concat!($instruction, ".v4.b32 {{{}, {}, {}, {}}}, [{}];"),
+                            out(reg32) w[0], out(reg32) w[1], out(reg32) w[2], out(reg32) w[3],
+                            in($class) address, options($($option),+)),
+                    }
+                    let piece = (&raw mut value).cast::<u8>().add(offset);
+                    piece.copy_from_nonoverlapping(w.as_ptr().cast(), width::<T>());
                 }
-                transmute_copy(&w)
-            }
+            });
+            value
         }
     };
 }
@@ -42,64 +58,67 @@ macro_rules! load {
 /// As `load_read_only`, under a predicate: zeros unless `present`.
 ///
 /// # Safety
-/// If `present`, a `T` lies at `address`, aligned to its size or to 16 bytes.
+/// If `present`, a `T` lies at `address`, aligned to its [`width`].
 #[inline(always)]
 pub unsafe fn load_read_only_if<T: Pod>(address: usize, present: bool) -> T {
-    const { assert!(matches!(size_of::<T>(), 4 | 8 | 16 | 32)) };
-    let mut w = [0_u32; 8];
-    // `setp` only hands the flag over: `asm!` has no predicate operands. It is not `pure`, so
-    // that loads which were written together stay together.
-    macro_rules! load {
-        ($operands:literal, $address:expr, $($word:expr),+) => {
-            asm!(
-                concat!("{{ .reg .pred p; setp.ne.u32 p, {present}, 0; @p ld.global.nc", $operands, ", [{address}]; }}"),
-                $(inout(reg32) w[$word],)+
-                address = in(reg64) $address, present = in(reg32) u32::from(present),
-            )
-        };
-    }
-    // SAFETY: the caller's promise; any bits are a valid `T`, and the GPU is little-endian.
-    unsafe {
-        match size_of::<T>() {
-            4 => load!(".b32 {}", address, 0),
-            8 => load!(".v2.b32 {{{}, {}}}", address, 0, 1),
-            size => {
-                for i in (0..size / 16).map(|chunk| 4 * chunk) {
-                    load!(".v4.b32 {{{}, {}, {}, {}}}", address + 4 * i, i, i + 1, i + 2, i + 3);
-                }
-            }
+    let mut value = T::zeroed();
+    for_each_piece::<T>(|offset| {
+        let mut w = [0_u32; 4];
+        // `setp` only hands the flag over: `asm!` has no predicate operands. It is not `pure`, so
+        // that loads which were written together stay together.
+        macro_rules! load {
+            ($operands:literal, $($word:expr),+) => {
+                asm!(
+                    concat!(
+                        "{{ .reg .pred p; setp.ne.u32 p, {present}, 0; ",
+                        "@p ld.global.nc", $operands, ", [{address}]; }}",
+                    ),
+                    $(inout(reg32) w[$word],)+
+                    address = in(reg64) address + offset, present = in(reg32) u32::from(present),
+                )
+            };
         }
-        transmute_copy(&w)
-    }
+        // SAFETY: the caller's promise; any bits are a valid `T`, and the GPU is little-endian.
+        unsafe {
+            match width::<T>() {
+                1 => load!(".u8 {}", 0),
+                2 => load!(".u16 {}", 0),
+                4 => load!(".b32 {}", 0),
+                8 => load!(".v2.b32 {{{}, {}}}", 0, 1),
+                _ => load!(".v4.b32 {{{}, {}, {}, {}}}", 0, 1, 2, 3),
+            }
+            let piece = (&raw mut value).cast::<u8>().add(offset);
+            piece.copy_from_nonoverlapping(w.as_ptr().cast(), width::<T>());
+        }
+    });
+    value
 }
 
 /// Defines a function that stores a `T` with the widest instructions that fit it.
 macro_rules! store {
     ($name:ident, $instruction:literal, $address:ty, $class:ident) => {
         /// # Safety
-        /// `address` has room for a `T`, and is aligned to its size or to 16 bytes.
+        /// `address` has room for a `T`, and is aligned to its [`width`].
         #[inline(always)]
         pub unsafe fn $name<T: Pod>(address: $address, value: T) {
-            const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= 32) };
-            let mut words = MaybeUninit::<[u32; 8]>::zeroed();
-            // SAFETY: the caller's promise; a `T` fits in the words and has no padding.
-            unsafe {
-                words.as_mut_ptr().cast::<T>().write_unaligned(value);
-                let w = words.assume_init();
-                match size_of::<T>() {
-                    1 => asm!(concat!($instruction, ".u8 [{}], {};"), in($class) address, in(reg32) w[0]),
-                    2 => asm!(concat!($instruction, ".u16 [{}], {};"), in($class) address, in(reg32) w[0]),
-                    4 => asm!(concat!($instruction, ".b32 [{}], {};"), in($class) address, in(reg32) w[0]),
-                    8 => asm!(concat!($instruction, ".v2.b32 [{}], {{{}, {}}};"),
-                        in($class) address, in(reg32) w[0], in(reg32) w[1]),
-                    size => for chunk in 0..size / 16 {
-                        let i = 4 * chunk;
-                        asm!(concat!($instruction, ".v4.b32 [{}], {{{}, {}, {}, {}}};"),
-                            in($class) address + 16 * chunk as $address,
-                            in(reg32) w[i], in(reg32) w[i + 1], in(reg32) w[i + 2], in(reg32) w[i + 3]);
-                    },
+            for_each_piece::<T>(|offset| {
+                let (address, mut w) = (address + offset as $address, [0_u32; 4]);
+                // SAFETY: the caller's promise; a `T` has no padding.
+                unsafe {
+                    let piece = (&raw const value).cast::<u8>().add(offset);
+                    piece.copy_to_nonoverlapping(w.as_mut_ptr().cast(), width::<T>());
+                    match width::<T>() {
+                        1 => asm!(concat!($instruction, ".u8 [{}], {};"), in($class) address, in(reg32) w[0]),
+                        2 => asm!(concat!($instruction, ".u16 [{}], {};"), in($class) address, in(reg32) w[0]),
+                        4 => asm!(concat!($instruction, ".b32 [{}], {};"), in($class) address, in(reg32) w[0]),
+                        8 => asm!(concat!($instruction, ".v2.b32 [{}], {{{}, {}}};"),
+                            in($class) address, in(reg32) w[0], in(reg32) w[1]),
+                        _ => asm!(concat!($instruction, ".v4.b32 [{}], {{{}, {}, {}, {}}};"),
+                            in($class) address,
+                            in(reg32) w[0], in(reg32) w[1], in(reg32) w[2], in(reg32) w[3]),
+                    }
                 }
-            }
+            });
         }
     };
 }
@@ -107,6 +126,7 @@ macro_rules! store {
 // The runtime takes `.nc` away where launches overlap.
 load!(load_read_only, "ld.global.nc", usize, reg64, pure, readonly);
 load!(load_global, "ld.global", usize, reg64, nostack);
+load!(load_parameter, "ld.param", usize, reg64, pure, nomem);
 load!(load_shared, "ld.shared", u32, reg32, nostack);
 store!(store_global, "st.global", usize, reg64);
 #[cfg(target_feature = "sm_90a")]

@@ -1,16 +1,18 @@
 //! The state that the threads of the running block share.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use crate::clock::Clock;
 use crate::fault::{Line, Problem};
 use crate::global::Extent;
 use crate::history::History;
 use crate::mbarrier::MBarrier;
 use crate::memory::POISON;
 use crate::order::Order;
+use crate::requests::Profiler;
 use crate::warp::Warp;
 use crate::{Fault, Launch, WARP};
 
@@ -26,18 +28,26 @@ pub(crate) struct Block {
     pub thread: usize,
     /// Dynamic shared memory, then each static array.
     pub shared: Vec<u8>,
-    /// Where each static array starts, by its source position and, as that may be generic, its bytes.
-    pub static_arrays: HashMap<(Line, usize), u32>,
+    /// Where each static array starts, by its declaration.
+    pub static_arrays: HashMap<TypeId, u32>,
     pub barrier: Meeting,
     /// The first thread to wait at the barrier, and its line.
     pub barrier_opener: Option<(usize, Line)>,
+    /// The threads that came to the barrier with a true predicate, in even and in odd rounds.
+    pub barrier_votes: [u32; 2],
     pub warps: Vec<Warp>,
+    /// For each thread that has any, the groups of `cp.async` copies that it has not waited for.
+    pub copy_groups: HashMap<usize, VecDeque<Clock>>,
     /// By shared address.
     pub mbarriers: Vec<(u32, MBarrier)>,
     /// How often the scheduler has been through all warps.
     pub sweeps: u64,
     /// The atomics that have changed nothing since something last happened.
     pub idle_polls: u32,
+    /// All such atomics.
+    pub polls: u64,
+    /// Where an `Input` was last read. A loop that moves on through one is not polling.
+    pub last_input: usize,
     pub shared_history: History,
     /// For each thread, whether the launch before may still be running.
     pub early: Vec<bool>,
@@ -48,6 +58,7 @@ pub(crate) struct Block {
     pub buffers: Vec<(Arc<Extent>, History)>,
     /// The first read of memory that nothing wrote.
     pub unwritten: Option<Fault>,
+    pub profiler: Option<Profiler>,
     pub kept: Option<Box<dyn Any>>,
 }
 
@@ -85,6 +96,7 @@ impl Block {
         self.warps.clear();
         self.warps.resize(self.threads().div_ceil(WARP), Warp::default());
         self.mbarriers.clear();
+        self.copy_groups.clear();
         self.early = vec![false; self.threads()];
         self.order.start_block(self.threads());
     }

@@ -58,6 +58,19 @@ impl Memory {
         self.0.mark_written(offsets);
     }
 
+    /// Notes that the bytes at these offsets were copied from `start` on in `source`. A byte that was
+    /// written stays so.
+    pub fn mark_copied(&self, offsets: Range<usize>, source: Option<&Self>, start: usize) {
+        let mut done = 0;
+        while done < offsets.len() {
+            let rest = start + done..start + offsets.len();
+            let gap = source.and_then(|source| source.first_unwritten(rest.clone()));
+            let end = gap.unwrap_or(rest.end) - start;
+            self.mark_written(offsets.start + done..offsets.start + end);
+            done = end + 1;
+        }
+    }
+
     /// The first of these offsets that nothing wrote.
     pub fn first_unwritten(&self, offsets: Range<usize>) -> Option<usize> {
         self.0.first_unwritten(offsets)

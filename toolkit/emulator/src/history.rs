@@ -177,7 +177,12 @@ impl Events {
     #[inline(always)]
     fn check(&self, word: Word, bytes: u8, event: &Event, order: &Order) -> Result<bool, Event> {
         let written = self.check_list(word.writes, bytes, event, order)?;
-        if event.access != Access::Atomic {
+        // Each atomic reads what the one before it wrote, so whatever follows the last follows all.
+        // That lets the holder of the last ticket reset the counter. A read must follow each of them
+        // by some other way, or it is only luck that it came last.
+        let newest = self.get(word.atomics).filter(|_| event.access == Access::Write);
+        let resets = newest.is_some_and(|newest| order.sees(event.thread.into(), &newest.event));
+        if event.access != Access::Atomic && !resets {
             self.check_list(word.atomics, bytes, event, order)?;
         }
         if !matches!(event.access, Access::Read | Access::ReadOnly) {

@@ -7,6 +7,8 @@
 //! It is also a sanitizer. `history` keeps the accesses to each word, `order` knows which of them a
 //! thread is sure to see, and `sanitizer` reports the rest, whatever order the threads ran in.
 //!
+//! On request it is a profiler too: `requests` puts the lanes' accesses together into warps'.
+//!
 //! Use it through those two crates. Only what `warpsmith-runtime` re-exports is a promise; the
 //! hidden items may change in any release.
 
@@ -18,12 +20,16 @@ mod fault;
 mod global;
 mod history;
 mod order;
+mod profile;
 mod proxy;
+mod requests;
 mod sanitizer;
 mod scheduler;
 mod stacks;
 mod stall;
 
+#[doc(hidden)]
+pub mod async_copy;
 #[doc(hidden)]
 pub mod mbarrier;
 #[doc(hidden)]
@@ -42,6 +48,9 @@ pub mod warp;
 pub use fault::{Fault, FaultKind, Other};
 #[doc(hidden)]
 pub use global::Memory;
+#[doc(hidden)]
+pub use profile::profiled;
+pub use profile::{Counts, Profile};
 #[doc(hidden)]
 pub use scheduler::run;
 use warpsmith_tiers::Capability;

@@ -1,19 +1,20 @@
 //! Global and shared memory. Every access is checked here for bounds and alignment, and then goes
 //! to the sanitizer.
 
+use std::any::TypeId;
 use std::panic::Location;
+
+use warpsmith_tiers::MOST_STATIC_SHARED_BYTES;
 
 use crate::FaultKind::{Misaligned, OutOfBounds};
 use crate::block::Block;
 use crate::fault::Problem;
 use crate::order::Agent;
+use crate::requests::Space;
 use crate::scheduler::attempt;
 
 /// Fills memory that nothing wrote. As a float of any width it is NaN.
 pub const POISON: u8 = 0xff;
-
-/// `ptxas` refuses a kernel with more static shared memory, whatever the card.
-const MOST_STATIC_BYTES: usize = 48 << 10;
 
 /// A GPU puts dynamic shared memory after the static arrays, at a multiple of this.
 const DYNAMIC_ALIGNMENT: usize = 1024;
@@ -75,9 +76,8 @@ impl Span {
                 access.noun()
             )));
         }
-        // One instruction moves a power of two of bytes, at most 16, and needs them aligned.
-        let (address, width) = (base + index * size, (count * size).min(16));
-        if address & (width.next_power_of_two() - 1) != 0 {
+        let (address, width) = (base + index * size, width(count * size));
+        if address & (width - 1) != 0 {
             return Err(Misaligned.because(format!(
                 "misaligned: {} of {width} bytes at index {index} in a {space} array",
                 access.noun()
@@ -85,6 +85,12 @@ impl Span {
         }
         Ok(address)
     }
+}
+
+/// The bytes of each instruction that moves this many: a power of two, up to 16. It needs them
+/// aligned.
+pub(crate) fn width(bytes: usize) -> usize {
+    1 << (bytes | 16).trailing_zeros()
 }
 
 // The two checks are not inlined, so that they are optimised even where kernels are not.
@@ -96,6 +102,10 @@ pub fn check_global(base: usize, span: Span, access: Access) {
     let line = Location::caller();
     attempt(|block| {
         let start = span.address(base, access, "global")?;
+        if access == Access::ReadOnly && std::mem::replace(&mut block.last_input, start) != start {
+            block.idle_polls = 0;
+        }
+        block.profile_access(Space::Global, access, line, start, span.count * span.size);
         block.access_global(start..start + span.count * span.size, block.own(access, line))
     });
 }
@@ -107,11 +117,18 @@ pub fn check_shared(base: u32, span: Span, access: Access) -> *mut u8 {
     let line = Location::caller();
     attempt(|block| {
         let address = span.address(base as usize, access, "shared")?;
+        block.profile_access(Space::Shared, access, line, address, span.count * span.size);
         let agent = if access == Access::Copy { Agent::CopiesOf } else { Agent::Thread };
         let event = block.event(agent(block.thread), access, line);
         block.access_shared(address as u32, span.count * span.size, event)?;
         Ok(block.shared[address..].as_mut_ptr())
     })
+}
+
+/// Checks a read of one element of a constant array.
+#[track_caller]
+pub fn check_constant(index: usize, len: usize) {
+    attempt(|_| Span { index, count: 1, len, size: 1 }.address(0, Access::Read, "constant"));
 }
 
 /// Shared memory as it is, unseen by the sanitizer: tell it with `Block::access_shared`.
@@ -129,10 +146,9 @@ pub(crate) fn shared_bytes(
     })
 }
 
-/// The address of the static shared array that is declared where the caller stands.
+/// The address of a static shared array.
 #[track_caller]
-pub fn static_shared(bytes: usize) -> u32 {
-    let declaration = (Location::caller(), bytes);
+pub fn static_shared(declaration: TypeId, bytes: usize) -> u32 {
     attempt(|block| {
         if let Some(&address) = block.static_arrays.get(&declaration) {
             return Ok(address);
@@ -141,8 +157,8 @@ pub fn static_shared(bytes: usize) -> u32 {
         block.static_arrays.insert(declaration, address);
         let dynamic = block.launch.dynamic_shared_bytes as usize;
         let fixed = block.shared.len() - dynamic.next_multiple_of(16);
-        if fixed > MOST_STATIC_BYTES {
-            let most = format!("no card takes more than {MOST_STATIC_BYTES}");
+        if fixed > MOST_STATIC_SHARED_BYTES {
+            let most = format!("no card takes more than {MOST_STATIC_SHARED_BYTES}");
             return Err(format!("{fixed} bytes of static shared memory, but {most}").into());
         }
         let used = fixed.next_multiple_of(DYNAMIC_ALIGNMENT) + dynamic;

@@ -1,4 +1,4 @@
-//! `mma.sync`.
+//! `mma.sync` and `ldmatrix`.
 
 use std::array::from_fn;
 
@@ -6,23 +6,50 @@ use warpsmith_tiers::Capability;
 
 use crate::tensor_core::{TF32_BITS, truncated};
 use crate::thread::require;
-use crate::warp::{exchange, lane_id};
+use crate::warp::{Words, exchange, lane_id};
 
-/// This lane's part of `mma.sync.m16n8k8`. Lane `4g + t` gives columns `t` and `t + 4` of rows `g`
-/// and `g + 8` of A, and of row `g` of B.
+/// `ldmatrix.x4`: each lane names a 16-byte row, and gets one word of each of four 8-row matrices.
+#[track_caller]
+pub fn load_matrices(row: Words, transposed: bool) -> Words {
+    exchange(!0, row, |rows, lane| {
+        let (g, t) = (lane / 4, lane % 4);
+        let in_column = |row: usize| rows[row][g / 2] >> (16 * (g % 2)) & 0xffff;
+        from_fn(|m| match transposed {
+            false => rows[8 * m + g][t],
+            true => in_column(8 * m + 2 * t) | in_column(8 * m + 2 * t + 1) << 16,
+        })
+    })
+}
+
+/// This lane's part of `mma.sync.m16n8k16`, whose words each hold a `pair` of neighbours along k.
+#[track_caller]
+pub fn mma_half(sums: &mut [f32; 4], a: Words, b: [u32; 2], pair: fn(u32) -> [f32; 2]) {
+    require(Capability::HalfMmaSync, "mma.sync in 16 bits");
+    multiply(sums, a, b, |a, b| {
+        (0..2).map(|k| f64::from(pair(a)[k]) * f64::from(pair(b)[k])).sum()
+    });
+}
+
+/// This lane's part of `mma.sync.m16n8k8`.
 #[track_caller]
 pub fn mma_tf32(sums: &mut [f32; 4], a: [f32; 4], b: [f32; 2]) {
     require(Capability::MmaSync, "mma.sync in TF32");
     let value = |word: u32| f64::from(f32::from_bits(word & TF32_BITS));
-    let a_rows: [[f64; 8]; 2] = exchange(!0, a.map(f32::to_bits), |lanes, lane| {
-        from_fn(|half| from_fn(|k| value(lanes[lane / 4 * 4 + k % 4][k / 4 * 2 + half])))
+    multiply(sums, a.map(f32::to_bits), b.map(f32::to_bits), |a, b| value(a) * value(b));
+}
+
+/// A row has eight words. Lane `4g + t` gives words `t` and `t + 4` of rows `g` and `g + 8` of A, and
+/// of row `g` of B.
+#[track_caller]
+fn multiply(sums: &mut [f32; 4], a: Words, b: [u32; 2], product: impl Fn(u32, u32) -> f64) {
+    let a_rows: [[u32; 8]; 2] = exchange(!0, a, |lanes, lane| {
+        from_fn(|half| from_fn(|k| lanes[lane / 4 * 4 + k % 4][k / 4 * 2 + half]))
     });
-    let b_rows: [[f64; 8]; 2] =
-        exchange(!0, [b[0].to_bits(), b[1].to_bits(), 0, 0], |lanes, lane| {
-            from_fn(|pair| from_fn(|k| value(lanes[(lane % 4 * 2 + pair) * 4 + k % 4][k / 4])))
-        });
+    let b_rows: [[u32; 8]; 2] = exchange(!0, [b[0], b[1], 0, 0], |lanes, lane| {
+        from_fn(|pair| from_fn(|k| lanes[(lane % 4 * 2 + pair) * 4 + k % 4][k / 4]))
+    });
     for (index, sum) in sums.iter_mut().enumerate() {
-        let products = a_rows[index / 2].iter().zip(b_rows[index % 2]).map(|(a, b)| a * b);
+        let products = a_rows[index / 2].iter().zip(b_rows[index % 2]).map(|(&a, b)| product(a, b));
         *sum = truncated(f64::from(*sum) + products.sum::<f64>());
     }
 }

@@ -29,11 +29,19 @@ struct Release {
     time: Time,
 }
 
+impl Release {
+    fn join(&mut self, other: &Self) {
+        self.clock.join(&other.clock);
+        self.time = self.time.max(other.time);
+    }
+}
+
 #[derive(Clone, Default)]
 struct View {
     clock: Clock,
+    /// What came before this thread's last fence, or before that of a thread which it has met since.
     last_fence: Option<Release>,
-    /// What this thread's atomics found published. Its next fence makes that seen.
+    /// What its atomics found published, and theirs. Its next fence makes that seen.
     found: Clock,
 }
 
@@ -48,6 +56,9 @@ pub(crate) struct Order {
     pub fences: Vec<Fences>,
     /// By the address of the atomic.
     published: HashMap<usize, Release>,
+    /// Whether the running block has made a fence, and an atomic in global memory.
+    has_fence: bool,
+    has_global_atomic: bool,
     /// The two clocks of the last acquire, and their join: the next lane will want the same.
     last_acquire: [Clock; 3],
 }
@@ -57,6 +68,7 @@ impl Order {
         self.last_barrier = self.tick();
         self.block_start = self.now;
         self.block_starts.push(self.now);
+        (self.has_fence, self.has_global_atomic) = (false, false);
         self.threads.clear();
         self.threads.resize(threads, View::default());
         self.fences = vec![Fences::default(); threads];
@@ -117,19 +129,19 @@ impl Order {
     pub fn sync_block(&mut self) {
         self.last_barrier = self.tick();
         let all = 0..self.threads.len();
-        self.share(self.joined(all.clone()), all);
+        self.share(self.joined(all.clone(), |view| &view.clock), all);
     }
 
     /// These threads have met.
     pub fn sync(&mut self, threads: impl Iterator<Item = usize> + Clone) {
-        let (mut clock, time) = (self.joined(threads.clone()), self.tick());
+        let (mut clock, time) = (self.joined(threads.clone(), |view| &view.clock), self.tick());
         threads.clone().for_each(|thread| clock.set(self.slot(Agent::Thread(thread)), time));
         self.share(clock, threads);
     }
 
-    fn joined(&self, threads: impl Iterator<Item = usize>) -> Clock {
+    fn joined(&self, threads: impl Iterator<Item = usize>, of: fn(&View) -> &Clock) -> Clock {
         let (mut all, mut last) = (Clock::default(), &Clock::default());
-        for clock in threads.map(|thread| &self.threads[thread].clock) {
+        for clock in threads.map(|thread| of(&self.threads[thread])) {
             if !clock.is(last) {
                 all.join(clock);
                 last = clock;
@@ -138,8 +150,23 @@ impl Order {
         all
     }
 
-    fn share(&mut self, clock: Clock, threads: impl Iterator<Item = usize>) {
-        threads.for_each(|thread| self.threads[thread].clock = clock.clone());
+    fn share(&mut self, clock: Clock, threads: impl Iterator<Item = usize> + Clone) {
+        threads.clone().for_each(|thread| self.threads[thread].clock = clock.clone());
+        if !self.has_fence && self.published.is_empty() {
+            return;
+        }
+        // All `membar.gl` of a launch are in one order. So the fence and the atomic of a hand-over
+        // may be in different threads, with a barrier between.
+        let fences = threads.clone().filter_map(|thread| self.threads[thread].last_fence.clone());
+        let last_fence = fences.reduce(|mut all, fence| {
+            all.join(&fence);
+            all
+        });
+        let found = self.joined(threads.clone(), |view| &view.found);
+        for thread in threads {
+            let view = &mut self.threads[thread];
+            (view.last_fence, view.found) = (last_fence.clone(), found.clone());
+        }
     }
 
     /// Adds what `agent` has done so far to `clock`, and for a thread what it has seen.
@@ -166,11 +193,27 @@ impl Order {
         let mut release = Release { clock: Clock::default(), time: self.now };
         self.release(Agent::Thread(thread), &mut release.clock);
         self.threads[thread].last_fence = Some(release);
+        self.has_fence = true;
+    }
+
+    /// The fence that would put `event` before what `thread` does now, if an atomic seems to hand
+    /// something over.
+    pub fn missing_fence(&self, thread: usize, event: &Event) -> Option<&'static str> {
+        let is_earlier = self.is_of_earlier_block(event);
+        let slot = if is_earlier { EARLIER_BLOCKS } else { event.slot.into() };
+        if event.time <= self.threads[thread].found.get(slot) {
+            return Some("this thread needs a device_fence() after the atomic that hands it over");
+        }
+        (is_earlier && self.has_global_atomic && event.access != Access::Atomic).then_some(
+            "if an atomic hands it over, that block needs a device_fence() before the atomic, and \
+             this one after it",
+        )
     }
 
     /// An atomic orders nothing by itself: it carries what came before one thread's fence to what
     /// comes after another's. One in shared memory ends with its block.
     pub fn atomic(&mut self, thread: usize, address: usize, is_global: bool) {
+        self.has_global_atomic |= is_global;
         let view = &mut self.threads[thread];
         if let Some(published) = self.published.get_mut(&address) {
             if published.time < self.block_start {
@@ -180,9 +223,7 @@ impl Order {
             view.found.join(&published.clock);
         }
         if let Some(fence) = &view.last_fence {
-            let published = self.published.entry(address).or_default();
-            published.clock.join(&fence.clock);
-            published.time = published.time.max(fence.time);
+            self.published.entry(address).or_default().join(fence);
         }
     }
 }

@@ -100,8 +100,11 @@ impl Block {
             } else {
                 "within a warp"
             };
+            let fence =
+                self.order.missing_fence(self.thread, earlier).map(|cure| format!("; {cure}"));
+            let fence = fence.unwrap_or_default();
             FaultKind::Race
-                .because(format!("race in {space} memory {between}: {this} after {that}"))
+                .because(format!("race in {space} memory {between}: {this} after {that}{fence}"))
         };
         problem.with(Other {
             did: earlier.access.verb(),

@@ -8,6 +8,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use crate::block::{self, Block};
 use crate::fault::{Line, Problem};
+use crate::requests::Profiler;
 use crate::stacks::Stacks;
 use crate::{Fault, FaultKind, Launch, WARP, stall};
 
@@ -32,6 +33,8 @@ pub(crate) enum Wait {
         address: u32,
         parity: u32,
     },
+    /// For the other lanes of the warp to have run as far as they can.
+    Reconvergence,
     /// For every other thread to have had a turn.
     Turn {
         sweep: u64,
@@ -44,6 +47,7 @@ impl Wait {
             Self::Barrier { round } => block.barrier.round > round,
             Self::Warp { mask, round } => block.warps[thread / WARP].round(mask) > round,
             Self::MBarrier { address, parity } => crate::mbarrier::passed(block, address, parity),
+            Self::Reconvergence => !block.warps[thread / WARP].is_asking(thread % WARP),
             Self::Turn { sweep } => block.sweeps > sweep && block.idle_polls < MOST_IDLE_POLLS,
         }
     }
@@ -67,7 +71,8 @@ enum Thread {
 /// and the kernel does not call this function itself.
 pub unsafe fn run(launch: Launch, kernel: &dyn Fn()) -> Result<(), Fault> {
     let blocks = launch.grid.iter().map(|&size| size as usize).product();
-    let block = Block::new(launch);
+    let mut block = Block::new(launch);
+    block.profiler = Profiler::if_wanted(block.threads());
     let mut stacks = Stacks::for_threads(block.threads());
     block::set_running(Some(block));
     let result = (0..blocks).try_for_each(|number| {
@@ -91,12 +96,15 @@ fn run_block(kernel: &dyn Fn(), stacks: &mut Stacks) -> Result<(), Fault> {
     while std::mem::take(&mut progressed) {
         block::with(|block| block.sweeps += 1);
         for (warp, lanes) in threads.chunks_mut(WARP).enumerate() {
-            while advance_warp(warp, lanes, kernel, stacks)? {
+            while advance_warp(warp, lanes, kernel, stacks)?
+                || block::with(|block| block.warps[warp].reconverge())
+            {
                 progressed = true;
             }
         }
     }
     if threads.iter().all(|thread| matches!(thread, Thread::Done)) {
+        block::with(Block::profile_all_warps);
         return Ok(());
     }
     let waits = Vec::from_iter(threads.iter().map(|thread| match thread {

@@ -11,7 +11,7 @@ pub(crate) fn diagnose(block: &mut Block, waits: &[Option<(Wait, Line)>]) -> Opt
     let waiting = waits.iter().enumerate().filter_map(|(thread, wait)| Some((thread, (*wait)?)));
     let (thread, (wait, line)) = waiting.min_by_key(|(_, (wait, _))| match wait {
         Wait::MBarrier { .. } | Wait::Turn { .. } => 0,
-        Wait::Warp { .. } => 1,
+        Wait::Warp { .. } | Wait::Reconvergence => 1,
         Wait::Barrier { .. } => 2,
     })?;
     let problem = match wait {
@@ -22,6 +22,7 @@ pub(crate) fn diagnose(block: &mut Block, waits: &[Option<(Wait, Line)>]) -> Opt
             "deadlock: a wait for a phase that never completes: {}",
             crate::mbarrier::missing(block, address)
         )),
+        Wait::Reconvergence => unreachable!("the scheduler ends it before it gives up"),
         Wait::Turn { .. } => {
             FaultKind::Deadlock.because("deadlock: a loop polls an atomic that nothing changes")
         }

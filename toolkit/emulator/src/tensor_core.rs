@@ -1,4 +1,4 @@
-//! Tensor-core products and the loads that feed them.
+//! `wgmma`, and the number formats of the tensor cores.
 //!
 //! In all of their register layouts, lane `4g + t` holds row `g` (and `g + 8`) and the `t`-th part
 //! of the columns.
@@ -14,7 +14,7 @@ use crate::history::Event;
 use crate::memory::{Access, shared_bytes, swizzled};
 use crate::scheduler::attempt;
 use crate::thread::require;
-use crate::warp::{Words, collect, exchange};
+use crate::warp::{Words, collect};
 
 /// The bits of an `f32` that a TF32 product reads.
 pub(crate) const TF32_BITS: u32 = !0x1fff;
@@ -65,12 +65,6 @@ pub(crate) fn truncated(sum: f64) -> f32 {
 fn words(bytes: &[u8]) -> Words {
     let (words, _) = bytes.as_chunks();
     std::array::from_fn(|index| u32::from_ne_bytes(words[index]))
-}
-
-/// `ldmatrix.x4`: each lane names a 16-byte row, and gets one word of each of four 8-row matrices.
-#[track_caller]
-pub fn load_matrices(row: Words) -> Words {
-    exchange(!0, row, |rows, lane| std::array::from_fn(|m| rows[8 * m + lane / 4][lane % 4]))
 }
 
 /// This lane's part of `wgmma.m64nNk8` (or `k16`), with A in registers and B, `b_rows` rows of it,

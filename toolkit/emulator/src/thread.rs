@@ -10,7 +10,7 @@ use crate::stall::NOT_ALL_REACH;
 use crate::{FaultKind, Launch, block};
 
 /// A thread that polls lets the others run after this many tries.
-const POLLS_PER_TURN: u32 = 64;
+const POLLS_PER_TURN: u64 = 64;
 
 pub fn thread_idx() -> [u32; 3] {
     block::with(|block| block.thread_index())
@@ -29,9 +29,9 @@ pub fn keep_for_launch(make: impl FnOnce() -> Box<dyn Any>) {
     block::with(|block| _ = block.kept.get_or_insert_with(make));
 }
 
-/// `bar.sync 0`.
+/// `bar.sync 0`. Returns the number of threads whose predicate holds.
 #[track_caller]
-pub fn sync_threads() {
+pub fn sync_threads(predicate: bool) -> u32 {
     let line = Location::caller();
     let round = attempt(|block| {
         let (opener, opened_at) = *block.barrier_opener.get_or_insert((block.thread, line));
@@ -40,13 +40,17 @@ pub fn sync_threads() {
             return Err(problem.with(block.bystander(opener, Some(opened_at))));
         }
         let round = block.barrier.arrive(block.threads());
+        block.barrier_votes[round as usize % 2] += u32::from(predicate);
         if block.barrier.round > round {
+            block.barrier_votes[block.barrier.round as usize % 2] = 0;
+            block.profile_all_warps();
             block.barrier_opener = None;
             block.order.sync_block();
         }
         Ok(round)
     });
     wait_for(Wait::Barrier { round });
+    block::with(|block| block.barrier_votes[round as usize % 2])
 }
 
 /// `membar.gl`.
@@ -59,9 +63,10 @@ pub fn fence() {
 pub fn after_atomic(changed: bool) {
     let (polls, sweep) = block::with(|block| {
         block.idle_polls = if changed { 0 } else { block.idle_polls + 1 };
-        (block.idle_polls, block.sweeps)
+        block.polls += u64::from(!changed);
+        (block.polls, block.sweeps)
     });
-    if polls % POLLS_PER_TURN == POLLS_PER_TURN - 1 {
+    if !changed && polls.is_multiple_of(POLLS_PER_TURN) {
         wait_for(Wait::Turn { sweep });
     }
 }

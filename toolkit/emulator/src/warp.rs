@@ -1,7 +1,10 @@
 //! Operations that the lanes of a warp do together.
 
+use std::panic::Location;
+
 use crate::WARP;
 use crate::block::{self, Meeting};
+use crate::fault::Line;
 use crate::scheduler::{Wait, attempt, wait_for};
 
 /// What one lane gives to an exchange.
@@ -13,6 +16,10 @@ pub(crate) struct Warp {
     groups: Vec<Group>,
     /// The result of the warp's last tensor-core product, which one lane works out for all.
     pub products: Vec<[f64; 16]>,
+    /// The lanes that wait at an `activemask`, and where.
+    asking: Vec<(usize, Line)>,
+    /// The lanes that were last let past one.
+    active: u32,
 }
 
 #[derive(Clone, Default)]
@@ -28,6 +35,19 @@ impl Warp {
         self.groups.iter().find(|group| group.mask == mask).map_or(0, |group| group.meeting.round)
     }
 
+    pub fn is_asking(&self, lane: usize) -> bool {
+        self.asking.iter().any(|&(asker, _)| asker == lane)
+    }
+
+    /// Once no lane can run, lets those at the earliest `activemask` go on, as they may yet catch up
+    /// with the others. Says whether there were any.
+    pub fn reconverge(&mut self) -> bool {
+        let Some(earliest) = self.asking.iter().map(|&(_, line)| line).min() else { return false };
+        let together = self.asking.extract_if(.., |(_, line)| *line == earliest);
+        self.active = together.fold(0, |mask, (lane, _)| mask | 1 << lane);
+        true
+    }
+
     fn group(&mut self, mask: u32) -> &mut Group {
         let index = self.groups.iter().position(|group| group.mask == mask).unwrap_or_else(|| {
             self.groups.push(Group { mask, ..Group::default() });
@@ -39,6 +59,17 @@ impl Warp {
 
 pub fn lane_id() -> u32 {
     block::with(|block| (block.thread % WARP) as u32)
+}
+
+#[track_caller]
+pub fn activemask() -> u32 {
+    let line = Location::caller();
+    block::with(|block| {
+        let (warp, lane) = (&mut block.warps[block.thread / WARP], block.thread % WARP);
+        warp.asking.push((lane, line));
+    });
+    wait_for(Wait::Reconvergence);
+    block::with(|block| block.warps[block.thread / WARP].active)
 }
 
 /// Waits for the lanes in `mask`, then lets `read` see what each gave, and this lane's number.
@@ -88,7 +119,11 @@ fn give(mask: u32, words: Words) -> (u64, bool) {
         let group = block.warps[warp].group(mask);
         group.given[group.meeting.round as usize % 2][lane] = words;
         let round = group.meeting.arrive((mask & present).count_ones() as usize);
-        Ok((round, group.meeting.round > round))
+        let is_last = group.meeting.round > round;
+        if is_last {
+            block.profile_warp(warp, mask);
+        }
+        Ok((round, is_last))
     });
     if !is_last {
         wait_for(Wait::Warp { mask, round });

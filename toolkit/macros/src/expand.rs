@@ -1,38 +1,34 @@
 //! Writes a kernel's PTX entry points and, for the host, its descriptor.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
-use syn::{Ident, Type};
+use quote::{ToTokens, format_ident, quote};
+use syn::{GenericParam, Ident, Type};
 
-use crate::parse::Kernel;
+use crate::parse::{Instances, Kernel, Passing};
 
 pub fn expand(kernel: &Kernel) -> TokenStream {
-    let Kernel { function, parameters, float, hopper_only, .. } = kernel;
+    let Kernel { function, parameters, needs_ampere, hopper_only, .. } = kernel;
     let (name, visibility) = (&function.sig.ident, &function.vis);
     let types = parameters.iter().map(|parameter| &parameter.passed);
     let typed = quote!(::warpsmith_device::Kernel<(#(#types,)*)>);
-    let (instances, descriptor) = match float {
-        None => (
-            instance(kernel, "only", name, quote!()),
-            quote! {
+    let describe = |entry: TokenStream| {
+        // SAFETY: the entry is made from the same list of parameters, with the same generic
+        // arguments.
+        quote!(unsafe { ::warpsmith_device::Kernel::new(#entry) }.needing_ampere(#needs_ampere))
+    };
+    let (instances, descriptor) = match &kernel.instances {
+        Instances::One => {
+            let described = describe(quote!(&only::ENTRY));
+            let descriptor = quote! {
                 /// What a launch needs to know of this kernel.
-                // SAFETY: `ENTRY` was made from the same list of parameters.
-                pub const KERNEL: #typed = unsafe { ::warpsmith_device::Kernel::new(&only::ENTRY) };
-            },
-        ),
-        Some(float) => {
-            let single = instance(
-                kernel,
-                "single",
-                &format_ident!("{name}_f32"),
-                quote!(type #float = f32;),
-            );
-            let double = instance(
-                kernel,
-                "double",
-                &format_ident!("{name}_f64"),
-                quote!(type #float = f64;),
-            );
+                pub const KERNEL: #typed = #described;
+            };
+            (instance(kernel, &format_ident!("only"), &[]), descriptor)
+        }
+        Instances::Floats(float) => {
+            let single = instance(kernel, &format_ident!("single"), &[quote!(f32)]);
+            let double = instance(kernel, &format_ident!("double"), &[quote!(f64)]);
+            let described = describe(quote!(entry));
             let descriptor = quote! {
                 /// What a launch needs to know of this kernel, for `f32` or `f64`.
                 pub fn kernel<#float: ::warpsmith_device::FloatType>() -> #typed {
@@ -40,15 +36,55 @@ pub fn expand(kernel: &Kernel) -> TokenStream {
                         ::warpsmith_device::DType::F32 => &single::ENTRY,
                         ::warpsmith_device::DType::F64 => &double::ENTRY,
                     };
-                    // SAFETY: the entry was made from the same list of parameters, for this type.
-                    unsafe { ::warpsmith_device::Kernel::new(entry) }
+                    #described
                 }
             };
             (quote!(#single #double), descriptor)
         }
+        Instances::Listed(listed) => {
+            let generics = &function.sig.generics;
+            let (declared, named, bounds) = generics.split_for_impl();
+            let predicates = bounds.map(|bounds| &bounds.predicates);
+            let types = generics.type_params().map(|parameter| &parameter.ident);
+            let modules =
+                Vec::from_iter((0..listed.len()).map(|index| format_ident!("instance_{index}")));
+            let instances = listed.iter().zip(&modules).map(|(arguments, module)| {
+                instance(
+                    kernel,
+                    module,
+                    &Vec::from_iter(arguments.args.iter().map(ToTokens::to_token_stream)),
+                )
+            });
+            let described =
+                describe(quote!(<Instance #named as ::warpsmith_device::Instantiated>::ENTRY));
+            let descriptor = quote! {
+                /// What a launch needs to know of this kernel, for one of its `instances`.
+                pub fn kernel #declared() -> #typed
+                where
+                    Instance #named: ::warpsmith_device::Instantiated,
+                    #predicates
+                {
+                    #described
+                }
+
+                #[cfg(not(target_arch = "nvptx64"))]
+                #[doc(hidden)]
+                pub struct Instance #declared(::core::marker::PhantomData<(#(#types,)*)>) #bounds;
+
+                #(
+                    #[cfg(not(target_arch = "nvptx64"))]
+                    impl ::warpsmith_device::Instantiated for Instance #listed {
+                        const ENTRY: &'static ::warpsmith_device::Entry = &#modules::ENTRY;
+                    }
+                )*
+            };
+            (quote!(#(#instances)*), descriptor)
+        }
     };
-    let tier = hopper_only
-        .then(|| quote!(#[cfg(any(not(target_arch = "nvptx64"), target_feature = "sm_90a"))]));
+    let feature = if *hopper_only { Some("sm_90a") } else { needs_ampere.then_some("sm_80") };
+    let tier = feature.map(
+        |feature| quote!(#[cfg(any(not(target_arch = "nvptx64"), target_feature = #feature))]),
+    );
     let summary = format!("The descriptor of the kernel [`{name}()`].");
     quote! {
         #[inline(always)]
@@ -67,12 +103,29 @@ pub fn expand(kernel: &Kernel) -> TokenStream {
     }
 }
 
-/// A module with one entry point. `alias` fixes the kernel's type parameter.
-fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) -> TokenStream {
-    let Kernel { function, parameters, float, threads, blocks, hopper_only, starts_early } = kernel;
-    let (module, name) = (format_ident!("{module}"), &function.sig.ident);
-    let float = float.iter();
-    let callee = quote!(super::super::#name #(::<#float>)*);
+/// The kernel's name and its generic arguments, as in `sum_f32_64`.
+fn entry_name(name: &Ident, arguments: &[TokenStream]) -> Ident {
+    let text = quote!(#name #(#arguments)*).to_string().replace("r#", "").replace('-', "minus");
+    let words =
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    format_ident!("{}", Vec::from_iter(words).join("_"))
+}
+
+/// A module with one entry point, in which the kernel's generic parameters stand for `arguments`.
+fn instance(kernel: &Kernel, module: &Ident, arguments: &[TokenStream]) -> TokenStream {
+    let Kernel { function, parameters, threads, blocks, hopper_only, starts_early, .. } = kernel;
+    let (name, generics) = (&function.sig.ident, &function.sig.generics);
+    let entry = if arguments.is_empty() { name.clone() } else { entry_name(name, arguments) };
+    let aliases =
+        generics.params.iter().zip(arguments).map(|(parameter, argument)| match parameter {
+            GenericParam::Type(syn::TypeParam { ident, .. }) => quote!(type #ident = #argument;),
+            GenericParam::Const(syn::ConstParam { ident, ty, .. }) => {
+                quote!(const #ident: #ty = #argument;)
+            }
+            GenericParam::Lifetime(_) => quote!(),
+        });
+    let callee = quote!(super::super::#name::<#(#arguments),*>);
+    let unsafety = function.sig.unsafety;
     let types = Vec::from_iter(parameters.iter().map(|parameter| &parameter.passed));
     let names = Vec::from_iter((0..types.len()).map(|index| format_ident!("parameter_{index}")));
     let (mut declared, mut on_gpu, mut on_host) = (Vec::new(), Vec::new(), Vec::new());
@@ -85,29 +138,39 @@ fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) ->
             }
             _ => quote!(#name: #passed),
         });
-        if parameter.in_place {
-            on_gpu.push(quote!(::warpsmith_device::parameter_in_place!(#name, #symbol)));
-            on_host.push(quote!(&#name));
-        } else {
-            on_gpu.push(quote!(#name));
-            on_host.push(quote!(#name));
-        }
+        let (gpu, host) = match parameter.passing {
+            Passing::Value => (quote!(#name), quote!(#name)),
+            Passing::Reference => {
+                (quote!(::warpsmith_device::parameter_in_place!(#name, #symbol)), quote!(&#name))
+            }
+            Passing::ConstantArray => (
+                quote!(::warpsmith_device::constant_in_place!(#name, #symbol)),
+                // SAFETY: the array outlives the call.
+                quote!(unsafe { ::warpsmith_device::ConstantArray::at(#name.as_ptr() as usize) }),
+            ),
+        };
+        on_gpu.push(gpu);
+        on_host.push(host);
     }
+    // The contract of an `unsafe fn` is part of that of its launch.
+    let [on_gpu, on_host] =
+        [on_gpu, on_host].map(|values| quote!(#unsafety { #callee(#(#values),*) }));
     let directives =
         [(".maxntid", threads), (".minnctapersm", blocks)].map(|(directive, value)| {
             value
                 .as_ref()
                 .map(|value| quote!(::warpsmith_device::entry_directive!(#directive, #value);))
         });
-    let max_threads = threads.as_ref().map_or(quote!(1024), |threads| quote!(#threads));
+    let max_threads = threads.as_ref().map_or(quote!(1024), |threads| quote!((#threads) as u32));
     let follow = (!starts_early).then(|| quote!(::warpsmith_device::grid_dependency_sync();));
     let start_early = starts_early.then(|| quote!(::warpsmith_device::start_early();));
     let entry_name = entry.to_string();
     quote! {
+        #[allow(dead_code, unused_braces, unused_parens, unused_unsafe)]
         mod #module {
             use super::*;
 
-            #alias
+            #(#aliases)*
 
             #[cfg(target_arch = "nvptx64")]
             #[deny(improper_ctypes_definitions)]
@@ -115,7 +178,7 @@ fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) ->
             unsafe extern "ptx-kernel" fn #entry(#(#declared),*) {
                 #(#directives)*
                 #follow
-                #callee(#(#on_gpu),*)
+                #on_gpu
             }
 
             #[cfg(not(target_arch = "nvptx64"))]
@@ -127,7 +190,7 @@ fn instance(kernel: &Kernel, module: &str, entry: &Ident, alias: TokenStream) ->
                     // SAFETY: `Entry::emulate` is given the kernel's parameters as a tuple.
                     let (#(#names,)*) = unsafe { *parameters.cast::<(#(#types,)*)>() };
                     #start_early
-                    #callee(#(#on_host),*)
+                    #on_host
                 },
             };
         }

@@ -61,7 +61,7 @@ impl<T: Pod> Argument<Output<T>> for &mut Buffer<T> {
     }
 }
 
-/// A tuple with an [`Argument`] for each parameter in the tuple `P`. Tuples of up to twelve
+/// A tuple with an [`Argument`] for each parameter in the tuple `P`. Tuples of up to 32
 /// implement it, and nothing else can.
 #[diagnostic::on_unimplemented(message = "the kernel takes `{P}`, but was given `{Self}`")]
 pub trait Arguments<P>: Sealed<P> {
@@ -102,4 +102,9 @@ macro_rules! tuples {
     };
 }
 
-tuples!(A0 P0 A1 P1 A2 P2 A3 P3 A4 P4 A5 P5 A6 P6 A7 P7 A8 P8 A9 P9 A10 P10 A11 P11);
+tuples!(
+    A0 P0 A1 P1 A2 P2 A3 P3 A4 P4 A5 P5 A6 P6 A7 P7
+    A8 P8 A9 P9 A10 P10 A11 P11 A12 P12 A13 P13 A14 P14 A15 P15
+    A16 P16 A17 P17 A18 P18 A19 P19 A20 P20 A21 P21 A22 P22 A23 P23
+    A24 P24 A25 P25 A26 P26 A27 P27 A28 P28 A29 P29 A30 P30 A31 P31
+);

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use warpsmith_device::{Input, Output};
 
 use crate::memory::Allocation;
-use crate::{Error, Result, Stream, graph};
+use crate::{Error, PinnedBuffer, Result, Stream, graph};
 
 /// An array on a device. It keeps its stream and context alive, and its copies follow the work
 /// queued on that stream. So do its allocation and its drop: neither waits.
@@ -148,14 +148,14 @@ impl<'a, T: Pod> Slice<'a, T> {
 
     /// Waits for the stream, and overwrites as many elements on the host.
     pub fn copy_to(self, values: &mut [T]) -> Result<()> {
-        if values.len() != self.len {
-            return Err(Error::Invalid(format!(
-                "cannot copy {} elements into {}",
-                self.len,
-                values.len()
-            )));
-        }
+        require_same_len(self.len, values.len())?;
         self.allocation.read(self.offset, bytemuck::cast_slice_mut(values))
+    }
+
+    /// Queues a copy to as many elements on the host, and does not wait.
+    pub fn copy_to_pinned(self, to: &mut PinnedBuffer<T>) -> Result<()> {
+        require_same_len(self.len, to.len())?;
+        to.download(self.allocation, self.offset)
     }
 
     /// The slice as a kernel sees it, to put into a struct parameter. The result borrows nothing:
@@ -210,13 +210,24 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     /// Overwrites the elements with as many from the host.
     pub fn copy_from(self, values: &[T]) -> Result<()> {
         let Slice { allocation, offset, len, .. } = self.0;
-        if values.len() != len {
-            return Err(Error::Invalid(format!(
-                "cannot copy {} elements into {len}",
-                values.len()
-            )));
-        }
+        require_same_len(values.len(), len)?;
         allocation.write(offset, bytemuck::cast_slice(values))
+    }
+
+    /// Queues a copy of as many elements of another buffer on the same stream, and does not wait.
+    pub fn copy_from_device(self, from: Slice<T>) -> Result<()> {
+        require_same_len(from.len, self.len())?;
+        if from.stream() != self.0.stream() {
+            return Err(Error::Invalid("cannot copy between buffers of different streams".into()));
+        }
+        let bytes = from.len * size_of::<T>();
+        Allocation::copy((from.allocation, from.offset), (self.0.allocation, self.0.offset), bytes)
+    }
+
+    /// Queues a copy of as many elements from the host, and does not wait.
+    pub fn copy_from_pinned(self, from: &PinnedBuffer<T>) -> Result<()> {
+        require_same_len(from.len(), self.len())?;
+        from.upload(self.0.allocation, self.0.offset)
     }
 
     /// As [`Slice::address`], to write through.
@@ -229,6 +240,11 @@ impl<'a, T: Pod> SliceMut<'a, T> {
         // SAFETY: the elements lie there for as long as the buffer lives.
         unsafe { Output::from_raw_parts(self.0.address(), self.0.len) }
     }
+}
+
+fn require_same_len(from: usize, to: usize) -> Result<()> {
+    let refusal = || Error::Invalid(format!("cannot copy {from} elements into {to}"));
+    (from == to).then_some(()).ok_or_else(refusal)
 }
 
 impl<T> Drop for Buffer<T> {

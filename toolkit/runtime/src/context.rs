@@ -18,11 +18,13 @@ pub enum Tier {
     Hopper,
     /// sm_75, which the driver compiles for any later card.
     Portable,
+    /// sm_80, likewise: the A100, the RTX 30 series and all since.
+    Ampere,
 }
 
 impl Tier {
     /// In the order of [`TIERS`].
-    pub(crate) const ALL: [Self; TIERS.len()] = [Self::Hopper, Self::Portable];
+    pub(crate) const ALL: [Self; TIERS.len()] = [Self::Hopper, Self::Ampere, Self::Portable];
 
     /// Whether its kernels can do this.
     pub fn has(self, capability: Capability) -> bool {
@@ -35,13 +37,25 @@ impl Tier {
     }
 
     pub(crate) fn spec(self) -> &'static TierSpec {
-        TIERS[self as usize]
+        TIERS[Self::ALL.iter().take_while(|&&tier| tier != self).count()]
     }
 }
 
 /// For each [`Tier`], the name and PTX of each kernel. See [`include_ptx!`](crate::include_ptx).
 #[derive(Clone, Copy, Debug)]
-pub struct Ptx(#[doc(hidden)] pub [&'static [(&'static str, &'static str)]; TIERS.len()]);
+pub struct Ptx(#[doc(hidden)] pub [&'static [(&'static str, &'static str)]; 2]);
+
+impl Ptx {
+    /// The first list is the Hopper tier's. The other tiers share the second, where `TIER/KERNEL` is
+    /// a tier's own module.
+    pub(crate) fn module(&self, tier: Tier, kernel: &str) -> Option<&'static str> {
+        let list = self.0[usize::from(tier != Tier::Hopper)];
+        let find = |wanted: &str| list.iter().find(|(name, _)| *name == wanted);
+        find(&format!("{}/{kernel}", tier.spec().name))
+            .or_else(|| find(kernel))
+            .map(|(_, module)| *module)
+    }
+}
 
 /// The [`Ptx`] that `warpsmith-builder` made in this crate's build script.
 #[macro_export]
@@ -145,5 +159,22 @@ impl Context {
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Context").field("card", &self.card()).field("tier", &self.tier).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tier_prefers_its_own_module() {
+        let ptx = Ptx([
+            &[("a", "90")],
+            &[("a", "75"), ("ampere/a", "80"), ("ampere/b", "80"), ("c", "75")],
+        ]);
+        let modules = |kernel| Tier::ALL.map(|tier| ptx.module(tier, kernel));
+        assert_eq!(modules("a"), ["90", "80", "75"].map(Some));
+        assert_eq!(modules("b"), [None, Some("80"), None]);
+        assert_eq!(modules("c"), [None, Some("75"), Some("75")]);
     }
 }

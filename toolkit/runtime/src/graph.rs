@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::memory::Allocation;
 use crate::{Error, Result, Stream, cuda};
 
 type EmulatedLaunch = Box<dyn Fn() -> Result<()>>;
 
 struct Recording {
-    allocations: Vec<Arc<Allocation>>,
+    /// The memory and the modules that its launches use.
+    kept: Vec<Arc<dyn Send + Sync>>,
     emulated: Vec<EmulatedLaunch>,
     stream: Stream,
 }
@@ -42,7 +42,8 @@ unsafe impl Sync for Graph {}
 
 impl Graph {
     /// Records the launches that `work` makes on `stream`, without running them. Meanwhile this
-    /// thread is refused any allocation, copy or wait, and any launch on another stream.
+    /// thread is refused any allocation, wait, or copy to or from the host, and any launch on
+    /// another stream.
     ///
     /// Other threads wait to use this stream, and on a GPU to record a graph or to launch a kernel
     /// for the first time, so `work` must not wait for one of them.
@@ -53,8 +54,8 @@ impl Graph {
         stream.outside_graph("record another", || Ok(()))?;
         stream.exclusively(|| {
             let _end = EndRecording;
-            let (allocations, emulated) = Default::default();
-            RECORDING.set(Some(Recording { allocations, emulated, stream: stream.clone() }));
+            let (kept, emulated) = Default::default();
+            RECORDING.set(Some(Recording { kept, emulated, stream: stream.clone() }));
             let executable = match stream.queue() {
                 Some(queue) => Some(queue.capture(work)?),
                 None => work().map(|()| None)?,
@@ -76,7 +77,7 @@ impl Graph {
 impl Drop for Graph {
     /// As for a [`Buffer`](crate::Buffer): this may be the last owner of some memory.
     fn drop(&mut self) {
-        self.recording.allocations.iter().for_each(keep_alive);
+        with_recording(|recording| recording.kept.append(&mut self.recording.kept));
     }
 }
 
@@ -100,9 +101,9 @@ pub(crate) fn is_recording_other_than(stream: &Stream) -> bool {
     with_recording(|recording| recording.stream != *stream).unwrap_or(false)
 }
 
-/// Ties an allocation to the graph being recorded, if there is one.
-pub(crate) fn keep_alive(allocation: &Arc<Allocation>) {
-    with_recording(|recording| recording.allocations.push(allocation.clone()));
+/// Ties an allocation or a module to the graph being recorded, if there is one.
+pub(crate) fn keep_alive(used: &Arc<impl Send + Sync + 'static>) {
+    with_recording(|recording| recording.kept.push(used.clone()));
 }
 
 pub(crate) fn run_or_record(launch: EmulatedLaunch) -> Result<()> {

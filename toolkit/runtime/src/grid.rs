@@ -1,6 +1,6 @@
 //! The shape of a launch.
 
-use warpsmith_device::Entry;
+use warpsmith_device::Kernel;
 
 use crate::{Capability, Error, Result, Tier};
 
@@ -34,15 +34,24 @@ impl Grid {
     }
 
     /// Holds every device to the limits of the smallest card of its tier.
-    pub(crate) fn check(&self, entry: &Entry, tier: Tier) -> Result<()> {
+    pub(crate) fn check<P>(&self, kernel: Kernel<P>, tier: Tier) -> Result<()> {
+        let entry = kernel.entry();
+        if entry.hopper_only && !tier.has(Capability::Wgmma) {
+            return Err(refusal(entry.name, "it exists only in the hopper tier"));
+        }
+        if kernel.needs_ampere() && !tier.has(Capability::AsyncCopy) {
+            return Err(refusal(entry.name, "it exists only in the ampere and hopper tiers"));
+        }
+        self.check_sizes(entry.name, entry.max_threads, tier)
+    }
+
+    pub(crate) fn check_sizes(&self, kernel: &str, most_threads: u32, tier: Tier) -> Result<()> {
         let within = |sizes: [u32; 3], limits: [u32; 3]| {
             sizes.iter().zip(limits).all(|(size, limit)| (1..=limit).contains(size))
         };
         let Self { blocks, threads, shared_bytes } = *self;
-        let most_threads = entry.max_threads.min(1024);
-        let cause = if entry.hopper_only && !tier.has(Capability::Wgmma) {
-            "it exists only in the hopper tier".into()
-        } else if !within(blocks, [i32::MAX as u32, 65_535, 65_535]) {
+        let most_threads = most_threads.min(1024);
+        let cause = if !within(blocks, [i32::MAX as u32, 65_535, 65_535]) {
             format!(
                 "no GPU takes a grid of {blocks:?} blocks: each size is from 1 to 65,535, or along x to 2³¹ − 1"
             )
@@ -55,6 +64,10 @@ impl Grid {
         } else {
             return Ok(());
         };
-        Err(Error::Invalid(format!("cannot launch kernel {}: {cause}", entry.name)))
+        Err(refusal(kernel, &cause))
     }
+}
+
+fn refusal(kernel: &str, cause: &str) -> Error {
+    Error::Invalid(format!("cannot launch kernel {kernel}: {cause}"))
 }

@@ -16,9 +16,12 @@ mod context;
 mod cuda;
 mod deprecated;
 mod error;
+mod event;
 mod graph;
 mod grid;
 mod memory;
+mod module;
+mod pinned;
 mod stream;
 mod tensor_map;
 
@@ -28,9 +31,12 @@ pub use context::{Card, Context, Ptx, Tier};
 #[allow(deprecated)]
 pub use deprecated::Layout;
 pub use error::{Error, Result};
+pub use event::Event;
 pub use graph::Graph;
 pub use grid::Grid;
+pub use module::Module;
+pub use pinned::PinnedBuffer;
 pub use stream::Stream;
 pub use warpsmith_emulator::tma::{Cut, TensorMapLayout};
-pub use warpsmith_emulator::{Fault, FaultKind, Other};
+pub use warpsmith_emulator::{Counts, Fault, FaultKind, Other, Profile};
 pub use warpsmith_tiers::Capability;

@@ -10,7 +10,7 @@ use parking_lot::ReentrantMutex;
 use warpsmith_device::{Entry, Kernel};
 use warpsmith_emulator as emulator;
 
-use crate::{Arguments, Context, Error, Grid, Result, Tier, cuda, graph};
+use crate::{Arguments, Context, Error, Event, Grid, Profile, Result, Tier, cuda, graph};
 
 /// An ordered queue of launches and copies. Clones are the same stream, and may be used from any
 /// thread.
@@ -120,26 +120,41 @@ impl Stream {
         arguments: A,
     ) -> Result<()> {
         let (entry, tier) = (kernel.entry(), self.context().tier());
-        grid.check(entry, tier)?;
-        if graph::is_recording_other_than(self) {
-            return Err(refusal_in_graph("launch on another stream"));
-        }
+        grid.check(kernel, tier)?;
         let parameters = arguments.into_parameters();
-        let traced = self.0.traced.lock();
-        if let Some(names) = &mut *traced.borrow_mut() {
-            names.push(entry.name);
-        }
         // SAFETY: the parameters have the kernel's types; the rest is the caller's promise.
-        unsafe {
+        self.enqueue("launch", || unsafe {
+            if let Some(names) = &mut *self.0.traced.lock().borrow_mut() {
+                names.push(entry.name);
+            }
             match self.queue() {
-                Some(queue) => queue
-                    .launch(entry.name, grid, &mut A::addresses(&parameters))
-                    .map_err(|error| queue.root_cause(error)),
+                Some(queue) => queue.launch(entry.name, grid, &mut A::addresses(&parameters)),
                 None => graph::run_or_record(Box::new(move || {
                     emulate(entry, grid, tier, std::ptr::from_ref(&parameters).cast())
                 })),
             }
+        })
+    }
+
+    /// Makes all later work on this stream wait for an event, of any stream. The host does not wait.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        self.outside_graph("wait for an event", || match (self.queue(), event.on_gpu()) {
+            (Some(queue), Some(event)) => queue.wait_for(event),
+            _ => event.synchronize(),
+        })
+    }
+
+    /// Counts the memory traffic of the kernels that `work` runs from this thread, for each line of
+    /// their source. Only the emulator can.
+    pub fn profile<E: From<Error>>(
+        &self,
+        work: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Profile, E> {
+        if self.queue().is_some() {
+            return Err(Error::Unavailable("only the emulator can profile a kernel".into()).into());
         }
+        let (profile, outcome) = emulator::profiled(work);
+        outcome.map(|()| profile)
     }
 
     /// Waits until all queued work is done.
@@ -184,8 +199,14 @@ impl Stream {
         action: &str,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        if graph::is_recording() {
-            return Err(refusal_in_graph(action));
+        require_no_recording(action)?;
+        self.enqueue(action, work)
+    }
+
+    /// Does something that a graph of this stream can hold.
+    pub(crate) fn enqueue<R>(&self, action: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        if graph::is_recording_other_than(self) {
+            return Err(refusal_in_graph(&format!("{action} on another stream")));
         }
         self.exclusively(|| {
             work().map_err(|error| match self.queue() {
@@ -194,6 +215,10 @@ impl Stream {
             })
         })
     }
+}
+
+pub(crate) fn require_no_recording(action: &str) -> Result<()> {
+    if graph::is_recording() { Err(refusal_in_graph(action)) } else { Ok(()) }
 }
 
 fn refusal_in_graph(action: &str) -> Error {

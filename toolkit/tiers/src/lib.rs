@@ -16,6 +16,10 @@ pub enum Capability {
     Tma,
     /// Programmatic dependent launch: a kernel may start while the one before it still runs.
     DependentLaunch,
+    /// `mma.sync` in `f16` and `bf16`.
+    HalfMmaSync,
+    /// `cp.async`.
+    AsyncCopy,
 }
 
 /// Major and minor.
@@ -44,7 +48,7 @@ pub struct TierSpec {
 }
 
 /// The best first. The last one's PTX serves every tier that has no module of its own.
-pub const TIERS: [&TierSpec; 2] = [
+pub const TIERS: [&TierSpec; 3] = [
     &TierSpec {
         name: "hopper",
         architecture: "sm_90a",
@@ -60,7 +64,20 @@ pub const TIERS: [&TierSpec; 2] = [
             Capability::Wgmma,
             Capability::Tma,
             Capability::DependentLaunch,
+            Capability::HalfMmaSync,
+            Capability::AsyncCopy,
         ],
+    },
+    &TierSpec {
+        name: "ampere",
+        architecture: "sm_80",
+        ptx_version: (7, 4),
+        cards: [(8, 0), (u32::MAX, 0)],
+        card_names: "a card from Ampere on",
+        least_driver: (11, 4),
+        // That of the RTX 30, 40 and 50 series. An A100 has more.
+        shared_bytes: 99 << 10,
+        capabilities: &[Capability::HalfMmaSync, Capability::AsyncCopy],
     },
     &TierSpec {
         name: "portable",
@@ -74,6 +91,9 @@ pub const TIERS: [&TierSpec; 2] = [
         capabilities: &[],
     },
 ];
+
+/// `ptxas` refuses a kernel with more static shared memory, whatever the card.
+pub const MOST_STATIC_SHARED_BYTES: usize = 48 << 10;
 
 /// Starts a comment that is an instruction only in a tier with [`Capability::DependentLaunch`].
 pub const IF_DEPENDENT: &str = "// if dependent: ";
@@ -123,7 +143,7 @@ mod tests {
 
     #[test]
     fn only_a_dependent_kernel_in_a_tier_that_overlaps_is_changed() {
-        let [hopper, portable] = TIERS;
+        let [hopper, _, portable] = TIERS;
         let plain = ".version 7.0\n.target sm_75\nld.global.nc.b32 %r1, [%rd1];\n";
         let dependent = plain.replace("ld.", "// if dependent: griddepcontrol.wait;\nld.");
         assert_eq!(hopper.specialise(plain), plain);

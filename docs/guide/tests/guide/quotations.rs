@@ -17,6 +17,9 @@ const WARPSMITH: &[&str] = &[
     include_str!("../../../../kernels/src/ladder/tensor_cores.rs"),
     include_str!("../../../../kernels/src/ladder/tiles.rs"),
     include_str!("../../../../kernels/src/ladder/weight_gradient.rs"),
+    include_str!("../../../../kernels/src/specimens/numbers.rs"),
+    include_str!("../../../../kernels/src/specimens/parameters.rs"),
+    include_str!("../../../../tests/toolkit/copies.rs"),
 ];
 
 const CUDA_STD: &[&str] = &[

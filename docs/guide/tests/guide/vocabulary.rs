@@ -1,9 +1,12 @@
 //! Runs the table's warpsmith column.
 
+use warpsmith_device::f16;
 use warpsmith_guide::vocabulary::{
-    Size, arithmetic, coordinates, double, exchange, hand_over, multiply, tally,
+    Size, arithmetic, coordinates, double, exchange, hand_over, multiply, scaled, tally,
 };
-use warpsmith_runtime::{Buffer, Context, Error, Graph, Grid, Result, Stream, Tier};
+use warpsmith_runtime::{
+    Buffer, Context, Error, Event, Graph, Grid, PinnedBuffer, Result, Stream, Tier,
+};
 
 use crate::emulated;
 
@@ -100,5 +103,34 @@ fn tensor_cores_need_the_hopper_tier() -> Result<()> {
     };
     assert_eq!(product(Tier::Hopper)?, [48.0; 128]);
     assert!(matches!(product(Tier::Portable), Err(Error::Invalid(_))));
+    Ok(())
+}
+
+#[test]
+fn an_instance_scales_halves_by_a_constant_array() -> Result<()> {
+    let stream = emulated();
+    let x = Buffer::from_slice(&stream, &[f16::ONE; 64])?;
+    let (mut y, mut alike) = (Buffer::unwritten(&stream, 64)?, Buffer::unwritten(&stream, 64)?);
+    let arguments = ([2.0, -1.0, 2.0, 0.5], &x, &mut y, &mut alike);
+    // SAFETY: one warp, with two elements of each array for each lane.
+    unsafe { stream.launch(scaled::kernel::<f16, 2>(), Grid::new(1, 32), arguments)? };
+    assert_eq!(y.to_vec()?[..4], [2.0, 2.0, -1.0, -1.0].map(f16::from_f32));
+    assert_eq!(alike.to_vec()?[..4], [0x5555_5555, 24, 0x2222_2222, 24]);
+    Ok(())
+}
+
+#[test]
+fn values_go_round_through_pinned_memory() -> Result<()> {
+    let (stream, other) = (emulated(), emulated());
+    let (mut x, mut y) = (Buffer::unwritten(&stream, 4)?, Buffer::unwritten(&stream, 4)?);
+    let mut pinned = PinnedBuffer::zeros(&stream, 4)?;
+    pinned.as_mut_slice()?[2] = 7;
+    x.slice_mut().copy_from_pinned(&pinned)?;
+    pinned.as_mut_slice()?.fill(1);
+    y.slice_mut().copy_from_device(x.slice())?;
+    y.slice().copy_to_pinned(&mut pinned)?;
+    let event = Event::record(&stream)?;
+    other.wait_for(&event)?;
+    assert_eq!(pinned.as_slice()?, [0, 0, 7, 0]);
     Ok(())
 }

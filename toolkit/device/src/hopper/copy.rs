@@ -98,22 +98,7 @@ pub fn copy_async<const N: usize>(
     to: Shared<f32>,
     to_index: u32,
 ) {
-    const { assert!(N == 1 || N == 4) };
-    on! {
-        // SAFETY: bounds are the launch's contract; with a size of zero nothing is read.
-        gpu => unsafe {
-            asm!(
-                "cp.async.ca.shared.global [{}], [{}], {size}, {};",
-                in(reg32) to.address(to_index), in(reg64) from.address(from_index),
-                in(reg32) if present { 4 * N as u32 } else { 0 }, size = const 4 * N,
-            )
-        },
-        // SAFETY: the access was checked.
-        emulator => unsafe {
-            let values = if present { from.get_vector(from_index) } else { [0.0; N] };
-            to.checked::<N>(to_index, warpsmith_emulator::memory::Access::Copy).write_unaligned(values)
-        },
-    }
+    crate::ampere::copy_async::<f32, N>(from, (from_index, present), to, to_index);
 }
 
 /// `fence.proxy.async`: orders this thread's ordinary reads and writes of shared memory before

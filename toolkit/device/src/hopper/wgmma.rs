@@ -167,21 +167,7 @@ pub fn wait(sums: &mut impl Accumulator) {
 #[inline(always)]
 #[track_caller]
 pub fn load_matrices(tile: Shared<f32>, row_start: u32) -> [f32; 4] {
-    on! {
-        gpu => {
-            let mut words = [0.0; 4];
-            // SAFETY: the launch's contract keeps the access in bounds.
-            unsafe {
-                asm!(
-                    "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{{}, {}, {}, {}}}, [{}];",
-                    out(reg32) words[0], out(reg32) words[1], out(reg32) words[2], out(reg32) words[3],
-                    in(reg32) tile.address(row_start),
-                );
-            }
-            words
-        },
-        emulator => emulator::load_matrices(tile.cast().get_vector(row_start)).map(f32::from_bits),
-    }
+    bytemuck::cast(crate::ampere::load_words::<f32, false>(tile, row_start))
 }
 
 /// The nearest value with TF32's 11 significant bits. Left alone, tensor cores would truncate.

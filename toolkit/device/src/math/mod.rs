@@ -1,7 +1,16 @@
 //! Floating-point functions, which `core` lacks or LLVM cannot lower to PTX.
 
+mod single;
+mod special_function_unit;
+#[cfg(test)]
+mod tests;
+
+use core::f32::consts::{LN_2, LOG2_E, LOG10_E};
 use core::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
 
+use libm::Libm;
+
+use self::special_function_unit as hardware;
 use crate::Element;
 
 pub(crate) mod sealed {
@@ -17,8 +26,14 @@ pub trait FloatType: Element<Accumulator = Self> {}
 impl FloatType for f32 {}
 impl FloatType for f64 {}
 
-/// `f32` or `f64`, with `std`'s method names. Except for the `fast_` functions, the GPU and the
-/// emulator give the same bits.
+/// `f32` or `f64`, with `std`'s method names.
+///
+/// The GPU and the emulator give the same bits for arithmetic, square roots and rounding. The other
+/// functions keep to an error on both, in units in the last place (ulp) of an `f32`. On a plain `f32`
+/// the emulator calls `std`'s method of the same name, which keeps to it too.
+///
+/// Those marked *libm*, and those of an `f64`, come from that crate. They are within 4 ulp, and take
+/// some hundred instructions.
 pub trait GpuFloat:
     FloatType
     + PartialOrd
@@ -56,88 +71,185 @@ pub trait GpuFloat:
     fn min(self, other: Self) -> Self;
     /// Whether it is not a number.
     fn is_nan(self) -> bool;
-    /// `e` to this power.
+    /// The whole number at or below it.
+    fn floor(self) -> Self;
+    /// The whole number at or above it.
+    fn ceil(self) -> Self;
+    /// The whole number toward zero.
+    fn trunc(self) -> Self;
+    /// `roundf`: the nearest whole number, with ties away from zero.
+    fn round(self) -> Self;
+    /// `rintf`: the nearest whole number, with ties to the even one.
+    fn round_ties_even(self) -> Self;
+    /// `1 / √self`, within 2 ulp.
+    fn rsqrt(self) -> Self;
+    /// `e` to this power, within 4 ulp.
     fn exp(self) -> Self;
-    /// The natural logarithm.
+    /// 2 to this power, within 4 ulp.
+    fn exp2(self) -> Self;
+    /// `exp(self) − 1`; *libm*.
+    fn exp_m1(self) -> Self;
+    /// The natural logarithm, within 1 ulp.
     fn ln(self) -> Self;
-    /// The hyperbolic tangent.
+    /// The logarithm to base 2, within 2 ulp.
+    fn log2(self) -> Self;
+    /// The logarithm to base 10, within 3 ulp.
+    fn log10(self) -> Self;
+    /// `ln(1 + self)`; *libm*.
+    fn ln_1p(self) -> Self;
+    /// The sine, within 2 ulp.
+    fn sin(self) -> Self;
+    /// The cosine, within 2 ulp.
+    fn cos(self) -> Self;
+    /// The tangent, within 4 ulp.
+    fn tan(self) -> Self;
+    /// The arcsine; *libm*.
+    fn asin(self) -> Self;
+    /// The arccosine; *libm*.
+    fn acos(self) -> Self;
+    /// The arctangent, within 3 ulp.
+    fn atan(self) -> Self;
+    /// The hyperbolic sine; *libm*.
+    fn sinh(self) -> Self;
+    /// The hyperbolic cosine; *libm*.
+    fn cosh(self) -> Self;
+    /// The hyperbolic tangent, within 4 ulp.
     fn tanh(self) -> Self;
-    /// `self` to the power of `exponent`.
+    /// The cube root; *libm*.
+    fn cbrt(self) -> Self;
+    /// The error function, within 2 ulp. Call it as `GpuFloat::erf(x)`: `std` has reserved the name.
+    fn erf(self) -> Self;
+    /// `1 − erf(self)`; *libm*. Call it likewise.
+    fn erfc(self) -> Self;
+    /// The sine and the cosine, for the price of one.
+    fn sin_cos(self) -> (Self, Self);
+    /// The angle of the point (`x`, `self`), within 3 ulp.
+    fn atan2(self, x: Self) -> Self;
+    /// The distance of the point (`self`, `other`) from zero; *libm*.
+    fn hypot(self, other: Self) -> Self;
+    /// `self` to the power of `exponent`, within 6 ulp.
     fn powf(self, exponent: Self) -> Self;
-    /// `__expf`: for `f32`, two instructions, with a relative error near 10⁻⁷·(2 + |x|). For `f64`,
+    /// The size of `self` with the sign of `sign`.
+    fn copysign(self, sign: Self) -> Self;
+    /// `__expf`: for `f32`, two instructions, with a relative error near 2·10⁻⁷·(2 + |x|). For `f64`,
     /// twenty, and nearly exact.
     fn fast_exp(self) -> Self;
     /// `__fdividef`: for `f32`, two instructions, within two units in the last place while the
     /// divisor's size is between 2⁻¹²⁶ and 2¹²⁶.
     fn fast_div(self, divisor: Self) -> Self;
+    /// `__logf`: for `f32`, two instructions, within 4·10⁻⁷ from 0.5 to 2, and 6 ulp elsewhere. A
+    /// subnormal number counts as zero.
+    fn fast_ln(self) -> Self;
+    /// `__powf`: for `f32`, three instructions, with a relative error near 4·10⁻⁷·(1 + |exponent| +
+    /// |log₂ result|). `self` is positive.
+    fn fast_powf(self, exponent: Self) -> Self;
+    /// `__sinf`: for `f32`, two instructions, within 10⁻⁶ from −2π to 2π.
+    fn fast_sin(self) -> Self;
+    /// `__cosf`, likewise.
+    fn fast_cos(self) -> Self;
+    /// `__tanhf`: for `f32`, one instruction, with a relative error of 5·10⁻⁴.
+    fn fast_tanh(self) -> Self;
 }
 
-macro_rules! float {
-    ($type:ident, $fast_exp:path, $fast_div:path) => {
-        impl GpuFloat for $type {
-            const ZERO: Self = 0.0;
-            const ONE: Self = 1.0;
-            const NEG_INFINITY: Self = $type::NEG_INFINITY;
-
-            float!(from_f64(value: f64) -> Self = value as $type);
-            float!(from_u32(value: u32) -> Self = value as $type);
-            float!(to_f64(self: Self) -> f64 = self.into());
-            float!(mul_add(self: Self, a: Self, b: Self) -> Self = on! {
-                gpu => core::$type::math::mul_add(self, a, b),
-                emulator => $type::mul_add(self, a, b),
-            });
-            float!(sqrt(self: Self) -> Self = on! {
-                gpu => core::$type::math::sqrt(self),
-                emulator => $type::sqrt(self),
-            });
-            float!(abs(self: Self) -> Self = $type::abs(self));
-            float!(max(self: Self, other: Self) -> Self = $type::max(self, other));
-            float!(min(self: Self, other: Self) -> Self = $type::min(self, other));
-            float!(is_nan(self: Self) -> bool = $type::is_nan(self));
-            float!(exp(self: Self) -> Self = libm::Libm::<$type>::exp(self));
-            float!(ln(self: Self) -> Self = libm::Libm::<$type>::log(self));
-            float!(tanh(self: Self) -> Self = libm::Libm::<$type>::tanh(self));
-            float!(powf(self: Self, exponent: Self) -> Self = libm::Libm::<$type>::pow(self, exponent));
-            float!(fast_exp(self: Self) -> Self = $fast_exp(self));
-            float!(fast_div(self: Self, divisor: Self) -> Self = $fast_div(self, divisor));
-        }
-    };
-    ($name:ident($($parameter:ident: $kind:ty),+) -> $result:ty = $body:expr) => {
+/// Defines methods, each as its name, its parameters and its body.
+macro_rules! methods {
+    ($($name:ident($($parameter:ident $(: $kind:ty)?),+) -> $result:ty = $body:expr;)+) => {$(
         #[inline(always)]
-        fn $name($($parameter: $kind),+) -> $result {
+        fn $name($($parameter $(: $kind)?),+) -> $result {
             $body
         }
+    )+};
+}
+
+/// Methods that are one instruction, which `core` has as an unstable function.
+macro_rules! native {
+    ($type:ident; $($name:ident($($parameter:ident),*))+) => {
+        methods! {$(
+            $name(self: Self $(, $parameter: Self)*) -> Self = on! {
+                gpu => core::$type::math::$name(self $(, $parameter)*),
+                emulator => $type::$name(self $(, $parameter)*),
+            };
+        )+}
     };
 }
 
-float!(f32, approximate_exp, approximate_div);
-float!(f64, branchless_exp, Div::div);
-
-#[inline(always)]
-fn approximate_exp(x: f32) -> f32 {
-    let exponent = x * core::f32::consts::LOG2_E;
-    let power: f32;
-    on! {
-        // SAFETY: arithmetic on registers.
-        gpu => unsafe {
-            core::arch::asm!("ex2.approx.ftz.f32 {}, {};", out(reg32) power, in(reg32) exponent, options(pure, nomem))
-        },
-        emulator => power = exponent.exp2(),
-    }
-    power
+macro_rules! from_libm {
+    ($($name:ident = $function:ident($($parameter:ident),*))+) => {
+        methods! {$(
+            $name(self: Self $(, $parameter: Self)*) -> Self =
+                Libm::<Self>::$function(self $(, $parameter)*);
+        )+}
+    };
 }
 
-#[inline(always)]
-fn approximate_div(dividend: f32, divisor: f32) -> f32 {
-    let reciprocal: f32;
-    on! {
-        // SAFETY: arithmetic on registers.
-        gpu => unsafe {
-            core::arch::asm!("rcp.approx.ftz.f32 {}, {};", out(reg32) reciprocal, in(reg32) divisor, options(pure, nomem))
-        },
-        emulator => reciprocal = divisor.recip(),
+/// What the two types have alike.
+macro_rules! common {
+    ($type:ident) => {
+        const ZERO: Self = 0.0;
+        const ONE: Self = 1.0;
+        const NEG_INFINITY: Self = $type::NEG_INFINITY;
+
+        native!($type; mul_add(a, b) sqrt() floor() ceil() trunc() round() round_ties_even());
+        from_libm! {
+            exp_m1 = expm1() ln_1p = log1p() cbrt = cbrt() hypot = hypot(other)
+            asin = asin() acos = acos() sinh = sinh() cosh = cosh() erfc = erfc()
+        }
+        methods! {
+            from_f64(value: f64) -> Self = value as $type;
+            from_u32(value: u32) -> Self = value as $type;
+            to_f64(self) -> f64 = self.into();
+            abs(self) -> Self = $type::abs(self);
+            max(self, other: Self) -> Self = $type::max(self, other);
+            min(self, other: Self) -> Self = $type::min(self, other);
+            copysign(self, sign: Self) -> Self = $type::copysign(self, sign);
+            is_nan(self) -> bool = $type::is_nan(self);
+        }
+    };
+}
+
+impl GpuFloat for f32 {
+    common!(f32);
+    methods! {
+        rsqrt(self) -> Self = hardware::rsqrt(self);
+        exp(self) -> Self = single::exp(self);
+        exp2(self) -> Self = hardware::exp2(self);
+        ln(self) -> Self = single::ln(self);
+        log2(self) -> Self = single::log2(self);
+        log10(self) -> Self = single::ln(self) * LOG10_E;
+        sin_cos(self) -> (Self, Self) = single::sin_cos(self);
+        sin(self) -> Self = single::sin_cos(self).0;
+        cos(self) -> Self = single::sin_cos(self).1;
+        tan(self) -> Self = single::tan(self);
+        atan(self) -> Self = single::atan(self);
+        atan2(self, x: Self) -> Self = single::atan2(self, x);
+        powf(self, exponent: Self) -> Self = single::powf(self, exponent);
+        tanh(self) -> Self = single::tanh(self);
+        erf(self) -> Self = single::erf(self);
+        fast_exp(self) -> Self = hardware::exp2_flushed(self * LOG2_E);
+        fast_div(self, divisor: Self) -> Self = self * hardware::reciprocal_flushed(divisor);
+        fast_ln(self) -> Self = hardware::log2_flushed(self) * LN_2;
+        fast_powf(self, exponent: Self) -> Self =
+            hardware::exp2_flushed(exponent * hardware::log2_flushed(self));
+        fast_sin(self) -> Self = hardware::sin(self);
+        fast_cos(self) -> Self = hardware::cos(self);
+        fast_tanh(self) -> Self = hardware::tanh(self);
     }
-    dividend * reciprocal
+}
+
+impl GpuFloat for f64 {
+    common!(f64);
+    from_libm! {
+        exp = exp() exp2 = exp2() ln = log() log2 = log2() log10 = log10() erf = erf()
+        sin = sin() cos = cos() tan = tan() tanh = tanh()
+        atan = atan() atan2 = atan2(x) powf = pow(exponent)
+        fast_ln = log() fast_powf = pow(exponent) fast_sin = sin() fast_cos = cos() fast_tanh = tanh()
+    }
+    methods! {
+        rsqrt(self) -> Self = 1.0 / GpuFloat::sqrt(self);
+        sin_cos(self) -> (Self, Self) = libm::sincos(self);
+        fast_exp(self) -> Self = branchless_exp(self);
+        fast_div(self, divisor: Self) -> Self = self / divisor;
+    }
 }
 
 #[inline(always)]
@@ -161,27 +273,8 @@ fn branchless_exp(x: f64) -> f64 {
 /// `__umulhi`: the upper half of a 64-bit product.
 #[inline(always)]
 pub fn mul_hi(a: u32, b: u32) -> u32 {
-    let high;
     on! {
-        // SAFETY: arithmetic on registers.
-        gpu => unsafe {
-            core::arch::asm!("mul.hi.u32 {}, {}, {};", out(reg32) high, in(reg32) a, in(reg32) b, options(pure, nomem))
-        },
-        emulator => high = ((u64::from(a) * u64::from(b)) >> 32) as u32,
-    }
-    high
-}
-
-#[cfg(test)]
-mod tests {
-    use super::GpuFloat;
-
-    #[test]
-    fn the_quick_f64_exponential_is_nearly_exact() {
-        for x in (-7000..7000).map(|tenths| f64::from(tenths) * 0.1003) {
-            assert!((x.fast_exp() / x.exp() - 1.0).abs() < 1e-15, "{x}");
-        }
-        assert_eq!([f64::NEG_INFINITY, 0.0, 800.0].map(f64::fast_exp), [0.0, 1.0, f64::INFINITY]);
-        assert!(f64::NAN.fast_exp().is_nan());
+        gpu => instruction!("mul.hi.u32 {}, {}, {};", a, b),
+        emulator => ((u64::from(a) * u64::from(b)) >> 32) as u32,
     }
 }

@@ -126,12 +126,12 @@ mod tests {
     fn each_card_and_driver_get_the_best_tier_that_they_run() {
         for (capability, driver, best) in [
             ((7, 5), (11, 4), Tier::Portable),
-            ((8, 0), (12, 0), Tier::Portable),
-            ((9, 0), (12, 2), Tier::Portable),
+            ((8, 0), (12, 0), Tier::Ampere),
+            ((9, 0), (12, 2), Tier::Ampere),
             ((9, 0), (12, 3), Tier::Hopper),
             ((9, 0), (13, 0), Tier::Hopper),
-            ((10, 0), (13, 0), Tier::Portable),
-            ((12, 0), (13, 0), Tier::Portable),
+            ((10, 0), (13, 0), Tier::Ampere),
+            ((12, 0), (13, 0), Tier::Ampere),
         ] {
             assert_eq!(choose(capability, driver, None).unwrap(), best);
             for tier in [best, Tier::Portable] {

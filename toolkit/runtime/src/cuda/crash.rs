@@ -42,7 +42,7 @@ impl Suspects {
             // A panic is a `trap`, which most kernels do not contain.
             CUresult::CUDA_ERROR_LAUNCH_FAILED | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION => {
                 let can_panic =
-                    |kernel: &&str| gpu.ptx_of(kernel).is_some_and(|ptx| ptx.contains("trap;"));
+                    |kernel: &&str| gpu.ptx_of(kernel).is_none_or(|ptx| ptx.contains("trap;"));
                 if kernels.iter().any(can_panic) {
                     kernels.retain(can_panic);
                     "panicked"

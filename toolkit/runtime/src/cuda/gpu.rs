@@ -29,7 +29,7 @@ pub struct Gpu {
     pub card: Card,
     pub tier: Tier,
     pub(super) hopper: Option<hopper::Calls>,
-    ptx: &'static [(&'static str, &'static str)],
+    ptx: &'static Ptx,
     modules: RwLock<HashMap<&'static str, Loaded>>,
     pub(super) pool: Pool,
     /// Last, so that it is dropped last.
@@ -73,8 +73,7 @@ impl Gpu {
             other => other,
         })?;
         let tier = card::choose_tier(&card, tier)?;
-        let ptx = ptx.0[tier as usize];
-        if ptx.is_empty() {
+        if ptx.0.iter().all(|list| list.is_empty()) {
             let cause = "this program was built with WARPSMITH_PTX=skip, so it has no GPU kernels";
             return Err(Error::Unavailable(cause.into()));
         }
@@ -118,7 +117,7 @@ impl Gpu {
     }
 
     pub(super) fn ptx_of(&self, kernel: &str) -> Option<&'static str> {
-        self.ptx.iter().find(|(name, _)| *name == kernel).map(|(_, ptx)| *ptx)
+        self.ptx.module(self.tier, kernel)
     }
 
     fn load(&self, kernel: &'static str) -> Result<Loaded> {
@@ -137,15 +136,18 @@ impl Gpu {
             CudaError::OutOfMemory => Error::OutOfMemory { bytes: None },
             _ => Error::Ptx { kernel, log: refusal(ptx) },
         })?;
-        let function = module.get_function(kernel).to("find a kernel")?;
+        self.allow_shared_memory(&module.get_function(kernel).to("find a kernel")?)?;
+        Ok(Loaded { module, overlaps: self.tier.spec().overlaps(ptx) })
+    }
+
+    pub(super) fn allow_shared_memory(&self, function: &cust::function::Function) -> Result<()> {
         let fixed =
             function.get_attribute(cust::function::FunctionAttribute::SharedMemorySizeBytes);
         let room = self.tier.shared_limit() as i32 - fixed.to("inspect a kernel")?;
         let dynamic = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is loaded. Without this, a block gets no more than 48 KiB.
         unsafe { sys::cuFuncSetAttribute(function.to_raw(), dynamic, room) }
-            .to("allow shared memory")?;
-        Ok(Loaded { module, overlaps: self.tier.spec().overlaps(ptx) })
+            .to("allow shared memory")
     }
 }
 
@@ -174,7 +176,7 @@ fn jit_options(ptx: &str) -> Vec<ModuleJitOption> {
 }
 
 /// Loads refused PTX again to get the compiler's log, which `cust` does not ask for.
-fn refusal(ptx: &str) -> String {
+pub(super) fn refusal(ptx: &str) -> String {
     let ptx = CString::new(ptx).unwrap_or_default();
     let mut log = [0_u8; 4096];
     let mut options =

@@ -4,8 +4,11 @@
 mod card;
 mod context;
 mod crash;
+mod event;
+mod foreign;
 mod gpu;
 mod hopper;
+mod pinned;
 mod pool;
 mod queue;
 
@@ -14,7 +17,10 @@ use std::fmt::Display;
 use cust::sys::CUresult;
 use parking_lot::ReentrantMutex;
 
+pub use event::Event;
+pub use foreign::ForeignModule;
 pub use gpu::Gpu;
+pub use pinned::Pinned;
 pub use queue::{Executable, Queue};
 
 use crate::{Error, Result};

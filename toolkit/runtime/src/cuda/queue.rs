@@ -9,13 +9,13 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cust::event::{Event, EventFlags};
+use cust::function::Function;
 use cust::stream::Stream;
 use cust::sys::{self, CUstream, CUstreamCaptureMode};
 use parking_lot::Mutex;
 
 use super::crash::Suspects;
-use super::{Attempt, CAPTURE, Gpu};
+use super::{Attempt, CAPTURE, Event, Gpu};
 use crate::{Error, Grid, Result, graph};
 
 /// `CU_STREAM_LEGACY`, the other name of the null stream.
@@ -88,28 +88,41 @@ impl Queue {
         grid: Grid,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let (_entered, stream) = (self.gpu.enter()?, self.target());
-        let action = format_args!("launch kernel {kernel}");
-        let tuple = |[x, y, z]: [u32; 3]| (x, y, z);
+        let _entered = self.gpu.enter()?;
         // SAFETY: the caller's promise.
         self.gpu.with_function(kernel, |function, overlaps| unsafe {
-            self.suspects.lock().add(kernel);
+            self.suspect(kernel);
+            self.launch_function((kernel, function), overlaps, grid, parameters)
+        })
+    }
+
+    pub(super) fn suspect(&self, kernel: &'static str) {
+        self.suspects.lock().add(kernel);
+    }
+
+    /// # Safety
+    /// As for [`Stream::launch`](crate::Stream::launch). The context is current.
+    pub(super) unsafe fn launch_function(
+        &self,
+        (name, function): (&str, &Function),
+        overlaps: bool,
+        grid: Grid,
+        parameters: &mut [*mut c_void],
+    ) -> Result<()> {
+        let action = format_args!("launch kernel {name}");
+        let [blocks, threads] = [grid.blocks, grid.threads].map(|[x, y, z]| (x, y, z));
+        // SAFETY: the caller's promise.
+        unsafe {
             match self.gpu.hopper.as_ref().filter(|_| overlaps) {
-                Some(calls) => {
-                    calls.launch_overlapping(function.to_raw(), grid, stream, parameters).to(action)
-                }
+                Some(calls) => calls
+                    .launch_overlapping(function.to_raw(), grid, self.target(), parameters)
+                    .to(action),
                 None => self
                     .as_cust()
-                    .launch(
-                        function,
-                        tuple(grid.blocks),
-                        tuple(grid.threads),
-                        grid.shared_bytes,
-                        parameters,
-                    )
+                    .launch(function, blocks, threads, grid.shared_bytes, parameters)
                     .to(action),
             }
-        })?;
+        }?;
         if Suspects::launches_block() && !graph::is_recording() {
             self.synchronize()?;
         }
@@ -161,42 +174,54 @@ impl Queue {
     }
 
     /// # Safety
-    /// `to.len()` bytes lie at `from`.
-    pub unsafe fn read(&self, from: usize, to: &mut [u8]) -> Result<()> {
+    /// `to.len()` bytes lie at `from`, and nothing else uses `to` until the copy has ended.
+    pub unsafe fn read(&self, from: usize, to: *mut [u8]) -> Result<()> {
         let _entered = self.gpu.enter()?;
-        // SAFETY: the caller's promise; the copy ends before `to` is given back.
-        unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as u64, to.len(), self.target())
-        }
-        .to("copy to the host")?;
-        self.synchronize()
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from as u64, to.len(), self.target()) }
+            .to("copy to the host")
     }
 
     /// # Safety
-    /// `from.len()` bytes lie at `to`.
-    pub unsafe fn write(&self, to: usize, from: &[u8]) -> Result<()> {
+    /// `from.len()` bytes lie at `to`, and `from` stays as it is until the copy has ended.
+    pub unsafe fn write(&self, to: usize, from: *const [u8]) -> Result<()> {
         let _entered = self.gpu.enter()?;
-        // SAFETY: the caller's promise; the copy ends before `from` is given back.
-        unsafe {
-            sys::cuMemcpyHtoDAsync_v2(to as u64, from.as_ptr().cast(), from.len(), self.target())
-        }
-        .to("copy from the host")?;
-        self.synchronize()
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuMemcpyHtoDAsync_v2(to as u64, from.cast(), from.len(), self.target()) }
+            .to("copy from the host")
+    }
+
+    /// # Safety
+    /// `bytes` bytes lie at each address.
+    pub unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, self.target()) }
+            .to("copy between buffers")
+    }
+
+    pub fn record(&self, event: &Event) -> Result<()> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: both handles are live.
+        unsafe { sys::cuEventRecord(event.handle, self.target()) }.to("record an event")
+    }
+
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: both handles are live.
+        unsafe { sys::cuStreamWaitEvent(self.target(), event.handle, 0) }.to("wait for an event")
     }
 
     pub fn time<E: From<Error>>(
         &self,
         work: impl FnOnce() -> Result<(), E>,
     ) -> Result<Duration, E> {
-        let _entered = self.gpu.enter()?;
-        let event = || Event::new(EventFlags::DEFAULT).to("create an event");
-        let (start, end) = (event()?, event()?);
-        start.record(&self.as_cust()).to("record an event")?;
+        let (start, end) = (Event::new(self.gpu.clone())?, Event::new(self.gpu.clone())?);
+        self.record(&start)?;
         work()?;
-        end.record(&self.as_cust()).to("record an event")?;
+        self.record(&end)?;
         self.synchronize().map_err(|error| self.root_cause(error))?;
-        let milliseconds = end.elapsed_time_f32(&start).to("read an event")?;
-        Ok(Duration::from_secs_f64(f64::from(milliseconds) / 1e3))
+        Ok(end.since(&start)?)
     }
 
     pub fn capture<E: From<Error>>(
