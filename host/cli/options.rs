@@ -149,6 +149,13 @@ impl Options {
         Ok(device.with_precision(self.precision()))
     }
 
+    /// Opens the device that the flags name. `auto` takes `kind`.
+    pub fn open_named_or(&self, kind: DeviceKind) -> Result<Device> {
+        let is_auto = matches!(self.device, DeviceFlag::Auto);
+        Self { device: if is_auto { DeviceFlag::Named(kind) } else { self.device }, ..*self }
+            .open_device()
+    }
+
     fn open(&self, kind: DeviceKind) -> Result<Device> {
         if let Some(tier) = self.tier() {
             require!(

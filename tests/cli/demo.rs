@@ -63,6 +63,33 @@ fn a_ladder_prints_a_line_for_each_rung_and_says_what_it_skips() {
 }
 
 #[test]
+fn a_profile_shows_what_each_rung_saves() {
+    let rows = demo("conv1x1 --ladder --profile --size 8 --tier portable --json").json();
+    let count = |rung: &str, field: &str| {
+        let row = rows.as_array().unwrap().iter().find(|row| row["name"] == rung).unwrap();
+        row["profile"][field].as_u64().unwrap()
+    };
+    // 64 pixels and channels. In each of its 64 turns a warp reads one sector of x and 32 of w. It
+    // then reads four of the bias, and writes four.
+    assert_eq!(count("per-output", "global_sectors"), 128 * (64 * 33 + 8));
+    assert_eq!(count("per-output", "bank_conflicts"), 0);
+    assert!(4 * count("shared-tile", "global_sectors") < count("register-tile", "global_sectors"));
+    assert!(2 * count("vector-loads", "shared_requests") < count("shared-tile", "shared_requests"));
+}
+
+#[test]
+fn a_profile_names_the_worst_lines_and_needs_the_emulator() {
+    let run = demo(&format!("conv1x1 --ladder --profile {SMALL}")).succeeds();
+    assert!(run.stdout.contains("pointwise.rs:") && run.stdout.contains("uncoalesced"), "{run:?}");
+    let rows = demo(&format!("conv --profile {SMALL} --json")).json();
+    assert!(
+        rows[0]["profile"]["lines"][0]["file"].as_str().is_some_and(|file| file.ends_with(".rs"))
+    );
+    demo("dense --profile --device cpu").fails(2, "--profile needs --device emulator");
+    demo("dense --profile --kernels cuda-std").fails(2, "cannot see the raw pointers");
+}
+
+#[test]
 fn a_ladder_refuses_what_its_rungs_cannot_do() {
     demo("--ladder").fails(2, "only demo conv1x1 and demo depthwise");
     demo("dense --ladder").fails(2, "only demo conv1x1 and demo depthwise");

@@ -137,7 +137,7 @@ fn sections(name: Option<Name>, shape: &ShapeFlags) -> Result<&'static [Section]
 pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
     let sections = sections(demo.name, &demo.shape)?;
     require!(options.precision() != Precision::F64, "the ladder's kernels have no f64");
-    let device = options.open_device_or(DeviceKind::Emulator)?;
+    let device = demo.open_device(options)?;
     require!(
         device.kind() != DeviceKind::Cpu,
         "--ladder needs a GPU or --device emulator; the cpu device runs no kernels"
@@ -149,7 +149,8 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
         sections.iter().map(|section| work_of(section, &shape)).collect::<Result<Vec<_>>>()?;
 
     let reference = verify::reference_for(&device)?;
-    let report = Report::begin(&device, &reference, options, "block-reduction".len())?;
+    let report =
+        Report::begin(&device, &reference, options, "block-reduction".len(), demo.profile)?;
     let mut results = Vec::new();
     for (work, &(section, rungs)) in works.iter().zip(sections) {
         let verifier = Verifier::new(work, Precision::F32, &reference, demo.seed)?;
@@ -164,10 +165,13 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
                 TENSOR_CORES if !device.gpu().is_some_and(|gpu| gpu.has(Capability::MmaSync)) => {
                     report.skipped(row, "the portable tier has no TF32 mma.sync")?
                 }
-                Rung::CudaStd | Rung::Shipped => {
-                    report.outcome(row, kernels.run(section, work, &verifier, &device)?)?
+                Rung::CudaStd if demo.profile => {
+                    report.skipped(row, "the profiler cannot see raw pointers")?
                 }
-                _ => report.outcome(row, verifier.run_with(&device, queue)?)?,
+                Rung::CudaStd | Rung::Shipped => {
+                    report.run(row, || kernels.run(section, work, &verifier, &device))?
+                }
+                _ => report.run(row, || verifier.run_with(&device, queue))?,
             });
         }
     }

@@ -14,6 +14,7 @@ use self::shape::ShapeFlags;
 use super::options::{Options, word_for};
 use super::output;
 use super::verify::{self, Verifier, Work};
+use crate::error::require;
 use crate::{Device, DeviceKind, Result};
 
 const EXAMPLES: &str = "\
@@ -22,6 +23,7 @@ Examples:
   warpsmith demo dense --batch 3000 --inputs 784 --outputs 512 --precision tf32
   warpsmith demo conv --size 31x17 --filter 5 --stride 2 --groups 4
   warpsmith demo conv1x1 --ladder
+  warpsmith demo conv1x1 --ladder --profile
   warpsmith demo --kernels cuda-std
   warpsmith demo separable --tier portable --json";
 
@@ -34,6 +36,9 @@ pub struct Demo {
     /// For conv1x1 and depthwise: run each teaching kernel, from the simplest to the one that ships
     #[arg(long)]
     ladder: bool,
+    /// Run on the emulator, and count sectors, bank conflicts and divergent warps by source line
+    #[arg(long)]
+    profile: bool,
     /// Which kernels to run [default: tuned; with --ladder, both]
     #[arg(long, ignore_case = true)]
     kernels: Option<Kernels>,
@@ -68,7 +73,7 @@ impl Demo {
             ladder::run(self, options)?
         } else {
             let (plan, kernels) = (self.plan()?, self.kernels.unwrap_or_default());
-            let device = options.open_device_or(DeviceKind::Emulator)?;
+            let device = self.open_device(options)?;
             kernels.check(&device)?;
             self.run_plan(&plan, &[kernels], &device, options)?
         };
@@ -76,6 +81,20 @@ impl Demo {
             output::print(json!(results))?;
         }
         all_passed(&results)
+    }
+
+    fn open_device(&self, options: &Options) -> Result<Device> {
+        if !self.profile {
+            return options.open_device_or(DeviceKind::Emulator);
+        }
+        require!(
+            self.kernels != Some(Kernels::CudaStd),
+            "--profile cannot see the raw pointers of the cuda-std kernels"
+        );
+        let device = options.open_named_or(DeviceKind::Emulator)?;
+        let kind = device.kind();
+        require!(kind == DeviceKind::Emulator, "--profile needs --device emulator, not {kind}");
+        Ok(device)
     }
 
     /// The demos to run, all with checked shapes.
@@ -99,13 +118,13 @@ impl Demo {
     ) -> Result<Vec<Value>> {
         let (precision, reference) = (device.precision(), verify::reference_for(device)?);
         let longest = if sets == [Kernels::Tuned] { "depthwise" } else { "depthwise (cuda-std)" };
-        let report = Report::begin(device, &reference, options, longest.len())?;
+        let report = Report::begin(device, &reference, options, longest.len(), self.profile)?;
         let mut results = Vec::new();
         for (name, work) in plan {
             let verifier = Verifier::new(work, precision, &reference, self.seed)?;
             for &kernels in sets {
                 let row = Row { name: &word_for(*name), kernels, work, precision };
-                results.push(report.outcome(row, kernels.run(*name, work, &verifier, device)?)?);
+                results.push(report.run(row, || kernels.run(*name, work, &verifier, device))?);
             }
         }
         Ok(results)

@@ -1,6 +1,7 @@
 //! What a demo says of each run: a line as soon as it ends, or an element of the JSON list.
 
 use serde_json::{Value, json};
+use warpsmith_runtime::{Counts, Profile};
 
 use super::kernels::Kernels;
 use crate::cli::options::{Options, word_for};
@@ -29,6 +30,7 @@ pub struct Report<'a> {
     options: &'a Options,
     /// Of the column of names.
     width: usize,
+    profiles: bool,
 }
 
 impl<'a> Report<'a> {
@@ -38,6 +40,7 @@ impl<'a> Report<'a> {
         reference: &Device,
         options: &'a Options,
         width: usize,
+        profiles: bool,
     ) -> Result<Self> {
         let reference = reference.kind();
         let tier = device.tier().map(|tier| format!(" ({tier} tier)"));
@@ -49,10 +52,22 @@ impl<'a> Report<'a> {
             device.precision().tolerance(),
         );
         options.say(heading)?;
-        Ok(Self { device, reference, options, width })
+        Ok(Self { device, reference, options, width, profiles })
     }
 
-    pub fn outcome(&self, row: Row, Outcome { error, microseconds }: Outcome) -> Result<Value> {
+    pub fn run(&self, row: Row, run: impl FnOnce() -> Result<Outcome>) -> Result<Value> {
+        let Some(gpu) = self.device.gpu().filter(|_| self.profiles) else {
+            return self.outcome(row, run()?);
+        };
+        let mut result = Value::Null;
+        let profile =
+            gpu.stream.profile(|| self.outcome(row, run()?).map(|found| result = found))?;
+        self.options.say(format!("  {}", profile.to_string().replace('\n', "\n  ")))?;
+        result["profile"] = describe(&profile);
+        Ok(result)
+    }
+
+    fn outcome(&self, row: Row, Outcome { error, microseconds }: Outcome) -> Result<Value> {
         let Row { work, precision, .. } = row;
         let name = label(row.name, &word_for(row.kernels));
         let passed = error <= precision.tolerance();
@@ -97,4 +112,28 @@ impl<'a> Report<'a> {
             "gflops": null,
         })
     }
+}
+
+/// The totals, and under `lines` the same for each line, the worst first.
+fn describe(profile: &Profile) -> Value {
+    let fields = |counts: Counts| {
+        json!({
+            "global_requests": counts.global_requests,
+            "global_sectors": counts.global_sectors,
+            "global_bytes_used": counts.global_bytes_used,
+            "excess_sectors": counts.excess_sectors,
+            "shared_requests": counts.shared_requests,
+            "bank_conflicts": counts.bank_conflicts,
+            "divergent_warps": counts.divergent_warps,
+        })
+    };
+    let lines = profile.lines().into_iter().map(|(file, number, counts)| {
+        let mut line = fields(counts);
+        (line["file"], line["line"], line["hint"]) =
+            (json!(file), json!(number), json!(counts.hint()));
+        line
+    });
+    let mut all = fields(profile.total());
+    all["lines"] = Value::from_iter(lines);
+    all
 }
