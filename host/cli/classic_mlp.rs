@@ -8,9 +8,9 @@ use serde_json::json;
 use super::options::Options;
 use super::{answers, interrupt, output};
 use crate::error::require;
-use crate::files::atomic;
 use crate::files::data::{self, Part, Wanted};
 use crate::files::model::mlp_text;
+use crate::files::overwrite::{self, Contents};
 use crate::nn::{Dataset, Init, Method, Model, Recipe, Schedule, Shape, Trainer};
 use crate::{Device, Precision, Real, Result};
 
@@ -90,7 +90,7 @@ fn read_rows(name: &str, model: &Model) -> Result<Dataset> {
 
 fn train(mut model: Model, epochs: [u32; 2], out: &Path, options: &Options) -> Result<()> {
     let device = options.open_device()?;
-    atomic::check_writable(out, &[TRAINING_FILE.into(), TEST_FILE.into()])?;
+    overwrite::check(out, Contents::Model, &[TRAINING_FILE.into(), TEST_FILE.into()])?;
     // A softmax of sigmoids never passes 0.23, so the loss is taken before the last sigmoid.
     model.remove(model.nodes.len() - 1);
     let data = read_rows(TRAINING_FILE, &model)?;

@@ -9,8 +9,9 @@ use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output;
 use crate::error::require;
+use crate::files::has_extension;
 use crate::files::model::{FOREIGN_EXTENSIONS, conv_text, mlp_text};
-use crate::files::{atomic, has_extension};
+use crate::files::overwrite::{self, Contents};
 use crate::nn::Layer;
 use crate::{Error, Result};
 
@@ -41,8 +42,9 @@ impl Convert {
             "{}: convert writes only .safetensors and plain text",
             target.display()
         );
-        atomic::check_writable(
+        overwrite::check(
             target,
+            Contents::Model,
             &Vec::from_iter(model.file().into_iter().chain([source.clone()])),
         )?;
         let model = model.read(source)?;

@@ -11,9 +11,10 @@ use super::options::Options;
 use super::output::{self, printable};
 use crate::Result;
 use crate::error::require;
+use crate::files::has_extension;
 use crate::files::inputs::{self, Inputs};
+use crate::files::overwrite::{self, Contents};
 use crate::files::tensors::TensorWriter;
-use crate::files::{atomic, has_extension};
 use crate::geometry::element_count;
 use crate::nn::{Model, class_probabilities, ranking};
 
@@ -60,7 +61,7 @@ impl Predict {
             files.push(self.path.clone());
             files.extend(self.model.file());
             files.extend_from_slice(&self.inputs);
-            atomic::check_writable(out, &files)?;
+            overwrite::check(out, Contents::Results, &files)?;
             require!(has_extension(out, &["safetensors"]), "--out must end in .safetensors");
             element_count("the logits", &shape)?;
         }

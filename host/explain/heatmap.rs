@@ -1,5 +1,7 @@
 //! Pictures of an input and of its relevance.
 
+use std::io::{BufRead, Seek};
+
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder, Rgb, RgbImage};
 
@@ -132,6 +134,20 @@ pub fn grid(rows: &[Vec<RgbImage>]) -> RgbImage {
             _ => BACKDROP,
         }
     })
+}
+
+/// Whether a file is a PNG with the frame that every [`grid`] has.
+pub fn is_sheet(file: impl BufRead + Seek) -> bool {
+    let has_frame = || {
+        let mut reader = png::Decoder::new(file).read_info().ok()?;
+        let is_backdrop = |bytes: &[u8]| bytes.iter().all(|&byte| byte == BACKDROP[0]);
+        for _ in 0..GAP {
+            is_backdrop(reader.next_row().ok()??.data()).then_some(())?;
+        }
+        let row = reader.next_row().ok()??;
+        Some(is_backdrop(row.data().get(..3 * GAP as usize)?) && !is_backdrop(row.data()))
+    };
+    has_frame().unwrap_or(false)
 }
 
 pub fn png(picture: &RgbImage) -> Vec<u8> {

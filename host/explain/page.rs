@@ -10,6 +10,12 @@ use super::heatmap::{Painter, SCALE, png};
 use super::{Account, Case, Target};
 use crate::nn::{Model, ranking};
 
+/// What every page starts with.
+pub const START: &str = r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Why "#;
+
 const TOP_CLASSES: usize = 5;
 
 /// Pictures narrower than this are enlarged without smoothing.
@@ -55,10 +61,7 @@ impl Display for Page<'_> {
         let stops = SCALE.map(|[red, green, blue]| format!("rgb({red} {green} {blue})")).join(",");
         write!(
             f,
-            r#"<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Why {title} answered as it did</title>
+            r#"{START}{title} answered as it did</title>
 <style>{style}</style></head><body>
 <h1>Why {title} answered as it did</h1>
 <p>Against the class <span class="scale" style="background:linear-gradient(90deg,{stops})"></span>

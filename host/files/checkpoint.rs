@@ -51,18 +51,24 @@ impl Checkpoint {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
+        let (run, history, steps_done) = Self::read_run(path)?;
+        let file = TensorFile::open(path)?;
+        let arrays = (0..).map(key).take_while(|name| file.contains(name));
+        let progress = Progress {
+            steps_done,
+            arrays: arrays.map(|name| Ok(file.reals(&name)?.values)).collect::<Result<_>>()?,
+            metrics: file.reals(&key("tally"))?.values,
+        };
+        Ok(Self { model: model::read(path, &Overrides::default())?, progress, run, history })
+    }
+
+    /// Only the settings, the history and the count of steps.
+    pub fn read_run(path: &Path) -> Result<(String, Vec<f64>, usize)> {
         let file = TensorFile::open(path)?;
         let damaged = || Error::file(path, "is not a checkpoint of a training run");
         let text = |name| file.metadata(&key(name)).ok_or_else(damaged);
         check_version(path, text("version")?, VERSION)?;
-        let arrays = (0..).map(key).take_while(|name| file.contains(name));
-        let progress = Progress {
-            steps_done: text("steps")?.parse().map_err(|_| damaged())?,
-            arrays: arrays.map(|name| Ok(file.reals(&name)?.values)).collect::<Result<_>>()?,
-            metrics: file.reals(&key("tally"))?.values,
-        };
-        let model = model::read(path, &Overrides::default())?;
-        let history = file.reals(&key("history"))?.values;
-        Ok(Self { model, progress, run: text("run")?.into(), history })
+        let steps = text("steps")?.parse().map_err(|_| damaged())?;
+        Ok((text("run")?.into(), file.reals(&key("history"))?.values, steps))
     }
 }

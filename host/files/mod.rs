@@ -6,13 +6,17 @@ pub mod data;
 pub mod inputs;
 mod listing;
 pub mod model;
+pub mod overwrite;
 mod picture;
 pub mod tensors;
 #[cfg(test)]
 mod tests;
 mod unpack;
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
 
 use crate::error::Cause;
 use crate::{Error, Result};
@@ -43,6 +47,16 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
 /// Whether the path ends in one of these extensions, in any letter case.
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|own| extensions.iter().any(|one| own.eq_ignore_ascii_case(one)))
+}
+
+/// A path as text or, if it is not Unicode, as the system's own code units.
+pub fn path_to_json(path: &Path) -> Value {
+    path.to_str().map_or_else(|| json!(path.as_os_str()), Value::from)
+}
+
+pub fn path_from_json(json: &Value) -> Option<PathBuf> {
+    let units = || serde_json::from_value::<OsString>(json.clone()).ok();
+    json.as_str().map(OsString::from).or_else(units).map(PathBuf::from)
 }
 
 /// Names `path` in an error, unless it already names a file.

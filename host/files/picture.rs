@@ -1,7 +1,7 @@
 //! PNG and JPEG pictures, as a model takes them.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
@@ -30,6 +30,23 @@ pub fn is_picture(path: &Path) -> bool {
 pub fn is_any_picture(path: &Path) -> bool {
     is_picture(path)
         || has_extension(path, &["webp", "bmp", "gif", "tif", "tiff", "heic", "avif", "ppm", "pgm"])
+}
+
+/// Whether a plain file starts as a picture in one of the formats that are read.
+pub fn starts_as_picture(path: &Path) -> bool {
+    let mut start = [0; 12];
+    // Reading from a pipe would take its start away.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && format_of(&start).is_some()
+}
+
+fn format_of(start: &[u8]) -> Option<ImageFormat> {
+    match image::guess_format(start).ok()? {
+        // Text may start with `BM`, too.
+        ImageFormat::Bmp if !start.contains(&0) => None,
+        format => format.reading_enabled().then_some(format),
+    }
 }
 
 /// A picture's shape when it stands upright, from its header alone.
@@ -99,7 +116,6 @@ fn decode(mut source: BufReader<File>) -> Parsed<DynamicImage> {
 /// The JPEG decoder fills what is missing with grey, so look for the end marker first.
 fn check_jpeg_ends(source: &mut BufReader<File>) -> Parsed<()> {
     let mut walk = || -> std::io::Result<()> {
-        use std::io::Read;
         let (mut marker, mut length) = ([0], [0; 2]);
         loop {
             source.skip_until(0xff)?;

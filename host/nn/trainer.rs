@@ -14,6 +14,9 @@ use crate::error::require;
 use crate::real::{narrowed, widened};
 use crate::{Device, Error, Real, Result, memory};
 
+/// The fewest samples that [`Trainer::probe`] scores, if there are so many.
+const PROBE_SAMPLES: usize = 64;
+
 /// Trains a model on a data set. The same recipe on the same device gives the same bits.
 pub struct Trainer<T: Real> {
     replay: Replay,
@@ -102,6 +105,17 @@ impl<T: Real> Trainer<T> {
 
     pub(crate) fn score(&mut self, exam: &mut Exam<T>, data: &Resident<T>) -> Result<Score> {
         exam.score(&mut self.network, data)
+    }
+
+    /// An exam on about a batch of training samples, from all over the data set.
+    pub(crate) fn probe(&self) -> Result<Exam<T>> {
+        let step = (self.training.len() / self.recipe.batch.max(PROBE_SAMPLES)).max(1);
+        Exam::new(&self.network, self.training.iter().copied().step_by(step).collect())
+    }
+
+    /// The loss on a [`Trainer::probe`], with the weights as they are now.
+    pub(crate) fn loss_on(&mut self, probe: &mut Exam<T>) -> Result<f64> {
+        Ok(probe.score(&mut self.network, &self.data)?.loss)
     }
 
     pub(crate) fn steps_done(&self) -> usize {

@@ -11,6 +11,7 @@ mod full_disk;
 mod limits;
 #[path = "../common/locate.rs"]
 mod locate;
+mod lost_work;
 #[path = "../common/mutate.rs"]
 mod mutate;
 #[cfg(target_os = "linux")]

@@ -116,7 +116,7 @@ fn double_precision_stays_with_the_model() {
 }
 
 /// Starts a run and returns once it has printed `awaited`.
-fn start_until(place: &Workplace, line: &str, awaited: &str) -> Child {
+pub fn start_until(place: &Workplace, line: &str, awaited: &str) -> Child {
     let mut child =
         place.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
@@ -125,7 +125,7 @@ fn start_until(place: &Workplace, line: &str, awaited: &str) -> Child {
 }
 
 /// Long enough that a signal sent after its first epochs finds it still at work.
-const LONG: &str = "train --data digits --model dense:8,relu,dropout:0.1,dense:10 --epochs 12 \
+pub const LONG: &str = "train --data digits --model dense:8,relu,dropout:0.1,dense:10 --epochs 12 \
                     --batch 48 --validation 0.1";
 
 #[test]
@@ -209,17 +209,28 @@ fn resuming_needs_the_checkpoint_and_the_same_data() {
 }
 
 #[test]
-fn a_loss_that_turns_nan_keeps_the_last_good_file() {
+fn a_run_that_diverges_keeps_the_last_good_file() {
     let place = with_stripes();
-    // Each epoch's one step multiplies the weights by about 10¹², until the logits overflow.
-    let line = format!("train {SMALL} --batch 90 --optimizer sgd --lr 1 --weight-decay 1e12");
-    place.run(&format!("{line} --epochs 2 --out good")).succeeds();
-    place.run(&format!("{line} --epochs 9 --out m")).fails(1, "in epoch 3; m keeps epoch 2");
-    assert!(place.read("m") == place.read("good"));
-
-    let line = format!("train {SMALL} --optimizer sgd --lr 1e30 --out m");
-    place.run(&line).fails(1, "the loss turned NaN in epoch 1");
-    assert!(place.read("m") == place.read("good"));
+    // Each epoch's one step multiplies the weights by about 6, and so the loss by about 36.
+    let line = format!("train {SMALL} --batch 90 --optimizer sgd --lr 1 --weight-decay 7");
+    let run = place.run(&format!("{line} --epochs 2 --out good")).succeeds();
+    assert!(run.stderr.contains("If it diverged, lower --lr"), "{run:#?}");
+    for (epochs, cause) in
+        [(3, "the run diverged"), (9, "the run diverged"), (60, "the loss turned")]
+    {
+        let run = place.run(&format!("{line} --epochs {epochs} --out m")).fails(1, cause);
+        assert!(run.stderr.contains("m keeps epoch 2"), "{run:#?}");
+        assert!(place.read("m") == place.read("good"));
+    }
+    // In the second, the only loss comes before the update that spoils the weights.
+    for (flags, cause) in
+        [("", "the loss turned NaN in epoch 1"), ("--batch 90 --epochs 1", "diverged")]
+    {
+        place
+            .run(&format!("train {SMALL} --optimizer sgd --lr 1e30 {flags} --out m"))
+            .fails(1, cause);
+        assert!(place.read("m") == place.read("good"));
+    }
 }
 
 #[test]

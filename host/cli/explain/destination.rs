@@ -9,6 +9,7 @@ use crate::explain::heatmap::{self, Painter};
 use crate::explain::page::Page;
 use crate::explain::{Case, Questions};
 use crate::files::inputs::Inputs;
+use crate::files::overwrite::{self, Contents};
 use crate::files::tensors::TensorWriter;
 use crate::files::{atomic, has_extension};
 use crate::nn::{Model, Shape};
@@ -90,7 +91,7 @@ impl<'a> Destination<'a> {
                 atomic::check_not_inputs(planned, &inputs.files)?;
             }
             Kind::Picture | Kind::Page | Kind::Tensors => {
-                atomic::check_writable(path, &inputs.files)?
+                overwrite::check(path, Contents::Results, &inputs.files)?
             }
         }
         let rules = questions.rules.iter().map(|(name, _)| name.clone()).collect();

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use self::job::{Job, OPERATIONS};
 use super::options::Options;
-use crate::files::atomic;
+use crate::files::overwrite::{self, Contents};
 use crate::files::tensors::TensorFile;
 use crate::{Error, Precision, Result};
 
@@ -40,7 +40,7 @@ pub struct Op {
 impl Op {
     pub fn run(&self, options: &Options) -> Result<()> {
         let file = TensorFile::open(&self.file)?;
-        atomic::check_writable(&self.out, std::slice::from_ref(&self.file))?;
+        overwrite::check(&self.out, Contents::Results, std::slice::from_ref(&self.file))?;
         let Some(op) = file.metadata("op").map(|op| op.trim().to_lowercase()) else {
             return Err(file.error(format!("has no metadata `op`; set it to {OPERATIONS}")));
         };

@@ -1,8 +1,11 @@
 //! `train`: epoch after epoch, with a checkpoint after each.
 
 mod curves;
+mod divergence;
+mod earlier_run;
 mod flags;
 mod inputs;
+mod lock;
 mod pending_run;
 mod record;
 mod saver;
@@ -14,8 +17,10 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
+use self::divergence::Watch;
 pub use self::flags::Train;
 use self::inputs::TrainingInputs;
+use self::lock::Lock;
 use self::record::{Epoch, Mark, PARTS, Record};
 use self::saver::Saver;
 use self::setup::Setup;
@@ -32,15 +37,18 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 impl Train {
     pub fn run(self, options: &Options) -> Result<()> {
         let started = Instant::now();
-        let (out, run) = match (&self.resume, &self.out) {
-            (Some(file), _) => {
-                let setup = Setup::resumed(&self, file, options)?;
-                (setup.out.clone(), begin(setup)?)
+        let (out, _lock, run) = match (&self.resume, &self.out) {
+            (Some(named), _) => {
+                let out = setup::resumed_out(named)?;
+                let lock = Lock::take(&out)?;
+                let setup = Setup::resumed(&self, out, options)?;
+                (setup.out.clone(), lock, begin(setup)?)
             }
             (None, Some(out)) => {
                 setup::check_outputs(out, self.plot.as_deref(), &[])?;
+                let lock = Lock::take(out)?;
                 let prepare = || begin(Setup::fresh(&self, out, options)?);
-                (out.clone(), pending_run::keep_during(out, prepare)?)
+                (out.clone(), lock, pending_run::keep_during(out, prepare)?)
             }
             (None, None) => unreachable!("the parser requires --resume or --out"),
         };
@@ -64,6 +72,9 @@ struct Run<T: Real> {
     test: Option<(Exam<T>, Resident<T>)>,
     record: Record,
     saver: Saver,
+    /// See [`Setup::displaces`].
+    displaces: bool,
+    watch: Watch<T>,
     /// How many steps to queue before the host next waits for the device.
     stride: usize,
     /// What to say if the loss stops being finite.
@@ -72,7 +83,7 @@ struct Run<T: Real> {
 
 impl<T: Real> Run<T> {
     fn new(setup: Setup) -> Result<Self> {
-        let Setup { device, out, record, inputs, progress } = setup;
+        let Setup { device, out, mut record, inputs, progress, displaces } = setup;
         let TrainingInputs { model, data, test, .. } = inputs;
         let samples = data.sample_count();
         let advice = match data.sample_not_finite() {
@@ -85,8 +96,12 @@ impl<T: Real> Run<T> {
         }
         let mut trainer = trainer?;
         if let Some(progress) = progress {
-            let damaged =
-                |cause| Error::file(&Checkpoint::beside(&out), format!("is damaged: {cause}"));
+            let damaged = |cause| match cause {
+                Error::Invalid(_) => {
+                    Error::file(&Checkpoint::beside(&out), format!("is damaged: {cause}"))
+                }
+                other => other,
+            };
             trainer.restore(&progress).map_err(damaged)?;
         }
         let test = test.map(|test| {
@@ -94,8 +109,18 @@ impl<T: Real> Run<T> {
             Ok::<_, Error>((Exam::whole(trainer.network(), &test)?, test))
         });
         let test = test.transpose()?;
+        let watch = Watch::new(&mut trainer, &model, &mut record.first_loss)?;
         announce(&model, samples, &record);
-        Ok(Self { trainer, test, record, saver: Saver::new(out), stride: 1, advice })
+        Ok(Self {
+            trainer,
+            test,
+            record,
+            saver: Saver::new(out),
+            displaces,
+            watch,
+            stride: 1,
+            advice,
+        })
     }
 
     fn finish(mut self) -> Result<Record> {
@@ -112,23 +137,31 @@ impl<T: Real> Run<T> {
     }
 
     fn all_epochs(&mut self) -> Result<()> {
+        if self.displaces {
+            earlier_run::keep_aside(&self.saver.out)?;
+        }
         self.save()?;
         pending_run::remove(&self.saver.out)?;
         let total = self.record.recipe.epochs;
-        while self.record.epochs.len() < total && !interrupt::requested() {
-            let title = format!(
-                "epoch {:>1$}/{total}",
-                self.record.epochs.len() + 1,
-                total.to_string().len()
-            );
+        // A run may recover from a high loss, so it goes on, but saves nothing meanwhile.
+        let (mut unsaved, mut verdict) = (vec![], Ok(()));
+        for number in (self.record.epochs.len() + 1..=total).take_while(|_| !interrupt::requested())
+        {
+            let title = format!("epoch {number:>0$}/{total}", total.to_string().len());
             let epoch = self.epoch(&title)?;
-            let (model, progress) = (self.finite_model()?, self.trainer.progress()?);
-            self.record.epochs.extend(epoch);
-            self.saver.save(model, progress, &self.record)?;
+            let model = self.finite_model(number)?;
+            unsaved.extend(epoch);
+            verdict = self.watch.judge(&mut self.trainer, number)?;
+            if verdict.is_ok() {
+                self.record.epochs.append(&mut unsaved);
+                self.saver.save(model, self.trainer.progress()?, &self.record)?;
+            }
             if let Some(epoch) = epoch {
                 output::note(format_args!("{title}: {epoch}"));
             }
         }
+        verdict.map_err(Error::Numerical)?;
+        self.watch.doubt().filter(|_| !interrupt::requested()).iter().for_each(output::note);
         Ok(())
     }
 
@@ -161,15 +194,15 @@ impl<T: Real> Run<T> {
     }
 
     fn save(&mut self) -> Result<()> {
-        self.saver.save(self.finite_model()?, self.trainer.progress()?, &self.record)?;
+        let model = self.finite_model(self.record.epochs.len() + 1)?;
+        self.saver.save(model, self.trainer.progress()?, &self.record)?;
         self.saver.finish(&self.record)
     }
 
     /// An epoch's last update comes after its last loss, so the weights need a check of their own.
-    fn finite_model(&self) -> Result<Model> {
+    fn finite_model(&self, epoch: usize) -> Result<Model> {
         let model = self.trainer.network().to_model()?;
         if let Some(tensor) = model.tensor_not_finite() {
-            let epoch = self.record.epochs.len() + 1;
             return Err(Error::Numerical(format!(
                 "`{tensor}` turned NaN or infinite in epoch {epoch}"
             )));

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::flags::Train;
 use crate::cli::options::Options;
 use crate::cli::{Arguments, Command};
-use crate::files::{atomic, check_version};
+use crate::files::{atomic, check_version, path_from_json, path_to_json};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -29,6 +29,10 @@ fn beside(out: &Path) -> PathBuf {
     out.with_added_extension("starting")
 }
 
+pub fn exists(out: &Path) -> bool {
+    beside(out).exists()
+}
+
 /// The command line of the run that is to write `out`, if that run has no checkpoint yet.
 pub fn read(out: &Path) -> Result<Option<PendingRun>> {
     let path = beside(out);
@@ -40,10 +44,11 @@ pub fn read(out: &Path) -> Result<Option<PendingRun>> {
 }
 
 fn parse(json: &Value) -> Option<PendingRun> {
-    let words: Vec<String> = serde_json::from_value(json["arguments"].clone()).ok()?;
+    let words =
+        json["arguments"].as_array()?.iter().map(path_from_json).collect::<Option<Vec<_>>>()?;
     let Arguments { command, options } = Arguments::try_parse_from(words).ok()?;
     let Command::Train(flags) = command? else { return None };
-    let folder = json["folder"].as_str()?.into();
+    let folder = path_from_json(&json["folder"])?;
     flags.resume.is_none().then_some(PendingRun { folder, flags: *flags, options })
 }
 
@@ -52,11 +57,11 @@ fn parse(json: &Value) -> Option<PendingRun> {
 pub fn keep_during<T>(out: &Path, prepare: impl FnOnce() -> Result<T>) -> Result<T> {
     let path = beside(out);
     let older = unless_absent(&path, fs::read(&path))?;
-    let words = Vec::from_iter(env::args_os().map(|word| word.to_string_lossy().into_owned()));
+    let words = Vec::from_iter(env::args_os().map(|word| path_to_json(word.as_ref())));
     let folder = env::current_dir().unwrap_or_default();
     let json = json!({
         "format_version": VERSION,
-        "folder": folder.to_string_lossy(),
+        "folder": path_to_json(&folder),
         "arguments": words,
     });
     atomic::write(&path, json.to_string().as_bytes())?;

@@ -7,7 +7,8 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use crate::cli::options::word_for;
-use crate::nn::Recipe;
+use crate::files::{path_from_json, path_to_json};
+use crate::nn::{Init, Recipe};
 use crate::{Device, DeviceKind, Precision, Score, Tier};
 
 /// The parts of the data that an epoch is scored on, as they begin the keys of `--json`.
@@ -23,6 +24,10 @@ pub struct Record {
     pub plot: Option<PathBuf>,
     /// Of the training samples and their labels.
     pub fingerprint: String,
+    /// Tells one choice of first weights from another. The first release did not record it.
+    pub origin: Option<String>,
+    /// The loss before the first step, once it is known.
+    pub first_loss: Option<f64>,
     pub recipe: Recipe,
     pub place: Place,
     pub epochs: Vec<Epoch>,
@@ -107,6 +112,14 @@ impl fmt::Display for Epoch {
 }
 
 impl Record {
+    /// Whether `new` asks for this very run, but for the device and for where files lie.
+    pub fn has_settings_of(&self, new: &Self) -> bool {
+        let origin = self.origin.clone().unwrap_or_else(|| word_for(Init::default()));
+        (&self.fingerprint, &self.recipe, Some(origin))
+            == (&new.fingerprint, &new.recipe, new.origin.clone())
+            && (&self.test, self.place.precision) == (&new.test, new.place.precision)
+    }
+
     pub fn history(&self) -> Vec<f64> {
         self.epochs.iter().flat_map(|epoch| epoch.to_row()).collect()
     }
@@ -114,13 +127,15 @@ impl Record {
     /// All but the history, as JSON.
     pub fn to_text(&self) -> String {
         let Self { recipe, place, .. } = self;
-        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let text = |path: &PathBuf| path_to_json(path);
         let gpu = if let DeviceKind::Cuda(index) = place.kind { index } else { 0 };
         json!({
             "data": text(&self.data),
             "test": self.test.as_ref().map(text),
             "plot": self.plot.as_ref().map(text),
             "fingerprint": self.fingerprint,
+            "origin": self.origin,
+            "first_loss": self.first_loss,
             "epochs": recipe.epochs,
             "batch": recipe.batch,
             "seed": recipe.seed,
@@ -141,7 +156,7 @@ impl Record {
     pub fn from_parts(text: &str, history: &[f64]) -> Option<Self> {
         let (rows, []) = history.as_chunks() else { return None };
         let json: Value = serde_json::from_str(text).ok()?;
-        let path = |key: &str| json[key].as_str().map(PathBuf::from);
+        let path = |key: &str| path_from_json(&json[key]);
         let count = |key: &str| usize::try_from(json[key].as_u64()?).ok();
         let gpu = DeviceKind::Cuda(json["gpu"].as_u64()?.try_into().ok()?);
         let mut kinds = [gpu, DeviceKind::Emulator, DeviceKind::Cpu].into_iter();
@@ -153,6 +168,8 @@ impl Record {
             test: path("test"),
             plot: path("plot"),
             fingerprint: json["fingerprint"].as_str()?.into(),
+            origin: json["origin"].as_str().map(String::from),
+            first_loss: json["first_loss"].as_f64(),
             recipe: Recipe {
                 epochs: count("epochs")?,
                 batch: count("batch")?,
@@ -191,6 +208,8 @@ mod tests {
                 test: None,
                 plot: Some("run.svg".into()),
                 fingerprint: "7:00ff".into(),
+                origin: Some("xavier".into()),
+                first_loss: Some(random.random()),
                 recipe: Recipe { seed, rate, clip, ..Recipe::for_samples(100) },
                 place: Place {
                     kind: DeviceKind::Cuda(2),

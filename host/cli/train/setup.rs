@@ -3,18 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use super::earlier_run::EarlierRun;
 use super::flags::Train;
 use super::inputs::TrainingInputs;
 use super::pending_run::{self, PendingRun};
 use super::record::{Place, Record};
-use crate::cli::options::Options;
+use crate::cli::options::{Options, word_for};
 use crate::cli::{answers, output};
 use crate::error::require;
 use crate::files::checkpoint::Checkpoint;
 use crate::files::data::DIGITS;
 use crate::files::model::FOREIGN_EXTENSIONS;
+use crate::files::overwrite::{self, Contents};
 use crate::files::{atomic, has_extension};
-use crate::nn::Progress;
+use crate::nn::{Model, Progress};
 use crate::{Device, Error, Precision, Result};
 
 pub struct Setup {
@@ -24,6 +26,8 @@ pub struct Setup {
     pub inputs: TrainingInputs,
     /// Where an earlier run stopped.
     pub progress: Option<Progress>,
+    /// Whether the checkpoint beside `out` is that of another run, which is unfinished.
+    pub displaces: bool,
 }
 
 impl Setup {
@@ -34,30 +38,37 @@ impl Setup {
         check_outputs(out, flags.plot.as_deref(), &inputs.files)?;
         let is_f64 = answers::needs_f64(&device, &inputs.model, &inputs.data);
         let device = if is_f64 { device.with_precision(Precision::F64) } else { device };
-        let record = Record {
+        let mut record = Record {
             data: anchored(data)?,
             test: flags.test.as_deref().map(anchored).transpose()?,
             plot: flags.plot.as_deref().map(anchored).transpose()?,
             fingerprint: inputs.fingerprint.clone(),
+            origin: Some(origin(flags, out, &inputs.model)),
+            first_loss: None,
             recipe: flags.recipe.for_samples(inputs.data.sample_count()),
             place: Place::of(&device),
             epochs: vec![],
         };
-        Ok(Self { device, out: out.into(), record, inputs, progress: None })
+        let earlier = EarlierRun::find(out, &record, &inputs.model);
+        let (displaces, mut progress) = (matches!(earlier, EarlierRun::Other), None);
+        if let EarlierRun::Same(old, done) = earlier {
+            output::note(format_args!(
+                "Carrying on the unfinished run with these settings, in epoch {}; to start afresh, \
+                 delete {}",
+                old.epochs.len() + 1,
+                Checkpoint::beside(out).display()
+            ));
+            note_move(old.place, &device);
+            (record.first_loss, record.epochs, progress) = (old.first_loss, old.epochs, Some(done));
+        }
+        Ok(Self { device, out: out.into(), record, inputs, progress, displaces })
     }
 
-    pub fn resumed(flags: &Train, named: &Path, options: &Options) -> Result<Self> {
-        let is_model = Checkpoint::beside(named).exists();
-        let out = Checkpoint::model_of(named).filter(|_| !is_model).unwrap_or(named.into());
+    pub fn resumed(flags: &Train, out: PathBuf, options: &Options) -> Result<Self> {
         if let Some(pending_run) = pending_run::read(&out)? {
             return Self::restarted(pending_run, flags, &out, options);
         }
         let path = Checkpoint::beside(&out);
-        if !path.exists() {
-            let cause = "does not exist, so there is no run to resume; if one was killed as it \
-                         began, start it again";
-            return Err(Error::file(&path, cause));
-        }
         let Checkpoint { model, progress, run, history } = Checkpoint::read(&path)?;
         let mut record =
             Record::from_parts(&run, &history).ok_or(Error::file(&path, "is damaged"))?;
@@ -76,7 +87,7 @@ impl Setup {
         }
         check_outputs(&out, record.plot.as_deref(), &inputs.files)?;
         record.place = Place::of(&device);
-        Ok(Self { device, out, record, inputs, progress: Some(progress) })
+        Ok(Self { device, out, record, inputs, progress: Some(progress), displaces: false })
     }
 
     /// A run that was stopped before its first checkpoint, from its own flags and in its own folder.
@@ -86,7 +97,7 @@ impl Setup {
         out: &Path,
         options: &Options,
     ) -> Result<Self> {
-        output::note("The run was stopped before its first step, so it starts from the beginning");
+        output::note("The run was stopped before its first step, so its command runs again");
         let PendingRun { folder, flags: mut own, options: own_options } = pending_run;
         let [data, test, plot] = moved_paths(flags);
         (own.data, own.test, own.plot) =
@@ -97,6 +108,34 @@ impl Setup {
         }
         Self::fresh(&own, &out, &own_options.moved_by(options))
     }
+}
+
+/// The model that the run writes, when `--resume` names it or its checkpoint.
+pub fn resumed_out(named: &Path) -> Result<PathBuf> {
+    let is_model = Checkpoint::beside(named).exists();
+    let out = Checkpoint::model_of(named).filter(|_| !is_model).unwrap_or(named.into());
+    let path = Checkpoint::beside(&out);
+    if !path.exists() && !pending_run::exists(&out) {
+        let cause = "does not exist, so there is no run to resume; if one was killed as it \
+                     began, start it again";
+        return Err(Error::file(&path, cause));
+    }
+    Ok(out)
+}
+
+/// Where the first weights come from.
+fn origin(flags: &Train, out: &Path, model: &Model) -> String {
+    let Some(from) = &flags.from else { return word_for(flags.recipe.init) };
+    // Each epoch of such a run replaces the weights that it began with.
+    if out.canonicalize().is_ok_and(|out| from.canonicalize().is_ok_and(|from| from == out)) {
+        return "in place".into();
+    }
+    let mut checksum = flate2::Crc::new();
+    for node in &model.nodes {
+        checksum.update(bytemuck::cast_slice(&node.weight));
+        checksum.update(bytemuck::cast_slice(node.bias.as_deref().unwrap_or_default()));
+    }
+    format!("{:08x}", checksum.sum())
 }
 
 /// What `--data`, `--test` and `--plot` say beside `--resume`.
@@ -120,17 +159,28 @@ fn reopen(place: Place, options: &Options) -> Result<Device> {
     let same = options.leaves_device_open().then(|| Device::open(place.kind, place.tier).ok());
     let device = same.flatten().map_or_else(|| options.open_device(), Ok)?;
     let device = device.with_precision(place.precision);
-    if Place::of(&device) != place {
-        output::note(format_args!("The run began on {place}; here it will round differently"));
+    // `f32` is also what no flag says.
+    if ![Precision::F32, place.precision].contains(&options.precision()) {
+        output::note(format_args!(
+            "--precision changes nothing: the run stays in {}",
+            place.precision
+        ));
     }
+    note_move(place, &device);
     Ok(device)
+}
+
+fn note_move(began: Place, device: &Device) {
+    if Place::of(device) != began {
+        output::note(format_args!("The run began on {began}; here it will round differently"));
+    }
 }
 
 pub fn check_outputs(out: &Path, plot: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
     if has_extension(out, &FOREIGN_EXTENSIONS) {
         return Err(Error::file(out, "train writes safetensors; end the name in .safetensors"));
     }
-    atomic::check_writable(out, inputs)?;
+    overwrite::check(out, Contents::Model, inputs)?;
     atomic::check_writable(&Checkpoint::beside(out), inputs)?;
     let Some(plot) = plot else { return Ok(()) };
     require!(has_extension(plot, &["svg"]), "--plot draws SVG; give it a name that ends in .svg");

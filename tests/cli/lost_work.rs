@@ -1,0 +1,97 @@
+//! No command costs a run or a file that it was not meant to replace.
+
+use image::GrayImage;
+
+use crate::train::{LONG, start_until};
+use crate::workplace::{Workplace, stripes};
+
+/// Kills a run once its checkpoint has an epoch or more.
+fn kill(place: &Workplace, line: &str) {
+    let mut child = start_until(place, line, "epoch  4/");
+    while !place.path("m.safetensors").exists() {
+        std::thread::yield_now();
+    }
+    child.kill().unwrap();
+    assert!(!child.wait().unwrap().success(), "it ended before it was killed");
+}
+
+#[test]
+fn a_killed_command_carries_on_when_it_is_repeated() {
+    let (place, line) = (Workplace::new(), format!("{LONG} --out m.safetensors"));
+    place.run(&format!("{LONG} --out whole")).succeeds();
+    kill(&place, &line);
+    let run = place.run(&line).succeeds();
+    assert!(run.stderr.contains("Carrying on") && !run.stderr.contains("epoch  1/"), "{run:#?}");
+    assert!(place.read("m.safetensors") == place.read("whole"));
+    // A finished run is an earlier result, and is replaced.
+    assert!(place.run(&line).succeeds().stderr.contains("epoch  1/"));
+    assert_eq!(place.files().len(), 4);
+}
+
+#[test]
+fn an_unfinished_run_with_other_settings_is_kept_aside() {
+    let place = Workplace::new();
+    place.run(&format!("{LONG} --out whole")).succeeds();
+    kill(&place, &format!("{LONG} --out m.safetensors"));
+    let killed = place.read("m.safetensors.checkpoint");
+    let others =
+        [format!("{LONG} --init xavier"), format!("{LONG} --std 2"), LONG.replace("12", "1")];
+    for (line, number) in others.iter().zip(1..) {
+        place.write("m.safetensors.checkpoint", &killed);
+        let run = place.run(&format!("{line} --out m.safetensors")).succeeds();
+        let kept = format!("m.unfinished-{number}.safetensors.checkpoint");
+        assert!(run.stderr.contains(&kept) && place.read(&kept) == killed, "{run:#?}");
+    }
+    place.run("train --resume m.unfinished-2.safetensors").succeeds();
+    assert!(place.read("m.unfinished-2.safetensors") == place.read("whole"));
+}
+
+#[test]
+fn a_second_run_cannot_share_an_output() {
+    let place = Workplace::new();
+    let endless = LONG.replace("12", "100000");
+    let mut child = start_until(&place, &format!("{endless} --out m"), "samples/s");
+    let runs = [place.run(&format!("{LONG} --out ./m")), place.run("train --resume m")];
+    child.kill().unwrap();
+    child.wait().unwrap();
+    for run in runs {
+        run.fails(2, "another run is writing it");
+    }
+    place.run("train --data digits --model dense:10 --epochs 1 --out m").succeeds();
+    assert!(!place.path("m.lock").exists());
+}
+
+#[test]
+fn an_output_replaces_only_its_own_kind() {
+    let place = Workplace::new();
+    place.write("data.csv", stripes(["0", "1", "2"], 6));
+    place.write("page.html", "<!DOCTYPE html><title>Mine</title>");
+    place.write_tensors(
+        "x.safetensors",
+        &[("op", "dense")],
+        &[("x", &[1, 36], &[0.5]), ("w", &[1, 36], &[1.0])],
+    );
+    place.write("y.safetensors", place.read("x.safetensors"));
+    GrayImage::new(20, 20).save(place.path("photo.png")).unwrap();
+    image::RgbImage::from_pixel(20, 20, [208; 3].into()).save(place.path("grey.png")).unwrap();
+    let train = "train --data data.csv --model dense:3 --epochs 1 --out";
+    place.run(&format!("{train} other.safetensors")).succeeds();
+    for (command, own, others) in [
+        (train, "m", &["x.safetensors", "photo.png"][..]),
+        ("explain m data.csv --out", "why.png", &["photo.png", "grey.png"]),
+        ("explain m data.csv --out", "why.html", &["page.html"]),
+        ("explain m data.csv --out", "why.safetensors", &["other.safetensors", "x.safetensors"]),
+        ("predict m data.csv --out", "p.safetensors", &["other.safetensors", "x.safetensors"]),
+        ("op x.safetensors --out", "y", &["other.safetensors", "y.safetensors"]),
+        ("convert m", "copy.safetensors", &["x.safetensors"]),
+    ] {
+        for _ in 0..2 {
+            place.run(&format!("{command} {own}")).succeeds();
+        }
+        let before = place.files();
+        for other in others {
+            place.run(&format!("{command} {other}")).fails(2, "choose another name to write");
+        }
+        assert!(place.files() == before, "{command}");
+    }
+}
