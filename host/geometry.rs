@@ -28,6 +28,28 @@ pub fn same_padding(taps: usize, dilation: usize) -> (usize, usize) {
     (reach.div_ceil(2), reach / 2)
 }
 
+/// ONNX's `SAME_UPPER`: the fewest zeros that give `⌈size / stride⌉` outputs, with an odd one
+/// after the image. It is TensorFlow's `same`, and PyTorch's, which needs a stride of 1.
+pub fn same_upper_padding(
+    size: usize,
+    taps: usize,
+    stride: usize,
+    dilation: usize,
+) -> (usize, usize) {
+    let reach = taps.saturating_sub(1).saturating_mul(dilation);
+    let past_last_start = size.saturating_sub(1).checked_rem(stride).unwrap_or(0);
+    let zeros = reach.saturating_sub(past_last_start);
+    (zeros / 2, zeros.div_ceil(2))
+}
+
+/// Whether [`same_padding`] is lopsided, and so not PyTorch's.
+pub fn same_is_lopsided(taps: [usize; 2], dilation: [usize; 2]) -> bool {
+    [0, 1]
+        .map(|axis| same_padding(taps[axis], dilation[axis]))
+        .iter()
+        .any(|(before, after)| before != after)
+}
+
 /// How a filter slides along the height or the width of an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {

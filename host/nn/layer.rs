@@ -2,7 +2,7 @@
 
 use super::Shape;
 use crate::error::require;
-use crate::geometry::{Axis, Conv, same_padding};
+use crate::geometry::{Axis, Conv, same_is_lopsided, same_padding, same_upper_padding};
 use crate::{Error, Result};
 
 /// The zeros around an image.
@@ -12,6 +12,8 @@ pub enum Padding {
     Each([usize; 2]),
     /// Half the filter before, and after it what gives ⌈size / stride⌉ outputs.
     Same,
+    /// As many outputs, with an odd zero after the image, as in PyTorch.
+    SameUpper,
 }
 
 /// How a filter or a pool slides over an image. Pairs are `[height, width]`.
@@ -40,6 +42,7 @@ impl Window {
             let (before, after) = match self.padding {
                 Padding::Each(padding) => (padding[index], padding[index]),
                 Padding::Same => same_padding(taps, dilation),
+                Padding::SameUpper => same_upper_padding(size, taps, self.stride[index], dilation),
             };
             let axis = Axis { size, taps, stride: self.stride[index], dilation, before, after };
             axis.check(name).map(|()| axis)
@@ -132,6 +135,19 @@ impl Layer {
                 _ => vec![outputs, inputs, height, width],
             }
         }))
+    }
+
+    /// Whether the layer has `psame`, and PyTorch's `same` would pad the other side.
+    pub fn pads_unlike_pytorch(&self) -> bool {
+        match self {
+            Self::Conv { window, .. }
+            | Self::Depthwise(window)
+            | Self::MaxPool(window)
+            | Self::AvgPool(window) => {
+                window.padding == Padding::Same && same_is_lopsided(window.size, window.dilation)
+            }
+            _ => false,
+        }
     }
 
     /// Whether the layer needs rows and columns, which a flatten takes away.

@@ -105,6 +105,7 @@ impl<'a> Options<'a> {
             dilation: self.get('d').map_or(Ok([1; 2]), pair)?,
             padding: match self.get('p') {
                 Some("same") => Padding::Same,
+                Some("same-upper" | "same_upper") => Padding::SameUpper,
                 padding => Padding::Each(padding.map_or(Ok([0; 2]), pair)?),
             },
         })
@@ -125,6 +126,7 @@ fn write_window(f: &mut fmt::Formatter, window: &Window, is_pool: bool) -> fmt::
         Padding::Each([0, 0]) => {}
         Padding::Each(padding) => write_pair(f, "p", padding)?,
         Padding::Same => f.write_str(":psame")?,
+        Padding::SameUpper => f.write_str(":psame-upper")?,
     }
     if window.dilation != [1; 2] { write_pair(f, "d", window.dilation) } else { Ok(()) }
 }
@@ -178,7 +180,7 @@ mod tests {
     #[test]
     fn every_layer_prints_as_it_was_written() {
         let list = "conv:8:k3x5:s1x2:p1:d2:g2,batchnorm,relu,depthwise:k4:psame,maxpool:3:s2:p1,\
-                    avgpool:2x1,sigmoid,globalavgpool,flatten,dropout:0.25,dense:10";
+                    avgpool:2x1:psame-upper,sigmoid,globalavgpool,flatten,dropout:0.25,dense:10";
         assert_eq!(reprint(list), list);
     }
 

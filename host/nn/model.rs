@@ -64,7 +64,7 @@ impl Model {
     ///
     /// | Layer | Options |
     /// |---|---|
-    /// | `conv:OUT:kK`, `depthwise:kK` | stride `:s2`, padding `:p1` or `:psame`, dilation `:d2`; for `conv`, groups `:g4` |
+    /// | `conv:OUT:kK`, `depthwise:kK` | stride `:s2`, padding `:p1`, `:psame` or PyTorch's `:psame-upper`, dilation `:d2`; for `conv`, groups `:g4` |
     /// | `maxpool:K`, `avgpool:K` | stride (by default `K`) and padding |
     /// | `dense:OUT`, `dropout:P`, `relu`, `sigmoid`, `flatten`, `globalavgpool` | |
     ///
@@ -318,6 +318,21 @@ mod tests {
         assert_eq!(model.output_shape(), Shape::new(2, 4, 3));
         let conv = model.nodes[0].layer.product(1, model.input).unwrap().unwrap();
         assert_eq!((conv.height.before, conv.width.before), (2, 1));
+    }
+
+    #[test]
+    fn same_upper_padding_is_that_of_pytorch_and_tensorflow() {
+        for (options, height, width) in
+            [("k4x3", (1, 2), (1, 1)), ("k2:d3x2", (1, 2), (1, 1)), ("k3:s2", (1, 1), (0, 1))]
+        {
+            let input = Shape::new(1, 7, 8);
+            let model = Model::sequential(input, &format!("conv:2:{options}:psame-upper")).unwrap();
+            let conv = model.nodes[0].layer.product(1, input).unwrap().unwrap();
+            assert_eq!(
+                [conv.height, conv.width].map(|axis| (axis.before, axis.after)),
+                [height, width]
+            );
+        }
     }
 
     #[test]

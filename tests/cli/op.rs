@@ -4,7 +4,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
-use crate::workplace::Workplace;
+use crate::workplace::{Workplace, tensor};
 
 const IMAGE: (&str, &[usize]) = ("x", &[1, 2, 5, 5]);
 const FILTERS: (&str, &[usize]) = ("w", &[3, 2, 3, 3]);
@@ -108,9 +108,42 @@ fn what_an_operation_does_not_read_is_refused_or_noted() {
         refused(pool(key, other), &format!("`{key}` is \"{other}\", but avgpool2d supports only"));
         assert_eq!(pool(key, default).run("op in --out out --device cpu").succeeds().stderr, "");
     }
-    let tensors = [IMAGE, FILTERS, ("bias", &[3]), ("y", &[1])];
-    let run = folder(&[("op", "conv2d"), ("strides", "2")], &tensors).run("op in --out out");
-    assert!(run.succeeds().stderr.contains("conv2d does not read: strides, bias\n"));
+    let tensors = [IMAGE, FILTERS, ("mask", &[3]), ("y", &[1])];
+    let run = folder(&[("op", "conv2d"), ("author", "me")], &tensors).run("op in --out out");
+    assert!(run.succeeds().stderr.contains("conv2d does not read: author, mask\n"));
+}
+
+#[test]
+fn an_argument_that_would_change_the_result_is_never_ignored() {
+    let (conv, loss) = (("op", "conv2d"), ("op", "softmax_cross_entropy"));
+    refused(folder(&[conv], &[IMAGE, FILTERS, ("bias", &[3])]), "`bias`; give it as `b`");
+    refused(folder(&[conv, ("strides", "2")], &[IMAGE, FILTERS]), "give it as `stride`");
+    let (x, labels) = (("x", &[2, 2][..]), ("labels", &[2][..]));
+    refused(folder(&[loss], &[x, labels, ("weight", &[2])]), "cannot apply the tensor `weight`");
+    refused(folder(&[loss], &[x, labels, ("dy", &[1])]), "cannot apply the tensor `dy`");
+    refused(folder(&[loss, ("weight", "9,1")], &[x, labels]), "supports only none");
+    refused(folder(&[loss, ("ignore_index", "1")], &[x, labels]), "the rows with the label 1");
+    for idle in ["0", "-100"] {
+        let folder = folder(&[loss, ("ignore_index", idle)], &[x, labels]);
+        assert_eq!(folder.run("op in --out out --device cpu").succeeds().stderr, "");
+    }
+}
+
+#[test]
+fn same_padding_says_when_it_is_not_pytorch_s() {
+    let place = Workplace::new();
+    for (padding, filter, expected, is_noted) in [
+        ("same", &[1.0, 0.0][..], [0.0, 1.0, 2.0, 3.0], true),
+        ("SAME_UPPER", &[1.0, 0.0], [1.0, 2.0, 3.0, 4.0], false),
+        ("same", &[1.0, 0.0, 0.0], [0.0, 1.0, 2.0, 3.0], false),
+    ] {
+        let x = ("x", &[1, 1, 1, 4][..], &[1.0, 2.0, 3.0, 4.0][..]);
+        let w = ("w", &[1, 1, 1, filter.len()][..], filter);
+        place.write_tensors("in", &[("op", "conv2d"), ("padding", padding)], &[x, w]);
+        let run = place.run("op in --out out").succeeds();
+        assert_eq!(tensor(&place.read("out"), "y"), expected);
+        assert_eq!(run.stderr.contains("same-upper"), is_noted, "{run:?}");
+    }
 }
 
 #[test]

@@ -7,8 +7,10 @@ use crate::cli::{output, sizes};
 use crate::error::require;
 use crate::files::some_of;
 use crate::files::tensors::{Stored, TensorFile, TensorWriter};
+use crate::geometry::{same_is_lopsided, same_upper_padding};
 use crate::tensor::{
-    Activation, Conv2d, Dense, Gradients, Layout, Padding, Pool2d, Separable, Tensor, cross_entropy,
+    Activation, Conv2d, Dense, Gradients, Layout, Padding, Pool2d, Separable, Tensor,
+    WindowOptions, cross_entropy,
 };
 use crate::{Device, Real, Result};
 
@@ -16,7 +18,7 @@ pub const OPERATIONS: &str =
     "dense, conv2d, separable, maxpool2d, avgpool2d or softmax_cross_entropy";
 
 /// Options that would change a result. An operation that lacks one takes only these values for it.
-const DEFAULTS: [(&str, &[&str]); 7] = [
+const DEFAULTS: [(&str, &[&str]); 18] = [
     ("relu", &["false", "0"]),
     ("ceil_mode", &["false", "0"]),
     ("count_include_pad", &["true", "1"]),
@@ -24,6 +26,45 @@ const DEFAULTS: [(&str, &[&str]); 7] = [
     ("padding_mode", &["zeros"]),
     ("reduction", &["mean"]),
     ("label_smoothing", &["0", "0.0"]),
+    ("ignore_index", &["-100", "none"]),
+    ("weight", &["none"]),
+    ("size_average", &["none", "true"]),
+    ("reduce", &["none", "true"]),
+    ("activation", &["none", "identity", "linear"]),
+    ("output_padding", &["0", "0,0", "(0, 0)", "[0, 0]"]),
+    ("transposed", &["false", "0"]),
+    ("alpha", &["1", "1.0"]),
+    ("beta", &["1", "1.0"]),
+    ("layout", &["nchw"]),
+    ("data_format", &["nchw", "channels_first"]),
+];
+
+/// What PyTorch, ONNX and Keras call arguments that have another name here.
+const SYNONYMS: [(&str, &str); 11] = [
+    ("bias", "b"),
+    ("B", "b"),
+    ("grad_output", "dy"),
+    ("strides", "stride"),
+    ("pad", "padding"),
+    ("pads", "padding"),
+    ("auto_pad", "padding"),
+    ("dilations", "dilation"),
+    ("dilation_rate", "dilation"),
+    ("group", "groups"),
+    ("pool_size", "kernel"),
+];
+
+/// Tensors that would change the result of an operation that does not read them.
+const OPERANDS: [&str; 9] = [
+    "b",
+    "b_dw",
+    "b_pw",
+    "dy",
+    "weight",
+    "weights",
+    "class_weight",
+    "sample_weight",
+    "ignore_index",
 ];
 
 type Results<T> = Vec<(&'static str, Tensor<T>)>;
@@ -82,6 +123,24 @@ impl<'job> Job<'job> {
             );
             unread.retain(|other| other != key);
         }
+        for (synonym, name) in SYNONYMS {
+            // PyTorch's modules have `bias=True`, which is no tensor.
+            let is_given = self.file.contains(synonym)
+                || synonym != "bias" && self.file.metadata(synonym).is_some();
+            let is_missed = self.read.borrow().contains(&name)
+                && !self.file.contains(name)
+                && self.file.metadata(name).is_none();
+            require!(
+                !(is_given && is_missed),
+                "{op} does not read `{synonym}`; give it as `{name}`"
+            );
+        }
+        for name in OPERANDS.into_iter().filter(|name| self.file.contains(name)) {
+            require!(
+                self.read.borrow().contains(&name),
+                "{op} cannot apply the tensor `{name}`; leave it out for the result without it"
+            );
+        }
         if !unread.is_empty() {
             output::note(format_args!("Ignoring what {op} does not read: {}", some_of(&unread)));
         }
@@ -98,7 +157,8 @@ impl<'job> Job<'job> {
 
     fn conv<T: Real>(&self) -> Result<Results<T>> {
         let (x, w, b) = (self.tensor("x")?, self.tensor("w")?, self.optional("b")?);
-        let layer = self.configure(Conv2d::new(&w))?.bias(&b).activation(self.activation()?);
+        let layer =
+            self.configure(Conv2d::new(&w), &x, &w)?.bias(&b).activation(self.activation()?);
         let y = layer.forward(&x)?;
         let gradients = self.optional("dy")?.map(|dy| layer.backward(&x, &y, &dy)).transpose()?;
         Ok(layer_results(y, gradients))
@@ -113,7 +173,7 @@ impl<'job> Job<'job> {
         );
         let w_pw = self.tensor("w_pw")?.reshape(&shape[..2])?;
         let layer = Separable::new(
-            self.configure(Conv2d::depthwise(&w_dw))?.bias(&b_dw),
+            self.configure(Conv2d::depthwise(&w_dw), &x, &w_dw)?.bias(&b_dw),
             Dense::new(&w_pw).bias(&b_pw).activation(self.activation()?),
         );
         let y = layer.forward(&x)?;
@@ -131,12 +191,10 @@ impl<'job> Job<'job> {
         let Some(size) = self.setting("kernel", sizes::pair)? else {
             return Err(self.file.error("has no metadata `kernel`, the size of the pool's window"));
         };
-        let pool = new(size)
-            .layout(Layout::Nchw)
-            .stride(self.setting("stride", sizes::pair)?.unwrap_or(size))
-            .padding(self.padding()?)
-            .dilation(self.setting("dilation", sizes::pair)?.unwrap_or([1, 1]));
         let x = self.tensor("x")?;
+        let WindowOptions { stride, padding, dilation } = self.window(sides(&x), size, size)?;
+        let pool =
+            new(size).layout(Layout::Nchw).stride(stride).padding(padding).dilation(dilation);
         let mut results = vec![("y", pool.forward(&x)?)];
         if let Some(dy) = self.optional("dy")? {
             results.push(("dx", pool.backward(&x, &dy)?));
@@ -149,28 +207,74 @@ impl<'job> Job<'job> {
         let Stored { shape, values } = self.file.integers("labels")?;
         require!(shape.len() <= 1, "`labels` has shape {shape:?}, but must be [batch]");
         let class = |label: i64| {
-            let refusal = |_| self.file.error(format!("`labels` holds {label}, which is no class"));
+            let refusal = |_| {
+                self.file.error(format!(
+                    "`labels` holds {label}, which is no class; `ignore_index` is not supported"
+                ))
+            };
             u32::try_from(label).map_err(refusal)
         };
         let labels = values.into_iter().map(class).collect::<Result<Vec<_>>>()?;
+        // A class that no sample has can be ignored at no cost.
+        let index = |text: &str| text.trim().parse::<u32>().ok();
+        if let Some(ignored) = self.file.metadata("ignore_index").and_then(index) {
+            require!(
+                !labels.contains(&ignored),
+                "`ignore_index` is not supported; leave out the rows with the label {ignored}"
+            );
+            self.read.borrow_mut().push("ignore_index");
+        }
         let result = cross_entropy(&self.tensor("x")?, &labels)?;
         let loss = Tensor::from_slice(self.device, &[1], &[T::of(result.loss)])?;
         Ok(vec![("loss", loss), ("dx", result.gradient)])
     }
 
-    fn configure<'a, T: Real>(&self, layer: Conv2d<'a, T>) -> Result<Conv2d<'a, T>> {
+    fn configure<'a, T: Real>(
+        &self,
+        layer: Conv2d<'a, T>,
+        x: &Tensor<T>,
+        w: &Tensor<T>,
+    ) -> Result<Conv2d<'a, T>> {
+        let WindowOptions { stride, padding, dilation } =
+            self.window(sides(x), sides(w), [1, 1])?;
         let layer = layer
             .layout(Layout::Nchw)
-            .stride(self.setting("stride", sizes::pair)?.unwrap_or([1, 1]))
-            .padding(self.padding()?)
-            .dilation(self.setting("dilation", sizes::pair)?.unwrap_or([1, 1]))
+            .stride(stride)
+            .padding(padding)
+            .dilation(dilation)
             .flipped(self.switch("flip")?);
         let count = |text: &str| text.trim().parse().map_err(|_| "expected a whole number");
         Ok(self.setting("groups", count)?.map_or(layer, |groups| layer.groups(groups)))
     }
 
-    fn padding(&self) -> Result<Padding> {
-        Ok(self.setting("padding", sizes::padding)?.unwrap_or(Padding::Even([0, 0])))
+    fn window(
+        &self,
+        size: [usize; 2],
+        taps: [usize; 2],
+        default_stride: [usize; 2],
+    ) -> Result<WindowOptions> {
+        let stride = self.setting("stride", sizes::pair)?.unwrap_or(default_stride);
+        let dilation = self.setting("dilation", sizes::pair)?.unwrap_or([1, 1]);
+        let unless_upper = |text: &str| match text.trim().to_lowercase().as_str() {
+            "same-upper" | "same_upper" => Ok(None),
+            _ => sizes::padding(text).map(Some),
+        };
+        let padding = self.setting("padding", unless_upper)?.unwrap_or(Some(Padding::Even([0, 0])));
+        let padding = padding.unwrap_or_else(|| {
+            let zeros =
+                [0, 1].map(|at| same_upper_padding(size[at], taps[at], stride[at], dilation[at]));
+            Padding::Uneven {
+                before: zeros.map(|zeros| zeros.0),
+                after: zeros.map(|zeros| zeros.1),
+            }
+        });
+        if padding == Padding::Same && same_is_lopsided(taps, dilation) {
+            output::note(
+                "With this even filter, `same` puts the odd zero before the image. PyTorch puts it \
+                 after; for that, set `padding` to same-upper",
+            );
+        }
+        Ok(WindowOptions { stride, padding, dilation })
     }
 
     fn activation(&self) -> Result<Activation> {
@@ -206,8 +310,14 @@ impl<'job> Job<'job> {
     }
 
     fn optional<T: Real>(&self, name: &'static str) -> Result<Option<Tensor<T>>> {
+        self.read.borrow_mut().push(name);
         self.file.contains(name).then(|| self.tensor(name)).transpose()
     }
+}
+
+/// The height and width of images or filters. A tensor that has none is refused later.
+fn sides<T: Real>(tensor: &Tensor<T>) -> [usize; 2] {
+    tensor.shape().last_chunk().copied().unwrap_or([1, 1])
 }
 
 fn layer_results<T: Real>(y: Tensor<T>, gradients: Option<Gradients<T>>) -> Results<T> {
