@@ -42,11 +42,7 @@ impl Convert {
             "{}: convert writes only .safetensors and plain text",
             target.display()
         );
-        overwrite::check(
-            target,
-            Contents::Model,
-            &Vec::from_iter(model.file().into_iter().chain([source.clone()])),
-        )?;
+        overwrite::check(target, Contents::Model, &model.files(source))?;
         let model = model.read(source)?;
         let format = if has_extension(target, &["safetensors"]) {
             model.save(target)?;

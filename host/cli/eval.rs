@@ -45,7 +45,8 @@ type Confusion = BTreeMap<(usize, usize), usize>;
 impl Eval {
     pub fn run(self, options: &Options) -> Result<()> {
         let device = options.open_device()?;
-        let model = self.model.read(&self.path)?;
+        let mut model = self.model.read(&self.path)?;
+        model.split_logit()?;
         let loaded = data::read(&self.data, Part::Test, Wanted::by(&model))?;
         loaded.notes.iter().for_each(output::note);
         let mut labels = loaded.data.labels.clone().into_iter().flatten();

@@ -58,8 +58,7 @@ impl Predict {
         notes.iter().for_each(output::note);
         let shape = [vec![names.len()], model.output_dimensions()].concat();
         if let Some(out) = &self.out {
-            files.push(self.path.clone());
-            files.extend(self.model.file());
+            files.extend(self.model.files(&self.path));
             files.extend_from_slice(&self.inputs);
             overwrite::check(out, Contents::Results, &files)?;
             require!(has_extension(out, &["safetensors"]), "--out must end in .safetensors");

@@ -42,6 +42,7 @@ impl Checkpoint {
         file.metadata(&key("version"), VERSION);
         file.metadata(&key("run"), &self.run);
         file.metadata(&key("steps"), steps_done);
+        file.metadata(&key("flagged"), self.model.reading.flagged.join(","));
         file.reals(&key("tally"), &[metrics.len()], &metrics[..]);
         file.reals(&key("history"), &[self.history.len()], &self.history);
         for (index, array) in arrays.iter().enumerate() {
@@ -59,7 +60,10 @@ impl Checkpoint {
             arrays: arrays.map(|name| Ok(file.reals(&name)?.values)).collect::<Result<_>>()?,
             metrics: file.reals(&key("tally"))?.values,
         };
-        Ok(Self { model: model::read(path, &Overrides::default())?, progress, run, history })
+        let mut model = Model::load(path, &Overrides::default())?;
+        let flagged = file.metadata(&key("flagged")).unwrap_or_default();
+        model.reading.flagged = flagged.split_terminator(',').map(String::from).collect();
+        Ok(Self { model, progress, run, history })
     }
 
     /// Only the settings, the history and the count of steps.

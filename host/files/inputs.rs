@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::data::{self, Classes, Loaded, Part, Wanted, folders};
-use super::picture::{self, is_any_picture};
+use super::data::{self, Loaded, Part, Wanted, folders};
+use super::picture::{self, is_picture};
 use super::{Parsed, blame, listing};
 use crate::nn::{Dataset, Model, Samples, Shape};
 use crate::{Error, Real, Result, memory};
@@ -38,13 +38,11 @@ struct Gathered {
 pub fn read(paths: &[PathBuf], model: &Model) -> Result<Inputs> {
     let mut all = Gathered::default();
     // A run of pictures is decoded in parallel.
-    for run in paths.chunk_by(|one, next| is_any_picture(one) && is_any_picture(next)) {
+    for run in paths.chunk_by(|one, next| is_picture(one) && is_picture(next)) {
         let read = match run {
-            [path] if path.is_dir() && path.as_os_str() != data::DIGITS => {
-                all.folder(path, model.input)
-            }
-            [path] if !is_any_picture(path) => all.data_set(path, model.input),
-            _ => all.pictures(run, model.input),
+            [path] if path.is_dir() && path.as_os_str() != data::DIGITS => all.folder(path, model),
+            [path] if !is_picture(path) => all.data_set(path, model),
+            _ => all.pictures(run, model),
         };
         all.failures.extend(read.err().map(|cause| blame(&run[0], cause)));
     }
@@ -60,16 +58,20 @@ pub fn read(paths: &[PathBuf], model: &Model) -> Result<Inputs> {
 }
 
 impl Gathered {
-    fn folder(&mut self, folder: &Path, input: Shape) -> Parsed<()> {
+    fn folder(&mut self, folder: &Path, model: &Model) -> Parsed<()> {
         match listing::pictures_under(folder)? {
-            pictures if pictures.is_empty() => self.data_set(folder, input),
-            pictures => self.pictures(&pictures, input),
+            pictures if pictures.is_empty() => self.data_set(folder, model),
+            pictures => self.pictures(&pictures, model),
         }
     }
 
-    fn pictures(&mut self, files: &[PathBuf], input: Shape) -> Parsed<()> {
+    fn pictures(&mut self, files: &[PathBuf], model: &Model) -> Parsed<()> {
+        let input = model.input;
         let shape = folders::picture_shape(input)?;
-        let (pixels, failures) = folders::decode_all(files, shape)?;
+        let folders::Decoded { pixels, failures, dim } =
+            folders::decode_all(files, shape, model.reading.fit)?;
+        self.notes
+            .extend(picture::dim_note(&Vec::from_iter(dim.iter().map(|&at| files[at].as_path()))));
         let mut failures = failures.into_iter().peekable();
         for (index, file) in files.iter().enumerate() {
             match failures.next_if(|&(failed, _)| failed == index) {
@@ -84,14 +86,14 @@ impl Gathered {
         Ok(())
     }
 
-    fn data_set(&mut self, path: &Path, input: Shape) -> Parsed<()> {
-        let wanted = Wanted { shape: Some(input), classes: Classes::Ignored };
+    fn data_set(&mut self, path: &Path, model: &Model) -> Parsed<()> {
+        let (input, wanted) = (model.input, Wanted { needs_labels: false, ..Wanted::by(model) });
         let Loaded { mut data, files, notes } = data::read_unfitted(path, Part::Test, wanted)?;
         if let (Samples::Pixels(pixels), Some(to)) = (&data.samples, input.as_picture())
             && matches!(data.shape.channels, 1 | 3)
             && ![input, to].contains(&data.shape)
         {
-            data = resized(pixels, data.shape, to)?;
+            data = resized(pixels, data.shape, to, model)?;
         }
         let data = data.reshaped(input)?;
         let name = |index| format!("{}[{index}]", path.display());
@@ -103,13 +105,13 @@ impl Gathered {
     }
 }
 
-fn resized(pixels: &[u8], from: Shape, to: Shape) -> Parsed<Dataset> {
+fn resized(pixels: &[u8], from: Shape, to: Shape, model: &Model) -> Parsed<Dataset> {
     let (mut resized, count) = (vec![], pixels.len() / from.elements());
     data::reserve(&mut resized, &[count, to.elements()])?;
     resized.resize(count * to.elements(), 0);
     resized.par_chunks_mut(to.elements()).enumerate().for_each(|(index, sample)| {
         let pixels = &pixels[index * from.elements()..][..from.elements()];
-        sample.copy_from_slice(&picture::refit(pixels, from, to));
+        sample.copy_from_slice(&picture::refit(pixels, from, to, model.reading.fit));
     });
     Ok(Dataset::new(to, Samples::Pixels(resized), None)?)
 }

@@ -6,7 +6,7 @@ use super::picture;
 use crate::{Error, Result};
 
 /// How deep pictures are looked for, which also ends a loop of links.
-const MAX_DEPTH: usize = 8;
+pub const MAX_DEPTH: usize = 8;
 
 /// What a folder holds, in order of name, without what is hidden.
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub fn pictures_under(folder: &Path) -> Result<Vec<PathBuf>> {
             return Err(Error::file(folder, format!("is more than {MAX_DEPTH} folders deep")));
         }
         let Listing { files, folders } = list(folder)?;
-        let is_input = |file: &PathBuf| !is_heatmap(file) && picture::is_any_picture(file);
+        let is_input = |file: &PathBuf| !is_heatmap(file) && picture::is_among_pictures(file);
         found.extend(files.into_iter().filter(is_input));
         folders.iter().try_for_each(|inner| gather(inner, depth + 1, found))
     }

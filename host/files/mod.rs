@@ -8,6 +8,7 @@ mod listing;
 pub mod model;
 pub mod overwrite;
 mod picture;
+mod resample;
 pub mod tensors;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,17 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
 /// Whether the path ends in one of these extensions, in any letter case.
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|own| extensions.iter().any(|one| own.eq_ignore_ascii_case(one)))
+}
+
+/// A path for people to read. Bytes that are not UTF-8 are spelled out, so that names stay distinct.
+pub fn path_text(path: &Path) -> String {
+    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
+/// The last part of a path, as [`path_text`].
+fn name_of(path: &Path) -> String {
+    path_text(path.file_name().unwrap_or_default().as_ref())
 }
 
 /// A path as text or, if it is not Unicode, as the system's own code units.

@@ -1,4 +1,4 @@
-//! PNG and JPEG pictures, as a model takes them.
+//! Pictures, as a model takes them.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
@@ -7,13 +7,13 @@ use std::path::Path;
 use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
 use image::{
-    DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Pixel, RgbImage,
-    RgbaImage,
+    DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Luma, Pixel, Rgb,
+    RgbImage, RgbaImage,
 };
 
-use super::{Parsed, has_extension, refuse};
+use super::{Parsed, has_extension, path_text, refuse, resample};
 use crate::error::Cause;
-use crate::nn::Shape;
+use crate::nn::{Fit, Shape};
 use crate::{Error, Result};
 
 /// The most pixels in a picture.
@@ -22,14 +22,54 @@ const MAX_PIXELS: u64 = 120_000_000;
 /// The most bytes that a picture may decode to.
 const MAX_BYTES: u64 = 360_000_000;
 
-pub fn is_picture(path: &Path) -> bool {
-    has_extension(path, &["png", "jpg", "jpeg", "jpe", "jfif"])
+/// A 16-bit picture with no value this high seems to use fewer bits.
+const DIM: u16 = 1 << 14;
+
+pub const FORMATS: &str = "PNG, JPEG, WebP, BMP, GIF or TIFF";
+
+const PNG_OR_JPEG: [&str; 5] = ["png", "jpg", "jpeg", "jpe", "jfif"];
+const ALSO_READ: [&str; 5] = ["webp", "bmp", "gif", "tif", "tiff"];
+const NOT_READ: [&str; 6] = ["heic", "heif", "avif", "jxl", "ppm", "pgm"];
+
+/// A picture as a model takes it.
+pub struct Picture {
+    /// As `[height][width][channel]`.
+    pub pixels: Vec<u8>,
+    /// Whether it has 16 bits, and leaves the top ones unused.
+    pub is_dim: bool,
+}
+
+pub fn is_named_png_or_jpeg(path: &Path) -> bool {
+    has_extension(path, &PNG_OR_JPEG)
 }
 
 /// Whether the name is that of a picture, even in a format that is not read.
-pub fn is_any_picture(path: &Path) -> bool {
-    is_picture(path)
-        || has_extension(path, &["webp", "bmp", "gif", "tif", "tiff", "heic", "avif", "ppm", "pgm"])
+fn is_named_picture(path: &Path) -> bool {
+    [&PNG_OR_JPEG[..], &ALSO_READ, &NOT_READ].iter().any(|names| has_extension(path, names))
+}
+
+pub fn is_in_other_format(path: &Path) -> bool {
+    has_extension(path, &NOT_READ) && !starts_as_picture(path)
+}
+
+/// Whether a file that the user named is meant as a picture.
+pub fn is_picture(path: &Path) -> bool {
+    is_named_picture(path) && !path.is_dir() || starts_as_picture(path)
+}
+
+/// Whether a file in a folder is. Backups and cameras' raw files start as pictures do, so any other
+/// extension rules a file out.
+pub fn is_among_pictures(path: &Path) -> bool {
+    is_named_picture(path) || path.extension().is_none() && starts_as_picture(path)
+}
+
+/// The note for pictures that are [dim](Picture::is_dim), if there are any.
+pub fn dim_note(files: &[&Path]) -> Option<String> {
+    let (first, count) = (path_text(files.first()?), files.len());
+    Some(format!(
+        "{count} of the 16-bit pictures, such as {first}, use only their low bits and so are read \
+         as almost black; scale them to 65535, or save them with 8 bits"
+    ))
 }
 
 /// Whether a plain file starts as a picture in one of the formats that are read.
@@ -64,20 +104,23 @@ pub fn shape_of(path: &Path) -> Result<Shape> {
     read().map_err(|cause| unreadable(path, cause))
 }
 
-/// Reads a picture as `[height][width][channel]` of `shape`, which has one channel or three.
-pub fn read(path: &Path, shape: Shape) -> Result<Vec<u8>> {
-    let read = || Ok(fit(decode(BufReader::new(File::open(path)?))?, shape));
+/// Reads a picture at `shape`, which has one channel or three.
+pub fn read(path: &Path, shape: Shape, fit: Option<Fit>) -> Result<Picture> {
+    let read = || {
+        let picture = decode(BufReader::new(File::open(path)?))?;
+        Ok(Picture { is_dim: is_dim(&picture), pixels: fitted(picture, shape, fit) })
+    };
     read().map_err(|cause| unreadable(path, cause))
 }
 
 /// Brings pixels of one shape to another, as [`read`] does. Both have one channel or three.
-pub fn refit(pixels: &[u8], from: Shape, to: Shape) -> Vec<u8> {
+pub fn refit(pixels: &[u8], from: Shape, to: Shape, fit: Option<Fit>) -> Vec<u8> {
     let (width, height) = (from.width as u32, from.height as u32);
     let picture = match from.channels {
         1 => GrayImage::from_raw(width, height, pixels.to_vec()).map(DynamicImage::from),
         _ => RgbImage::from_raw(width, height, pixels.to_vec()).map(DynamicImage::from),
     };
-    fit(picture.expect("the pixels fill their shape"), to)
+    fitted(picture.expect("the pixels fill their shape"), to, fit)
 }
 
 fn unreadable(path: &Path, cause: Cause) -> Error {
@@ -86,13 +129,12 @@ fn unreadable(path: &Path, cause: Cause) -> Error {
 
 fn decoder(mut source: BufReader<File>) -> Parsed<impl ImageDecoder> {
     // The contents decide, since many a `.jpg` is a PNG.
-    let Ok(format @ (ImageFormat::Png | ImageFormat::Jpeg)) =
-        image::guess_format(source.fill_buf()?)
-    else {
-        refuse!("it is neither PNG nor JPEG");
-    };
+    let Some(format) = format_of(source.fill_buf()?) else { refuse!("it is not {FORMATS}") };
     let decoder = ImageReader::with_format(source, format).into_decoder()?;
     let (width, height) = decoder.dimensions();
+    if width == 0 || height == 0 {
+        refuse!("it has no pixels");
+    }
     if u64::from(width) * u64::from(height) > MAX_PIXELS || decoder.total_bytes() > MAX_BYTES {
         refuse!(
             "{width}×{height} is past the limit of {MAX_PIXELS} pixels or {MAX_BYTES} decoded bytes"
@@ -136,41 +178,62 @@ fn check_jpeg_ends(source: &mut BufReader<File>) -> Parsed<()> {
     Ok(walk().map_err(|_| "it is cut off")?)
 }
 
-/// Crops at the centre to the shape's proportions, then resizes with a bicubic filter.
-fn fit(picture: DynamicImage, shape: Shape) -> Vec<u8> {
-    let (width, height) = (shape.width as u32, shape.height as u32);
-    let (own_width, own_height) = (picture.width(), picture.height());
-    let scale = f64::min(own_width as f64 / width as f64, own_height as f64 / height as f64);
-    let kept = |size: u32, own: u32| ((size as f64 * scale).round() as u32).clamp(1, own);
-    let (kept_width, kept_height) = (kept(width, own_width), kept(height, own_height));
-    let (left, top) = ((own_width - kept_width) / 2, (own_height - kept_height) / 2);
-    let part = [left, top, kept_width, kept_height];
-    let has_colour = picture.color().has_color() || picture.color().has_alpha();
-    let bytes = match picture {
-        _ if picture.color().has_alpha() => resized(opaque(picture.into_rgba8()), part, shape),
-        _ if has_colour => resized(picture.into_rgb8(), part, shape),
-        _ => resized(picture.into_luma8(), part, shape),
+fn is_dim(picture: &DynamicImage) -> bool {
+    let Some(values) = picture.as_flat_samples_u16() else { return false };
+    let channels = usize::from(picture.color().channel_count());
+    let colours = channels - usize::from(picture.color().has_alpha());
+    let values = values.samples.chunks_exact(channels).flat_map(|pixel| &pixel[..colours]);
+    values.max().is_some_and(|highest| (1..DIM).contains(highest))
+}
+
+fn fitted(picture: DynamicImage, shape: Shape, fit: Option<Fit>) -> Vec<u8> {
+    let (height, width) = (picture.height() as usize, picture.width() as usize);
+    let (channels, bytes) = match picture.color() {
+        colour if colour.has_alpha() => (3, opaque(picture.into_rgba8()).into_raw()),
+        colour if colour.has_color() => (3, picture.into_rgb8().into_raw()),
+        _ => (1, picture.into_luma8().into_raw()),
     };
-    match (has_colour, shape.channels) {
-        (true, 1) => bytes.chunks_exact(3).map(grey).collect(),
-        (false, 3) => bytes.iter().flat_map(|&value| [value; 3]).collect(),
+    let own = Shape::new(channels, height, width);
+    match fit {
+        None if channels == 1 => recoloured(cropped_first::<Luma<u8>>(bytes, own, shape), 1, shape),
+        None => recoloured(cropped_first::<Rgb<u8>>(bytes, own, shape), 3, shape),
+        // PyTorch's users make a picture grey before they resize it.
+        Some(fit) if channels > shape.channels => {
+            resample::fitted(&recoloured(bytes, 3, shape), Shape { channels: 1, ..own }, shape, fit)
+        }
+        Some(fit) => recoloured(resample::fitted(&bytes, own, shape, fit), channels, shape),
+    }
+}
+
+fn recoloured(bytes: Vec<u8>, channels: usize, shape: Shape) -> Vec<u8> {
+    match (channels, shape.channels) {
+        (3, 1) => bytes.chunks_exact(3).map(grey).collect(),
+        (1, 3) => bytes.iter().flat_map(|&value| [value; 3]).collect(),
         _ => bytes,
     }
 }
 
-/// The bytes of one part of a picture, at the size of `shape`. Through a view, the part is not
-/// copied, and the filter is compiled here: `image`'s own code is built with little optimisation.
-fn resized<P: Pixel<Subpixel = u8> + 'static>(
-    picture: ImageBuffer<P, Vec<u8>>,
-    [left, top, width, height]: [u32; 4],
+/// For a model without a [`Fit`]: crops at the centre to the shape's proportions, then resizes with
+/// a bicubic filter. Through a view, the part is not copied, and the filter is compiled here:
+/// `image`'s own code is built with little optimisation.
+fn cropped_first<P: Pixel<Subpixel = u8> + 'static>(
+    bytes: Vec<u8>,
+    own: Shape,
     shape: Shape,
 ) -> Vec<u8> {
-    let size = (shape.width as u32, shape.height as u32);
-    if picture.dimensions() == size {
-        return picture.into_raw();
+    let [(own_width, own_height), (width, height)] =
+        [own, shape].map(|shape| (shape.width as u32, shape.height as u32));
+    if (own_width, own_height) == (width, height) {
+        return bytes;
     }
-    let part = imageops::crop_imm(&picture, left, top, width, height);
-    imageops::resize(&*part, size.0, size.1, FilterType::CatmullRom).into_raw()
+    let scale = f64::min(own_width as f64 / width as f64, own_height as f64 / height as f64);
+    let kept = |size: u32, own: u32| ((size as f64 * scale).round() as u32).clamp(1, own);
+    let (kept_width, kept_height) = (kept(width, own_width), kept(height, own_height));
+    let (left, top) = ((own_width - kept_width) / 2, (own_height - kept_height) / 2);
+    let picture = ImageBuffer::<P, _>::from_raw(own_width, own_height, bytes)
+        .expect("the pixels fill their shape");
+    let part = imageops::crop_imm(&picture, left, top, kept_width, kept_height);
+    imageops::resize(&*part, width, height, FilterType::CatmullRom).into_raw()
 }
 
 /// ITU-R 601 luma, which is what PyTorch's users get from Pillow.

@@ -1,6 +1,6 @@
 //! A network as files hold it: on the host, under PyTorch's keys and in PyTorch's layouts.
 
-use super::{Dataset, Layer, Shape, parse_layers};
+use super::{Dataset, Layer, Reading, Shape, parse_layers};
 use crate::error::require;
 use crate::{Error, Result, memory};
 
@@ -45,17 +45,26 @@ pub struct Model {
     pub(crate) mean: Vec<f64>,
     /// Then divides them; as many as `mean` may be.
     pub(crate) std: Vec<f64>,
-    /// A name for each output, or none.
+    /// A name for each class, or none.
     pub(crate) classes: Vec<String>,
     /// Whether the weights are stored, and so to be computed, in `f64`.
     pub(crate) is_f64: bool,
+    pub(crate) reading: Reading,
 }
 
 impl Model {
     /// A model with no layers yet.
     pub(crate) fn empty(input: Shape) -> Result<Self> {
         input.check()?;
-        Ok(Self { input, nodes: vec![], mean: vec![], std: vec![], classes: vec![], is_f64: false })
+        Ok(Self {
+            input,
+            nodes: vec![],
+            mean: vec![],
+            std: vec![],
+            classes: vec![],
+            is_f64: false,
+            reading: Reading::new(),
+        })
     }
 
     /// The layers of a list such as `flatten,dense:64,relu,dense:10`, one after the other and
@@ -140,6 +149,7 @@ impl Model {
             mean: self.mean.clone(),
             std: self.std.clone(),
             classes: self.classes.clone(),
+            reading: self.reading.clone(),
             ..*self
         }
     }
@@ -156,6 +166,39 @@ impl Model {
     /// The shape of one sample's result. A classifier's is flat, with a logit for each class.
     pub fn output_shape(&self) -> Shape {
         self.shape(self.nodes.len())
+    }
+
+    /// Whether the result is a single logit, whose sign chooses between two classes.
+    pub(crate) fn has_one_logit(&self) -> bool {
+        self.output_shape().elements() == 1
+    }
+
+    pub(crate) fn class_count(&self) -> usize {
+        self.output_shape().elements().max(2)
+    }
+
+    /// Turns a single logit z into −z/2 and z/2, whose softmax is the sigmoid of z.
+    pub(crate) fn split_logit(&mut self) -> Result<()> {
+        if !self.has_one_logit() {
+            return Ok(());
+        }
+        self.nodes.pop_if(|node| node.layer == Layer::Sigmoid);
+        let last = self.nodes.pop_if(|node| matches!(node.layer, Layer::Dense { .. }));
+        let (key, input, weight, bias) = match last {
+            Some(node) => (node.key, node.inputs[0], node.weight, node.bias),
+            None => ("logits".into(), self.nodes.len(), vec![1.0], None),
+        };
+        let halves = |all: Vec<f64>| {
+            [-0.5, 0.5]
+                .map(|half| all.iter().map(move |one| half * one))
+                .into_iter()
+                .flatten()
+                .collect()
+        };
+        let value = self.push(key, Layer::Dense { outputs: 2 }, &[input])?;
+        (self.nodes[value - 1].weight, self.nodes[value - 1].bias) =
+            (halves(weight), bias.map(halves));
+        Ok(())
     }
 
     /// The shape that PyTorch gives one sample's result.
@@ -219,7 +262,8 @@ impl Model {
         self.classes.get(class).cloned().unwrap_or_else(|| class.to_string())
     }
 
-    /// Names the classes, one for each output. An empty list takes the names away.
+    /// Names the classes, one for each output, or two for a single logit. An empty list takes the
+    /// names away.
     pub fn set_classes(&mut self, classes: Vec<String>) -> Result<()> {
         self.check_classes(&classes)?;
         self.classes = classes;
@@ -288,7 +332,7 @@ impl Model {
     fn check_classes(&self, classes: &[String]) -> Result<()> {
         let (names, outputs) = (classes.len(), self.output_shape().elements());
         require!(
-            names == 0 || names == outputs,
+            [0, outputs, self.class_count()].contains(&names),
             "{names} class names for {outputs} outputs; they go from `{:.40}` to `{:.40}`",
             classes[0],
             classes[names - 1]

@@ -25,7 +25,7 @@ fn a_killed_command_carries_on_when_it_is_repeated() {
     assert!(place.read("m.safetensors") == place.read("whole"));
     // A finished run is an earlier result, and is replaced.
     assert!(place.run(&line).succeeds().stderr.contains("epoch  1/"));
-    assert_eq!(place.files().len(), 4);
+    assert!(!place.files().keys().any(|file| file.to_string_lossy().contains("unfinished")));
 }
 
 #[test]

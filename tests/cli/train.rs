@@ -73,7 +73,8 @@ fn one_class_is_enough_only_for_a_model_of_more() {
 
     let metadata = [("input", "1x6x6"), ("layers", "dense:1")];
     place.write_tensors("one", &metadata, &[("0.weight", &[1, 36], &[1.0])]);
-    place.run("train --data zero.csv --from one --out m").fails(2, "one: has one output");
+    let run = place.run("train --data zero.csv --from one --epochs 1 --out m").succeeds();
+    assert!(run.stderr.contains("The one logit becomes two"), "{run:#?}");
 }
 
 #[test]

@@ -74,8 +74,7 @@ impl Explain {
         let mut inputs = inputs::read(&self.inputs, &model)?;
         inputs.notes.iter().for_each(output::note);
 
-        inputs.files.push(self.model_file.clone());
-        inputs.files.extend(self.model.file());
+        inputs.files.extend(self.model.files(&self.model_file));
         let device = options.open_device()?;
         model.is_f64 = needs_f64(&device, &model, &inputs.data);
 

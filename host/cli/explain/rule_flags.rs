@@ -104,7 +104,7 @@ impl RuleFlags {
 }
 
 fn loosely(name: &str) -> String {
-    name.to_lowercase().replace('_', " ")
+    crate::files::data::composed(name).to_lowercase().replace('_', " ")
 }
 
 fn class_named(model: &Model, text: &str) -> Option<usize> {

@@ -37,7 +37,7 @@ pub struct Train {
     #[arg(
         long,
         value_name = "FILE",
-        conflicts_with_all = ["model", "from", "out", "RecipeFlags", "input", "layers", "mean", "std", "classes"]
+        conflicts_with_all = ["model", "from", "out", "RecipeFlags", "ModelFlags"]
     )]
     pub resume: Option<PathBuf>,
     /// Draw the loss and the accuracy of each epoch

@@ -8,7 +8,8 @@ use super::record::Record;
 use crate::cli::output;
 use crate::error::require;
 use crate::files::data::{self, Classes, Part, Wanted};
-use crate::nn::{Dataset, Method, Model, Samples, Shape, parse_layers, preset};
+use crate::files::model::padding_note;
+use crate::nn::{Dataset, Method, Model, Reading, Samples, Shape, parse_layers, preset};
 use crate::{Error, Result, memory};
 
 pub struct TrainingInputs {
@@ -29,7 +30,8 @@ impl TrainingInputs {
 
     pub fn resumed(model: Model, record: &Record) -> Result<Self> {
         let mut files = vec![];
-        let data = read(&record.data, Part::Training, Wanted::by(&model), &mut files)?;
+        let wanted = Wanted { resumes: true, ..Wanted::by(&model) };
+        let data = read(&record.data, Part::Training, wanted, &mut files)?;
         Self::new(model, data, record.test.as_deref(), files)
     }
 
@@ -68,9 +70,7 @@ fn model_and_data(
         if let Some(tensor) = model.tensor_not_finite() {
             return Err(Error::file(from, format!("`{tensor}` holds NaN or infinity")));
         }
-        if model.output_shape().elements() == 1 {
-            return Err(Error::file(from, "has one output; training needs one for each class"));
-        }
+        split_logit(&mut model)?;
         let data = read(path, Part::Training, Wanted::by(&model), files)?;
         require_room(&model, flags.recipe.optimizer)?;
         model.adopt_classes(&data);
@@ -86,13 +86,30 @@ fn model_and_data(
         Some(names) if !names.is_empty() => Classes::Known { count: names.len(), names },
         _ => Classes::Any,
     };
-    let data = read(path, Part::Training, Wanted { shape: described.input, classes }, files)?;
+    let mut reading = Reading::new();
+    reading.set_flags(&described.reading)?;
+    let [mean, std] =
+        [&described.mean, &described.std].map(|all| all.as_deref().unwrap_or_default());
+    let wanted = Wanted {
+        shape: described.input,
+        classes,
+        reading: &reading,
+        mean,
+        std,
+        ..Wanted::default()
+    };
+    let data = read(path, Part::Training, wanted, files)?;
     let names = described.classes.unwrap_or_else(|| data.classes.clone());
     let classes = data.class_count().max(names.len());
 
     let name = name.map_or(if data.shape.pixels() > 1 { "cnn" } else { "mlp" }, String::as_str);
     let layers = preset(name, data.shape, classes);
     let mut model = Model::sequential(data.shape, layers.as_deref().unwrap_or(name))?;
+    model.reading = reading;
+    padding_note(&model).iter().for_each(output::note);
+    if classes == 2 {
+        split_logit(&mut model)?;
+    }
     let outputs = model.output_shape().elements();
     if classes == 1 && (outputs == 1 || !names.is_empty()) {
         let only = names.first().map_or("0", String::as_str);
@@ -110,12 +127,17 @@ fn model_and_data(
     note_empty_classes(&data, outputs);
     require_room(&model, flags.recipe.optimizer)?;
     model.set_classes(names)?;
-    model.set_normalization(
-        &described.mean.unwrap_or_default(),
-        &described.std.unwrap_or_default(),
-    )?;
+    model.set_normalization(mean, std)?;
     model.initialize(flags.recipe.init, flags.recipe.seed)?;
     Ok((model, data))
+}
+
+/// The loss is a softmax's, which needs a logit for each class.
+fn split_logit(model: &mut Model) -> Result<()> {
+    if model.has_one_logit() {
+        output::note("The one logit becomes two, one for each class, whose difference it is");
+    }
+    model.split_logit()
 }
 
 /// Drawing the weights takes seconds, so a model that cannot fit is refused before that.

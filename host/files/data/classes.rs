@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::files::{Parsed, excerpt, some_of};
 use crate::nn::MAX_CLASSES;
 
+/// The WordNet ids of the ImageNet challenge's classes, in order. They name its folders.
+const IMAGENET_SYNSETS: &str = include_str!("imagenet-synsets.txt");
+
 /// The classes that labels may name.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub enum Classes<'a> {
     /// Whichever the data has.
-    #[default]
     Any,
     /// A model's, which may have no names.
     Known { count: usize, names: &'a [String] },
-    /// Labels may be absent, and are not read.
-    Ignored,
 }
 
 /// The classes for the distinct names in a data set.
@@ -26,16 +28,12 @@ pub struct Naming {
 }
 
 impl Classes<'_> {
-    pub fn are_ignored(self) -> bool {
-        matches!(self, Self::Ignored)
-    }
-
     /// What gives the class of a label that is a number. That is the number itself, unless all
     /// the classes have numbers for names.
     pub(super) fn numbering(self) -> impl Fn(f64) -> Result<u32, String> {
         let (count, names) = match self {
             Self::Known { count, names } => (count, names),
-            Self::Any | Self::Ignored => (MAX_CLASSES, &[][..]),
+            Self::Any => (MAX_CLASSES, &[][..]),
         };
         let numbered = names.iter().zip(0..).map(|(name, class)| Some((name.parse().ok()?, class)));
         let by_name: HashMap<i64, u32> = numbered.collect::<Option<_>>().unwrap_or_default();
@@ -78,21 +76,39 @@ impl Classes<'_> {
         Ok((1..).zip(labels).map(class).collect::<Result<_, _>>()?)
     }
 
+    /// What finds the class that a model has under a name, however that is spelled.
+    pub fn finder(self) -> impl Fn(&str) -> Option<u32> {
+        let (count, names) = match self {
+            Self::Known { count, names } => (count, names),
+            Self::Any => (0, &[][..]),
+        };
+        let spellings: [fn(&str) -> String; 3] =
+            [str::to_owned, composed, |name| composed(name).to_lowercase()];
+        let indices = spellings.map(|spell| -> HashMap<String, u32> {
+            names.iter().zip(0..).map(|(name, class)| (spell(name), class)).collect()
+        });
+        let is_imagenet = count == IMAGENET_SYNSETS.lines().count()
+            && names.first().is_none_or(|first| first.starts_with("tench"));
+        let synsets = IMAGENET_SYNSETS.lines().zip(0..).filter(|_| is_imagenet);
+        let synsets: HashMap<&str, u32> = synsets.collect();
+        move |name| {
+            let named =
+                indices.iter().zip(spellings).find_map(|(all, spell)| all.get(&spell(name)));
+            let first_word = name.split(|c: char| !c.is_alphanumeric()).next()?;
+            named.or(synsets.get(first_word)).copied()
+        }
+    }
+
     /// Matches distinct names to classes. An error has the index of the name at fault.
-    pub(super) fn of_names(self, found: &[String]) -> Result<Naming, (usize, String)> {
+    pub fn of_names(self, found: &[String]) -> Result<Naming, (usize, String)> {
         let numbers: Option<Vec<i64>> = found.iter().map(|name| name.parse().ok()).collect();
         let Self::Known { count, names } = self else {
-            return Ok(sorted(found, numbers.as_deref()));
+            return Ok(sorted(found, numbers.as_deref(), composed));
         };
-        let index = |key: fn(&str) -> String| -> HashMap<String, u32> {
-            names.iter().zip(0..).map(|(name, class)| (key(name), class)).collect()
-        };
-        let (exact, loose) = (index(str::to_owned), index(str::to_lowercase));
-        let class_of_number = self.numbering();
+        let (class_of_name, class_of_number) = (self.finder(), self.numbering());
         let class = |(at, name): (usize, &String)| {
-            let named = exact.get(name).or_else(|| loose.get(&name.to_lowercase()));
-            let class = match (named, name.parse::<i64>().ok()) {
-                (Some(&class), _) => Ok(class),
+            let class = match (class_of_name(name), name.parse::<i64>().ok()) {
+                (Some(class), _) => Ok(class),
                 (None, Some(number)) if numbers.is_some() || !names.is_empty() => {
                     class_of_number(number as f64)
                 }
@@ -102,7 +118,7 @@ impl Classes<'_> {
                     excerpt(name.as_bytes())
                 )),
                 (None, _) => Err(format!(
-                    "the class `{}` is none of the model's: {}",
+                    "the class `{}` is none of the model's: {}. --classes renames them, in order",
                     excerpt(name.as_bytes()),
                     some_of(names)
                 )),
@@ -113,20 +129,26 @@ impl Classes<'_> {
             Ok(classes) => Ok(Naming { classes, names: names.to_vec() }),
             // PyTorch numbers a full set of class folders in alphabetical order, too.
             Err(_) if names.is_empty() && found.len() == count => {
-                Ok(sorted(found, numbers.as_deref()))
+                Ok(sorted(found, numbers.as_deref(), str::to_owned))
             }
             Err(fault) => Err(fault),
         }
     }
 }
 
+/// macOS stores an accent apart from its letter, and other systems store the two as one.
+pub fn composed(name: &str) -> String {
+    name.nfc().collect()
+}
+
 /// Classes in alphabetical order, or in numerical order if every name is a number.
-fn sorted(found: &[String], numbers: Option<&[i64]>) -> Naming {
+fn sorted(found: &[String], numbers: Option<&[i64]>, spell: fn(&str) -> String) -> Naming {
     let mut order: Vec<usize> = (0..found.len()).collect();
-    order.sort_by_key(|&at| (numbers.map(|numbers| numbers[at]), &found[at]));
-    let mut classes = vec![0; found.len()];
-    for (&at, class) in order.iter().zip(0..) {
-        classes[at] = class;
+    order.sort_by_cached_key(|&at| (numbers.map(|numbers| numbers[at]), spell(&found[at])));
+    let (mut classes, mut names) = (vec![0; found.len()], vec![]);
+    for at in order {
+        names.extend(Some(spell(&found[at])).filter(|name| names.last() != Some(name)));
+        classes[at] = names.len() as u32 - 1;
     }
-    Naming { classes, names: order.iter().map(|&at| found[at].clone()).collect() }
+    Naming { classes, names }
 }

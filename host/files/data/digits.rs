@@ -1,11 +1,11 @@
 //! 5,000 digits from MNIST, inside the program. `digits/README.md` has the credit and licence.
 
-use super::{Classes, Part, idx};
+use super::{Part, Wanted, idx};
 use crate::files::Parsed;
 use crate::files::unpack::unpacked;
 use crate::nn::Dataset;
 
-pub fn read(part: Part, classes: Classes) -> Parsed<Dataset> {
+pub fn read(part: Part, wanted: Wanted) -> Parsed<Dataset> {
     let (images, labels): (&[u8], &[u8]) = match part {
         Part::Training => (
             include_bytes!("digits/train-images-idx3-ubyte.gz"),
@@ -17,8 +17,7 @@ pub fn read(part: Part, classes: Classes) -> Parsed<Dataset> {
         ),
     };
     let mut data = idx::read_images(unpacked(images)?)?;
-    if !classes.are_ignored() {
-        data.labels = Some(idx::read_labels(unpacked(labels)?, data.sample_count(), classes)?);
-    }
+    data.labels =
+        wanted.settle(idx::read_labels(unpacked(labels)?, data.sample_count(), wanted.classes))?;
     Ok(data)
 }

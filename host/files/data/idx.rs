@@ -3,33 +3,38 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Classes, Part, reserve};
+use super::{Classes, Part, Wanted, reserve};
 use crate::Error;
 use crate::files::listing::list;
 use crate::files::{Parsed, refuse, some_of, unpack};
 use crate::nn::{Dataset, Samples, Shape};
 
 const UNSIGNED_BYTES: u8 = 8;
+const SHORTS: u8 = 11;
+const INTEGERS: u8 = 12;
 
 /// Reads the images in `source`, and the labels beside `path`, which it adds to `files`.
 pub fn read(
     source: impl Read,
     path: &Path,
-    classes: Classes,
+    wanted: Wanted,
     files: &mut Vec<PathBuf>,
 ) -> Parsed<Dataset> {
     let mut data = read_images(source)?;
-    if !classes.are_ignored() {
-        let path = find_labels(path)?;
-        let labels = || read_labels(unpack::open(&path)?, data.sample_count(), classes);
-        data.labels = Some(labels().map_err(|cause| Error::file(&path, cause))?);
-        files.push(path);
-    }
+    let labels = find_labels(path).and_then(|path| {
+        files.push(path.clone());
+        let read = || read_labels(unpack::open(&path)?, data.sample_count(), wanted.classes);
+        Ok(read().map_err(|cause| Error::file(&path, cause))?)
+    });
+    data.labels = wanted.settle(labels)?;
     Ok(data)
 }
 
 pub fn read_images(mut source: impl Read) -> Parsed<Dataset> {
-    let sizes = read_header(&mut source)?;
+    let (kind, sizes) = read_header(&mut source)?;
+    if kind != UNSIGNED_BYTES {
+        refuse!("has the IDX type {kind:#04x}, but images must be bytes");
+    }
     let (shape, planes) = match sizes[..] {
         [_] => refuse!("holds labels; name the file of images, and these are found beside it"),
         [_, len] => (Shape::square_image(len).unwrap_or(Shape::flat(len)), true),
@@ -44,17 +49,30 @@ pub fn read_images(mut source: impl Read) -> Parsed<Dataset> {
     Ok(data.reshaped(shape)?)
 }
 
+/// Reads a list of labels, or a table whose first column they are, as QMNIST's.
 pub fn read_labels(mut source: impl Read, images: usize, classes: Classes) -> Parsed<Vec<u32>> {
-    let sizes = read_header(&mut source)?;
-    match sizes[..] {
-        [count] | [count, 1] if count == images => {}
-        [count] | [count, 1] => refuse!("has {count} labels for {images} images"),
+    let (kind, sizes) = read_header(&mut source)?;
+    let (count, columns) = match sizes[..] {
+        [count] | [count, 1] => (count, 1),
+        // A table of bytes may as well be one-hot.
+        [count, columns @ (1..)] if kind != UNSIGNED_BYTES => (count, columns),
         _ => refuse!("has the shape {sizes:?}, which is not a list of labels"),
+    };
+    if count != images {
+        refuse!("has {count} labels for {images} images");
     }
-    classes.of_numbers(read_values(source, &sizes)?.into_iter().map(f64::from))
+    let (width, label): (usize, fn(&[u8]) -> f64) = match kind {
+        UNSIGNED_BYTES => (1, |row| row[0].into()),
+        SHORTS => (2, |row| i16::from_be_bytes([row[0], row[1]]).into()),
+        INTEGERS => (4, |row| i32::from_be_bytes([row[0], row[1], row[2], row[3]]).into()),
+        _ => refuse!("has the IDX type {kind:#04x}, but labels must be whole numbers"),
+    };
+    let rows = read_values(source, &[count, columns, width])?;
+    classes.of_numbers(rows.chunks_exact(columns * width).map(label))
 }
 
-fn read_header(source: &mut impl Read) -> Parsed<Vec<usize>> {
+/// The type of the values, and the sizes.
+fn read_header(source: &mut impl Read) -> Parsed<(u8, Vec<usize>)> {
     let mut word = || {
         let mut bytes = [0; 4];
         source.read_exact(&mut bytes).map(|()| bytes).map_err(|error| match error.kind() {
@@ -62,12 +80,9 @@ fn read_header(source: &mut impl Read) -> Parsed<Vec<usize>> {
             _ => error.to_string(),
         })
     };
-    let dimensions = match word()? {
-        [0, 0, UNSIGNED_BYTES, dimensions] => dimensions,
-        [0, 0, kind @ 9..=14, _] => refuse!("has the IDX type {kind:#04x}; only bytes are read"),
-        _ => refuse!("is not an IDX file"),
-    };
-    (0..dimensions).map(|_| Ok(u32::from_be_bytes(word()?) as usize)).collect()
+    let [0, 0, kind @ 8..=14, dimensions] = word()? else { refuse!("is not an IDX file") };
+    let sizes = (0..dimensions).map(|_| Ok(u32::from_be_bytes(word()?) as usize));
+    Ok((kind, sizes.collect::<Parsed<_>>()?))
 }
 
 fn read_values(source: impl Read, sizes: &[usize]) -> Parsed<Vec<u8>> {
@@ -93,6 +108,7 @@ fn plain_name(path: &Path) -> String {
 }
 
 fn is_idx(name: &str) -> bool {
+    let name = name.strip_suffix("-int").unwrap_or(name);
     name.ends_with("ubyte") || name.trim_end_matches(char::is_numeric).ends_with("idx")
 }
 
@@ -141,7 +157,8 @@ fn find_labels(images: &Path) -> Parsed<PathBuf> {
         folder = folder.parent().unwrap_or(folder);
     }
     let mut beside = idx_files(folder)?.into_iter().chain(list(folder)?.files);
-    match beside.find(|file| name != own && plain_name(file) == name) {
+    let as_table = name.replace("idx1-ubyte", "idx2-int");
+    match beside.find(|file| name != own && [&name, &as_table].contains(&&plain_name(file))) {
         Some(file) => Ok(file),
         None if name == own => refuse!("has no `images` in its name, to find the `labels` by"),
         None => refuse!("has no labels beside it: there is no {name}, plain or gzipped"),

@@ -3,6 +3,7 @@
 mod classes;
 mod csv;
 mod digits;
+mod emnist;
 pub(super) mod folders;
 mod idx;
 mod tensors;
@@ -10,10 +11,10 @@ mod tensors;
 use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
-pub use self::classes::Classes;
+pub use self::classes::{Classes, composed};
 use super::{Parsed, blame, has_extension, picture, refuse, unpack};
 use crate::geometry::element_count;
-use crate::nn::{Dataset, Model, Shape};
+use crate::nn::{Dataset, Model, Reading, Shape};
 use crate::{Error, Result, memory};
 
 /// The name of the built-in data set.
@@ -30,17 +31,46 @@ pub enum Part {
 }
 
 /// What a data set must fit. The default takes any shape and any classes.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub shape: Option<Shape>,
     pub classes: Classes<'a>,
+    /// Otherwise labels that are absent, or that do not fit the classes, are left out.
+    pub needs_labels: bool,
+    pub reading: &'a Reading,
+    /// The model's, for tensors that are to be normalised.
+    pub mean: &'a [f64],
+    pub std: &'a [f64],
+    /// Whether a run is being resumed, which needs the very samples that it began with.
+    pub resumes: bool,
+}
+
+impl Default for Wanted<'_> {
+    fn default() -> Self {
+        static NEW: Reading = Reading::new();
+        Self {
+            shape: None,
+            classes: Classes::Any,
+            needs_labels: true,
+            reading: &NEW,
+            mean: &[],
+            std: &[],
+            resumes: false,
+        }
+    }
 }
 
 impl<'a> Wanted<'a> {
     /// Samples that `model` takes, labelled with its classes.
     pub fn by(model: &'a Model) -> Self {
-        let count = model.output_shape().elements();
-        Self { shape: Some(model.input), classes: Classes::Known { count, names: &model.classes } }
+        let Model { input, classes, reading, mean, std, .. } = model;
+        let classes = Classes::Known { count: model.class_count(), names: classes };
+        Self { shape: Some(*input), classes, reading, mean, std, ..Self::default() }
+    }
+
+    /// The labels that were read, or their failure if they are needed.
+    fn settle<T>(self, labels: Parsed<T>) -> Parsed<Option<T>> {
+        if self.needs_labels { labels.map(Some) } else { Ok(labels.ok()) }
     }
 }
 
@@ -54,7 +84,7 @@ pub struct Loaded {
     pub notes: Vec<String>,
 }
 
-/// Reads a data set in any form. It has labels unless `wanted` ignores them.
+/// Reads a data set in any form. It has labels if `wanted` needs them.
 pub fn read(path: &Path, part: Part, wanted: Wanted) -> Result<Loaded> {
     let mut loaded = read_unfitted(path, part, wanted)?;
     // Only labels that are names leave the data with classes of its own.
@@ -71,7 +101,7 @@ pub fn read(path: &Path, part: Part, wanted: Wanted) -> Result<Loaded> {
 pub(super) fn read_unfitted(path: &Path, part: Part, wanted: Wanted) -> Result<Loaded> {
     let named = |cause| blame(path, cause);
     if path.as_os_str() == DIGITS {
-        let data = digits::read(part, wanted.classes).map_err(named)?;
+        let data = digits::read(part, wanted).map_err(named)?;
         let shadowed = "Using the built-in digits; write ./digits for the file or folder here";
         let notes = Vec::from_iter(path.exists().then(|| shadowed.into()));
         return Ok(Loaded { data, files: vec![], notes });
@@ -94,15 +124,16 @@ fn read_file(path: &Path, wanted: Wanted) -> Parsed<Loaded> {
             tensors::read(path, wanted, &mut notes)?
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => tensors::read(path, wanted, &mut notes)?,
-        [0, 0, ..] => idx::read(source, path, wanted.classes, &mut files)?,
-        _ if picture::is_any_picture(path) => {
+        _ if picture::is_picture(path) => {
             refuse!("is one picture; a data set is a folder with a folder of them for each class")
         }
+        [0, 0, ..] => idx::read(source, path, wanted, &mut files)?,
         [b'P', b'K', 3, 4, ..] => {
             refuse!("is a zip archive or a workbook; unpack it or save as CSV")
         }
         _ => csv::read(source, wanted, &mut notes)?,
     };
+    let data = emnist::oriented(data, path, wanted.reading, &mut notes)?;
     Ok(Loaded { data, files, notes })
 }
 
@@ -118,7 +149,8 @@ pub(super) fn reserve(pixels: &mut Vec<u8>, more: &[usize]) -> Parsed<()> {
 impl Dataset {
     /// Reads a labelled data set: `digits`, IDX files, CSV, folders of pictures, or safetensors.
     ///
-    /// Given a `model`, the samples get its shape and the labels are matched to its classes.
+    /// Given a `model`, the samples get its shape and are read as its own were, and the labels are
+    /// matched to its classes.
     ///
     /// It says nothing where the command line prints a note: of pictures in other formats and
     /// folders without any, which it leaves out; of pictures resized, pixels rounded and values

@@ -1,9 +1,12 @@
 //! Models: safetensors with PyTorch's keys and layouts, and two text formats.
 
+mod config;
 pub mod conv_text;
 pub mod lists;
+mod location;
 pub mod mlp_text;
 mod resnet;
+mod resnet_keys;
 mod saving;
 mod sequential;
 mod weights;
@@ -11,13 +14,16 @@ mod words;
 
 use std::path::Path;
 
+use self::config::Config;
 use self::lists::{parse_names, parse_numbers};
+use self::weights::Weights;
 use super::tensors::TensorFile;
-use super::{Parsed, blame, check_version, refuse};
+use super::{Parsed, blame, check_version, excerpt, refuse, some_of};
 use crate::Result;
-use crate::nn::{Model, Shape};
+use crate::nn::{Model, Reading, Shape};
 
-pub use self::resnet::{assumption, resnet18};
+pub use self::location::files_of;
+pub use self::resnet::resnet18;
 pub use self::saving::contents;
 
 /// Names with these endings promise formats that warpsmith does not write.
@@ -25,6 +31,9 @@ pub const FOREIGN_EXTENSIONS: [&str; 4] = ["pt", "pth", "onnx", "gz"];
 
 /// The version of the metadata and keys that [`Model::save`] writes.
 const FORMAT_VERSION: u32 = 1;
+
+/// The metadata entry of every model that records how its data is read.
+const READING_KEY: &str = "reading";
 
 /// Starts the name of every tensor and metadata entry that a checkpoint adds to a model.
 pub(super) const TRAINING_PREFIX: &str = "warpsmith-training/";
@@ -43,6 +52,10 @@ pub struct Overrides {
     pub std: Option<Vec<f64>>,
     /// A name for each output.
     pub classes: Option<Vec<String>>,
+    /// The modules that make up the network, in order; none for all.
+    pub(crate) modules: Vec<String>,
+    /// Entries for [`Reading::set`].
+    pub(crate) reading: Vec<(&'static str, String)>,
 }
 
 /// The kinds of file that hold a model.
@@ -65,46 +78,82 @@ impl Format {
     }
 }
 
-/// Reads a model in any format, with batch norms folded into their neighbours.
-pub fn read(path: &Path, overrides: &Overrides) -> Result<Model> {
-    let read = || -> Parsed<Model> {
+/// Reads a model in any format, with batch norms folded into their neighbours. The notes say what
+/// was assumed or left out.
+pub fn read(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Result<Model> {
+    let path = &location::weights_file(path)?;
+    let mut read = || -> Parsed<Model> {
+        let as_text = |model| Model { reading: Reading::unstated(true), ..model };
         let mut model = match Format::of(path) {
-            Format::Safetensors => read_safetensors(path, overrides)?,
+            Format::Safetensors => read_safetensors(path, overrides, notes)?,
             _ if overrides.layers.is_some() => refuse!("has its own layers; leave --layers out"),
-            Format::MlpText => mlp_text::parse(words::Words::open(path)?, overrides.input)?,
-            Format::ConvText => conv_text::parse(words::Words::open(path)?, overrides.input)?,
+            Format::MlpText => {
+                as_text(mlp_text::parse(words::Words::open(path)?, overrides.input)?)
+            }
+            Format::ConvText => {
+                as_text(conv_text::parse(words::Words::open(path)?, overrides.input)?)
+            }
         };
         let Overrides { mean, std, classes, .. } = overrides.clone();
         model.mean = mean.unwrap_or(model.mean);
         model.std = std.unwrap_or(model.std);
         model.classes = classes.unwrap_or(model.classes);
+        model.reading.set_flags(&overrides.reading)?;
         model.check()?;
         Ok(model)
     };
     read().map_err(|cause| blame(path, cause))
 }
 
-fn read_safetensors(path: &Path, overrides: &Overrides) -> Parsed<Model> {
+fn read_safetensors(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Parsed<Model> {
     let file = TensorFile::open(path)?;
-    if let Some(version) = file.metadata("format_version") {
-        check_version(path, version, FORMAT_VERSION)?;
-    }
+    let version = file.metadata("format_version");
+    version.map(|version| check_version(path, version, FORMAT_VERSION)).transpose()?;
     // Metadata that is overridden may be wrong, so it is not even parsed.
     let stated = |key, overridden: bool| file.metadata(key).filter(|_| !overridden);
+    let is_flag = |key: &str| overrides.reading.iter().any(|&(flag, _)| flag == key);
     let input = stated("input", overrides.input.is_some()).map(str::parse).transpose()?;
     let input = overrides.input.or(input);
-    let mut weights = weights::Weights::of(&file);
-    let mut model = match (overrides.layers.as_deref().or(file.metadata("layers")), input) {
+    let layers = overrides.layers.as_deref().or(file.metadata("layers"));
+    // A file that warpsmith saved is complete, whatever lies beside it.
+    let is_own = version.is_some();
+    let config =
+        if is_own || layers.is_some() { Config::default() } else { Config::beside(path, notes)? };
+    let mut weights = Weights::of(&file, &overrides.modules)?;
+    let mut model = match (layers, input) {
         (Some(layers), Some(input)) => sequential::read(&mut weights, input, layers)?,
         (Some(_), None) => {
             refuse!("does not say what its input is; add one such as --input 1x28x28")
         }
-        (None, _) if resnet::is_in(&weights) => resnet::read(&mut weights, input, path)?,
-        (None, _) => refuse!(
-            "does not list its layers, and is not a timm or torchvision ResNet; add --layers and \
-             --input, such as --layers flatten,dense:64,relu,dense:10 --input 1x28x28"
-        ),
+        (None, _) => {
+            let head = resnet_keys::standardize(&mut weights)?;
+            let head = head.ok_or_else(|| why_unknown(&file, &weights, &config))?;
+            if !is_own {
+                resnet::check_not_antialiased(path, &config)?;
+            }
+            config.check_plain()?;
+            let mut model = resnet::read(&mut weights, &head, input, &config)?;
+            if !is_own && config.architecture.is_none() {
+                notes.push(resnet::assumption(&model));
+            }
+            adopt(&mut model, &config, overrides, notes);
+            model
+        }
     };
+    if !weights.left_over.is_empty() {
+        notes.push(format!(
+            "Left out what is no part of the network: {}",
+            some_of(&weights.left_over)
+        ));
+    }
+    if !is_own || overrides.layers.is_some() {
+        notes.extend(padding_note(&model));
+    }
+    model.reading = Reading::unstated(is_own && file.metadata(READING_KEY).is_none());
+    config.apply(&mut model.reading, is_flag)?;
+    for key in Reading::KEYS {
+        stated(key, is_flag(key)).map(|text| model.reading.set(key, text)).transpose()?;
+    }
     if let Some(mean) = stated("mean", overrides.mean.is_some()) {
         model.mean = parse_numbers(mean)?;
     }
@@ -117,10 +166,56 @@ fn read_safetensors(path: &Path, overrides: &Overrides) -> Parsed<Model> {
     Ok(model)
 }
 
+/// Gives a ResNet the normalisation and the class names of its config.
+fn adopt(model: &mut Model, config: &Config, overrides: &Overrides, notes: &mut Vec<String>) {
+    for (own, stated) in [(&mut model.mean, &config.mean), (&mut model.std, &config.std)] {
+        if let Some(stated) = stated {
+            *own = resnet::suited(stated.clone(), model.input.channels);
+        }
+    }
+    let names = config.classes.clone().filter(|_| overrides.classes.is_none());
+    if let Some(Err(cause)) = names.map(|names| model.set_classes(names)) {
+        notes.push(format!("Ignoring the names in the config.json beside the model: {cause}"));
+    }
+}
+
+/// Why tensors that are not a ResNet's cannot be run as they are, and what would help.
+fn why_unknown(file: &TensorFile, weights: &Weights, config: &Config) -> String {
+    const SUPPORTED: &str = "warpsmith runs plain ResNets, and chains of convolutions, dense layers, \
+                             batch norms, pools, ReLU and sigmoid";
+    if file.contains("x") {
+        return "holds samples, not a model; the model comes first on the command line".into();
+    }
+    let named = config
+        .architecture
+        .as_ref()
+        .map(|name| format!("the config.json beside it says {}", excerpt(name.as_bytes())));
+    match (sequential::obstacle(weights), named) {
+        (Some(cause), _) => format!("cannot be run: {cause}. {SUPPORTED}"),
+        (None, named) => format!(
+            "does not list its layers, and is not a ResNet{}. {SUPPORTED}. If it is such a chain, \
+             without branches, add --layers and --input, such as --layers \
+             flatten,dense:64,relu,dense:10 --input 1x28x28",
+            named.map(|named| format!(": {named}")).unwrap_or_default()
+        ),
+    }
+}
+
+/// A note if a layer's `psame` is not what PyTorch means by `same`.
+pub fn padding_note(model: &Model) -> Option<String> {
+    let node = model.nodes.iter().find(|node| node.layer.pads_unlike_pytorch())?;
+    Some(format!(
+        "`{}` puts the odd zero before the image. PyTorch's `same` puts it after; for that, write \
+         psame-upper",
+        node.layer
+    ))
+}
+
 impl Model {
-    /// Reads a model file: safetensors, or one of the two text formats.
+    /// Reads a model file, safetensors or one of the two text formats, or the folder that timm or
+    /// transformers saved. A ResNet takes its settings from the `config.json` beside it.
     pub fn load(path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self> {
-        read(path.as_ref(), overrides)
+        read(path.as_ref(), overrides, &mut vec![])
     }
 
     /// Writes the model as safetensors. The file is replaced whole or not at all.

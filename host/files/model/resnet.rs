@@ -5,10 +5,11 @@
 
 use std::path::Path;
 
+use super::config::Config;
 use super::weights::Weights;
-use crate::Result;
 use crate::files::{Parsed, excerpt, refuse};
 use crate::nn::{INPUT, Layer, Model, Node, Shape, Value, Window};
+use crate::{Error, Result};
 
 const SIDE: usize = 224;
 const MEAN: [f64; 3] = [0.485, 0.456, 0.406];
@@ -18,10 +19,6 @@ const STD: [f64; 3] = [0.229, 0.224, 0.225];
 const IMAGENET_CLASSES: &str = include_str!("imagenet-classes.txt");
 
 const FIRST_BLOCK: &str = "layer1.0.conv1";
-
-pub fn is_in(weights: &Weights) -> bool {
-    weights.modules_with("weight").iter().any(|module| module.starts_with("layer1.0.conv"))
-}
 
 pub fn has_keys(model: &Model) -> bool {
     model.nodes.iter().any(|node| node.key == FIRST_BLOCK)
@@ -35,18 +32,18 @@ pub fn norm_after(key: &str) -> Option<String> {
     }
 }
 
-pub fn read(weights: &mut Weights, input: Option<Shape>, path: &Path) -> Parsed<Model> {
+/// Reads tensors that have torchvision's keys, but for that of the `head`.
+pub fn read(
+    weights: &mut Weights,
+    head: &str,
+    input: Option<Shape>,
+    config: &Config,
+) -> Parsed<Model> {
+    let channels = weights.shape("conv1.weight").and_then(|shape| shape.get(1).copied());
+    let [height, width] = config.sides.unwrap_or([SIDE; 2]);
+    let input = input.unwrap_or(Shape::new(channels.unwrap_or(3), height, width));
     let mut read = || -> Parsed<Model> {
-        check_not_antialiased(path)?;
         let shape_of = |key: &str| weights.shape(&format!("{key}.weight")).map(<[usize]>::to_vec);
-        // A head such as `Sequential(Dropout, Linear)` has its weight one level down.
-        let mut heads = weights.modules_with("weight");
-        heads.retain(|module| module.starts_with("fc."));
-        let head = match &heads[..] {
-            [] => "fc",
-            [only] => only,
-            _ => refuse!("its head has several layers, and keys do not tell what is between them"),
-        };
         let mut model = lay_out(&shape_of, input, head)?;
         for node in &mut model.nodes {
             let key = node.key.clone();
@@ -59,21 +56,28 @@ pub fn read(weights: &mut Weights, input: Option<Shape>, path: &Path) -> Parsed<
         model.is_f64 = weights.is_f64;
         Ok(model)
     };
-    read().map_err(|cause| format!("is not a whole, plain ResNet: {cause}").into())
+    // What goes wrong in reading the file, such as a lack of memory, is not the network's fault.
+    read().map_err(|cause| match cause.downcast_ref() {
+        Some(Error::File { .. } | Error::OutOfMemory { .. }) => cause,
+        _ => format!("is not a whole, plain ResNet: {cause}").into(),
+    })
+}
+
+/// A `mean` or a `std` for colour, made to suit an input with other `channels`.
+pub fn suited(values: Vec<f64>, channels: usize) -> Vec<f64> {
+    if values.len() == 3 && channels != 3 { vec![values.iter().sum::<f64>() / 3.0] } else { values }
 }
 
 /// timm's anti-aliased ResNets have the very tensors of plain ones: their blur filters are not
 /// saved. Only a name tells, in their config or in the path that a download gives them.
-fn check_not_antialiased(path: &Path) -> Parsed<()> {
+pub fn check_not_antialiased(path: &Path, config: &Config) -> Parsed<()> {
     let is_antialiased = |name: &str| {
         ["resnetblur", "resnetaa"].iter().any(|family| name.to_lowercase().contains(family))
     };
-    let config = std::fs::read(path.with_file_name("config.json")).unwrap_or_default();
-    let config: serde_json::Value = serde_json::from_slice(&config).unwrap_or_default();
     // The hub's cache has `models--timm--NAME/snapshots/HASH/model.safetensors`.
     let whole = std::path::absolute(path)?;
     let mut names = whole.iter().rev().take(4).filter_map(|name| name.to_str());
-    let (source, name) = match config["architecture"].as_str() {
+    let (source, name) = match config.architecture.as_deref() {
         Some(name) => ("the config.json beside it", Some(name).filter(|name| is_antialiased(name))),
         None => ("its path", names.find(|name| is_antialiased(name))),
     };
@@ -84,16 +88,14 @@ fn check_not_antialiased(path: &Path) -> Parsed<()> {
 }
 
 /// What was taken for granted about a ResNet, since tensors record neither strides nor activations.
-pub fn assumption(model: &Model) -> Option<String> {
+pub fn assumption(model: &Model) -> String {
     let on_main_path =
         |node: &&Node| node.weight_shape.is_some() && !node.key.contains("downsample");
     let depth = model.nodes.iter().filter(on_main_path).count();
-    model.layer_list().is_none().then(|| {
-        format!(
-            "Assuming a plain ResNet-{depth} as torchvision builds it; variants with the same \
-             tensors, such as timm's resnetblur and resnetaa, would give wrong results"
-        )
-    })
+    format!(
+        "Assuming a plain ResNet-{depth}, as no config.json lies beside it. If that is right, \
+         `convert` saves it with its --mean, --std and --crop, and this note goes"
+    )
 }
 
 /// ResNet-18 for ImageNet, without weights.
@@ -111,16 +113,15 @@ pub fn resnet18() -> Result<Model> {
             _ => return None,
         })
     };
-    lay_out(&shape_of, None, "fc").map_err(|cause| crate::Error::Invalid(cause.to_string()))
+    lay_out(&shape_of, Shape::new(3, SIDE, SIDE), "fc")
+        .map_err(|cause| Error::Invalid(cause.to_string()))
 }
 
 /// The shape of a module's weight, if the network has that module.
 type ShapeOf<'a> = &'a dyn Fn(&str) -> Option<Vec<usize>>;
 
-fn lay_out(shape_of: ShapeOf, input: Option<Shape>, head: &str) -> Parsed<Model> {
-    let channels = shape_of("conv1").and_then(|shape| shape.get(1).copied()).unwrap_or(3);
-    let model = Model::empty(input.unwrap_or(Shape::new(channels, SIDE, SIDE)))?;
-    let mut net = Builder { model, shape_of };
+fn lay_out(shape_of: ShapeOf, input: Shape, head: &str) -> Parsed<Model> {
+    let mut net = Builder { model: Model::empty(input)?, shape_of };
     let mut x = net.conv("conv1".into(), 7, 2, INPUT)?;
     x = net.model.push("act1".into(), Layer::Relu, &[x])?;
     x = net.model.push("maxpool".into(), Layer::MaxPool(Window::square(3, 2, 1)), &[x])?;
@@ -140,7 +141,8 @@ fn lay_out(shape_of: ShapeOf, input: Option<Shape>, head: &str) -> Parsed<Model>
     x = model.push("avgpool".into(), Layer::GlobalAvgPool, &[x])?;
     x = model.push("flatten".into(), Layer::Flatten, &[x])?;
     model.push(head.into(), Layer::Dense { outputs }, &[x])?;
-    (model.mean, model.std) = (MEAN.into(), STD.into());
+    (model.mean, model.std) =
+        (suited(MEAN.into(), input.channels), suited(STD.into(), input.channels));
     if outputs == IMAGENET_CLASSES.lines().count() {
         model.classes = IMAGENET_CLASSES.lines().map(String::from).collect();
     }

@@ -1,7 +1,7 @@
 //! A model as the tensors and metadata of a safetensors file.
 
 use super::lists::parse_names;
-use super::{FORMAT_VERSION, resnet, weights};
+use super::{FORMAT_VERSION, READING_KEY, resnet, weights};
 use crate::Result;
 use crate::error::require;
 use crate::files::tensors::TensorWriter;
@@ -18,6 +18,12 @@ pub fn contents(model: &Model) -> Result<TensorWriter<'_>> {
         if !values.is_empty() {
             file.metadata(key, values.iter().map(f64::to_string).collect::<Vec<_>>().join(","));
         }
+    }
+    if !model.reading.predates_record {
+        file.metadata(READING_KEY, "recorded");
+    }
+    for (key, text) in model.reading.entries() {
+        file.metadata(key, text);
     }
     if !model.classes.is_empty() {
         let plain = model.classes.join(",");

@@ -1,9 +1,8 @@
 //! A model whose layers follow one another, as a list says.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::weights::{Norm, Weights};
+use super::weights::{Norm, Weights, numbers_in};
 use crate::files::{Parsed, refuse, some_of};
 use crate::nn::{Layer, Model, Node, Shape, Window};
 
@@ -36,37 +35,45 @@ pub fn read(weights: &mut Weights, input: Shape, layers: &str) -> Parsed<Model> 
     Ok(model)
 }
 
-/// The modules of a file that names them `conv1`, `fc2` and so on. The file does not keep their
-/// order, so shapes must tell them apart, or else the numbers in their names.
-struct NamedModules(HashMap<(&'static str, Vec<usize>), Alike>);
+/// The customary names of a network's parts, from the input to the output.
+const PARTS: [&[&str]; 3] =
+    [&["stem"], &["body", "backbone", "trunk", "features"], &["head", "classifier"]];
 
-/// Modules whose `weight`, or whose `running_mean`, has one shape.
-#[derive(Default)]
-struct Alike {
-    /// The next to be taken is the last.
-    names: Vec<String>,
-    /// Whether the names differ in more than their numbers.
-    is_ambiguous: bool,
+/// The modules of a file that names them `conv1`, `fc2` and so on. The file does not keep their
+/// order, so shapes must tell them apart, or else their names.
+struct NamedModules {
+    /// By the shape of their `weight` or their `running_mean`, in the order of their numbers.
+    alike: HashMap<(&'static str, Vec<usize>), Vec<Module>>,
+    last_taken: String,
+}
+
+struct Module {
+    name: String,
+    /// Its place in `--modules`.
+    chosen: Option<usize>,
+}
+
+impl Module {
+    fn part(&self) -> Option<usize> {
+        let first_word = self.name.split(|c: char| !c.is_alphabetic()).next()?;
+        PARTS.iter().position(|names| names.contains(&first_word))
+    }
 }
 
 impl NamedModules {
     fn of(weights: &Weights) -> Self {
-        let mut groups = HashMap::<_, Alike>::new();
+        let mut alike = HashMap::<_, Vec<_>>::new();
         for tensor in ["weight", "running_mean"] {
-            for module in weights.modules_with(tensor).into_iter().rev() {
-                let shape = weights.shape(&format!("{module}.{tensor}")).unwrap_or_default();
-                groups.entry((tensor, shape.to_vec())).or_default().names.push(module);
+            let mut names = weights.modules_with(tensor);
+            names.sort_by_cached_key(|name| numbers_in(name));
+            for name in names {
+                let key = format!("{name}.{tensor}");
+                let shape = weights.shape(&key).unwrap_or_default().to_vec();
+                let module = Module { name, chosen: weights.chosen_place(&key) };
+                alike.entry((tensor, shape)).or_default().push(module);
             }
         }
-        let stem = |module: &String| module.replace(char::is_numeric, "");
-        let numbers = |module: &String| -> Vec<u64> {
-            module.split(|c: char| !c.is_numeric()).filter_map(|part| part.parse().ok()).collect()
-        };
-        for Alike { names, is_ambiguous } in groups.values_mut() {
-            names.sort_by_cached_key(|module| Reverse(numbers(module)));
-            *is_ambiguous = names.iter().any(|module| stem(module) != stem(&names[0]));
-        }
-        Self(groups)
+        Self { alike, last_taken: String::new() }
     }
 
     fn take_for(&mut self, node: &Node) -> Parsed<String> {
@@ -75,14 +82,75 @@ impl NamedModules {
             None => ("running_mean", vec![node.output.channels]),
         };
         let missing = format!("a `{tensor}` of the shape {shape:?} is missing");
-        let Some(alike) = self.0.get_mut(&(tensor, shape)) else { refuse!("{missing}") };
-        if alike.is_ambiguous {
-            alike.names.sort_unstable();
-            let names = some_of(&alike.names);
-            refuse!("it may be any of {names}; export the network as an nn.Sequential");
+        let alike = self.alike.get_mut(&(tensor, shape)).filter(|alike| !alike.is_empty());
+        let alike = alike.ok_or(missing)?;
+        let mut next = Vec::from_iter(alike.iter());
+        let parent = |name: &str| name.rsplit_once('.').map(|(parent, _)| parent.to_owned());
+        let last_parent = parent(&self.last_taken);
+        keep_first(&mut next, |module| module.chosen);
+        if !differ_only_in_numbers(&next) {
+            // A container's modules follow one another.
+            keep_first(&mut next, |module| {
+                Some(usize::from(parent(&module.name) != Some(last_parent.clone()?)))
+            });
+            keep_first(&mut next, Module::part);
         }
-        Ok(alike.names.pop().ok_or(missing)?)
+        if !differ_only_in_numbers(&next) {
+            let mut names = Vec::from_iter(next.iter().map(|module| &module.name));
+            names.sort_unstable();
+            refuse!(
+                "it may be any of {}; list the network's modules in order with --modules",
+                some_of(&names)
+            );
+        }
+        self.last_taken = next[0].name.clone();
+        alike.retain(|module| module.name != self.last_taken);
+        Ok(self.last_taken.clone())
     }
+}
+
+/// Keeps the modules with the lowest place, if they all have one.
+fn keep_first(modules: &mut Vec<&Module>, place: impl Fn(&Module) -> Option<usize>) {
+    if let Some(first @ Some(_)) = modules.iter().map(|module| place(module)).min() {
+        modules.retain(|module| place(module) == first);
+    }
+}
+
+fn differ_only_in_numbers(modules: &[&Module]) -> bool {
+    let letters = |at: usize| modules[at].name.chars().filter(|c| !c.is_numeric());
+    (1..modules.len()).all(|at| letters(at).eq(letters(0)))
+}
+
+/// What shows that no layer list fits these tensors, if anything does.
+pub fn obstacle(weights: &Weights) -> Option<String> {
+    const BRANCHES: [&str; 9] = [
+        "downsample",
+        "shortcut",
+        "skip",
+        "residual",
+        "branch",
+        "denselayer",
+        "se",
+        "attn",
+        "attention",
+    ];
+    weights.keys().find_map(|key| {
+        let (module, tensor) = key.rsplit_once('.')?;
+        let what = match (tensor, weights.shape(key)?.len()) {
+            _ if module
+                .split(|c: char| !c.is_alphabetic())
+                .any(|word| BRANCHES.contains(&word)) =>
+            {
+                "a branch"
+            }
+            ("weight", 1) if weights.shape(&format!("{module}.running_mean")).is_some() => {
+                return None;
+            }
+            ("weight", 2 | 4) | ("bias" | "running_mean" | "running_var", _) => return None,
+            _ => "a kind of layer that is not supported",
+        };
+        Some(format!("`{key:.80}` belongs to {what}"))
+    })
 }
 
 /// Takes out the batch norm at `index`, keeping the function that the model computes.

@@ -1,6 +1,6 @@
 //! A file's tensors, handed out by module so that none is missed or left over.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::files::tensors::TensorFile;
 use crate::files::{Parsed, refuse, some_of};
@@ -9,12 +9,21 @@ use crate::nn::Node;
 /// PyTorch's default, which a state dictionary does not record.
 const NORM_EPSILON: f64 = 1e-5;
 
+/// What `DataParallel`, `torch.compile`, FSDP and activation checkpointing put into keys.
+const WRAPPERS: [&str; 4] =
+    ["module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"];
+
+/// Words in the names of modules that are saved with a network, but are no part of it.
+const BYSTANDERS: [&str; 5] = ["loss", "losses", "criterion", "metric", "metrics"];
+
 pub struct Weights<'a> {
     file: &'a TensorFile,
-    /// What wrappers put before every key, such as `module.`.
-    prefix: String,
-    /// The keys that no layer has taken yet, without the prefix.
-    unused: BTreeSet<String>,
+    /// The names in the file that no layer has taken yet, by key: without wrappers and prefix.
+    unused: BTreeMap<String, String>,
+    /// The modules that make up the network, in order, if the user named them.
+    chosen: &'a [String],
+    /// The tensors beside the network.
+    pub left_over: Vec<String>,
     pub is_f64: bool,
 }
 
@@ -25,46 +34,106 @@ pub struct Norm {
 }
 
 impl<'a> Weights<'a> {
-    pub fn of(file: &'a TensorFile) -> Self {
+    pub fn of(file: &'a TensorFile, chosen: &'a [String]) -> Parsed<Self> {
         let mut names = file.names();
         names.retain(|name| !name.ends_with("num_batches_tracked"));
         names.retain(|name| !name.starts_with(super::TRAINING_PREFIX));
-        let first = names.first().map_or("", String::as_str);
-        // The last two parts of a key are the module and the tensor.
-        let ends = first.rmatch_indices('.').skip(1).map(|(dot, _)| &first[..=dot]);
-        let mut shared = ends.filter(|prefix| names.iter().all(|name| name.starts_with(prefix)));
-        let prefix = shared.next().unwrap_or_default().to_owned();
-        let unused = names.iter().map(|name| name[prefix.len()..].to_owned()).collect();
-        Self { file, prefix, unused, is_f64: names.iter().any(|name| file.is_f64(name)) }
+        if let Some(absent) =
+            chosen.iter().find(|one| !names.iter().any(|name| is_under(name, one)))
+        {
+            refuse!("has no module `{absent:.40}`; its tensors are {}", some_of(&names));
+        }
+        let unused = names.into_iter().map(|name| (name.clone(), name)).collect();
+        let mut weights = Self { file, unused, chosen, left_over: vec![], is_f64: false };
+        if chosen.is_empty() {
+            let is_bystander = |word: &str| BYSTANDERS.contains(&word.to_lowercase().as_str());
+            weights.keep(|key| !key.split(|c: char| !c.is_alphabetic()).any(is_bystander));
+        } else {
+            weights.keep(|key| chosen.iter().any(|module| is_under(key, module)));
+        }
+        weights.rename(|key| {
+            let plain = Vec::from_iter(key.split('.').filter(|part| !WRAPPERS.contains(part)));
+            (plain.len() > 1).then(|| plain.join("."))
+        });
+        let prefix = weights.shared_prefix();
+        weights.keep(|key| key.strip_prefix(&prefix).is_some_and(|rest| rest.contains('.')));
+        weights.rename(|key| Some(key[prefix.len()..].into()));
+        weights.is_f64 = weights.unused.values().any(|name| file.is_f64(name));
+        Ok(weights)
+    }
+
+    /// What stands before the key of every tensor that is surely a layer's.
+    fn shared_prefix(&self) -> String {
+        let is_of_layer = |key: &&String| {
+            key.ends_with(".weight") && self.shape(key).is_some_and(|shape| shape.len() > 1)
+                || key.ends_with(".bias")
+                || key.ends_with(".running_mean")
+        };
+        let keys = Vec::from_iter(self.unused.keys().filter(is_of_layer));
+        let (Some(first), Some(last)) = (keys.first(), keys.last()) else { return String::new() };
+        // The keys are sorted, and the last two parts of each are the module and the tensor.
+        let room = keys.iter().map(|key| key.matches('.').count() - 1).min().unwrap_or(0);
+        let parts = first.split_inclusive('.').zip(last.split_inclusive('.')).take(room);
+        parts.take_while(|(one, other)| one == other).map(|(part, _)| part).collect()
+    }
+
+    fn keep(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.left_over
+            .extend(self.unused.extract_if(.., |key, _| !is_kept(key)).map(|(_, name)| name));
+    }
+
+    /// Gives tensors other keys, unless two would then have the same.
+    pub fn rename(&mut self, new_key: impl Fn(&str) -> Option<String>) {
+        let entry =
+            |(key, name): (&String, &String)| (new_key(key).unwrap_or(key.clone()), name.clone());
+        let renamed = BTreeMap::from_iter(self.unused.iter().map(entry));
+        if renamed.len() == self.unused.len() {
+            self.unused = renamed;
+        }
+    }
+
+    /// Renames each `(from, to)` module, with all under it.
+    pub fn move_modules(&mut self, moves: &[(String, String)]) {
+        self.rename(|key| {
+            moves.iter().find_map(|(from, to)| {
+                Some(format!("{to}.{}", key.strip_prefix(from)?.strip_prefix('.')?))
+            })
+        });
+    }
+
+    /// The keys of the tensors that have not been taken.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.unused.keys().map(String::as_str)
     }
 
     /// The shape of a tensor that has not been taken.
     pub fn shape(&self, key: &str) -> Option<&'a [usize]> {
-        self.unused.get(key).and_then(|key| self.file.shape(&(self.prefix.clone() + key)).ok())
+        self.file.shape(self.unused.get(key)?).ok()
+    }
+
+    /// Where a tensor's module stands among those that the user named.
+    pub fn chosen_place(&self, key: &str) -> Option<usize> {
+        let name = self.unused.get(key)?;
+        self.chosen.iter().position(|module| is_under(name, module))
     }
 
     /// The modules with an untaken tensor of this name.
     pub fn modules_with(&self, tensor: &str) -> Vec<String> {
         let module = |key: &String| Some(key.strip_suffix(tensor)?.strip_suffix('.')?.to_owned());
-        self.unused.iter().filter_map(module).collect()
-    }
-
-    pub fn missing(&self, key: &str) -> String {
-        format!("the tensor `{}{key}` is missing", self.prefix)
+        self.unused.keys().filter_map(module).collect()
     }
 
     fn take(&mut self, key: &str, shape: &[usize]) -> Parsed<Option<Vec<f64>>> {
-        let Some(found) = self.shape(key) else { return Ok(None) };
-        let name = self.prefix.clone() + key;
+        let Some(name) = self.unused.remove(key) else { return Ok(None) };
+        let found = self.file.shape(&name)?;
         if found != shape {
             refuse!("`{name}` has the shape {found:?}, but its layer needs {shape:?}");
         }
-        self.unused.remove(key);
         Ok(Some(self.file.reals(&name)?.values))
     }
 
     fn require(&mut self, key: &str, shape: &[usize]) -> Parsed<Vec<f64>> {
-        Ok(self.take(key, shape)?.ok_or_else(|| self.missing(key))?)
+        Ok(self.take(key, shape)?.ok_or_else(|| format!("the tensor `{key}` is missing"))?)
     }
 
     /// Gives a node its weight and its bias, which may be absent.
@@ -98,10 +167,19 @@ impl<'a> Weights<'a> {
     /// Refuses tensors that no layer took: the file is of another network than the one built.
     pub fn check_all_taken(&self) -> Parsed<()> {
         if !self.unused.is_empty() {
-            refuse!("no layer takes the tensors {}", some_of(&Vec::from_iter(&self.unused)));
+            refuse!("no layer takes the tensors {}", some_of(&Vec::from_iter(self.keys())));
         }
         Ok(())
     }
+}
+
+fn is_under(name: &str, module: &str) -> bool {
+    format!(".{name}").contains(&format!(".{}.", module.trim_matches('.')))
+}
+
+/// The numbers in a module's name, which sort `fc2` before `fc10`.
+pub fn numbers_in(module: &str) -> Vec<u64> {
+    module.split(|c: char| !c.is_numeric()).filter_map(|part| part.parse().ok()).collect()
 }
 
 impl Norm {

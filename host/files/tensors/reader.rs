@@ -90,6 +90,11 @@ impl TensorFile {
         self.header.info(name).is_some_and(|info| info.dtype == Dtype::F64)
     }
 
+    /// Whether the file has this tensor, and as bytes.
+    pub fn is_u8(&self, name: &str) -> bool {
+        self.header.info(name).is_some_and(|info| info.dtype == Dtype::U8)
+    }
+
     /// Reads a tensor of any number type.
     pub fn reals<T: Real>(&self, name: &str) -> Result<Stored<T>> {
         self.read(name, |_| true, T::of)

@@ -1,5 +1,6 @@
 use super::*;
 use crate::files::tensors::TensorWriter;
+use crate::nn::Reading;
 
 const WIDE: Shape = Shape::new(1, 1, 3);
 
@@ -101,4 +102,52 @@ fn a_sample_that_is_not_finite_is_pointed_out() {
     file.integers("labels", &[3], vec![0, 1, 0]).write(&folder.path("batch")).unwrap();
     let notes = data::read(&folder.path("batch"), Part::Training, Wanted::default()).unwrap().notes;
     assert!(notes[0].ends_with("batch: sample 1 holds NaN or infinity"), "{notes:?}");
+}
+
+#[test]
+fn emnist_stands_upright_unless_the_model_does_not_say_so() {
+    let (folder, square) = (Folder::new(), Shape::new(1, 2, 2));
+    folder.put("emnist-letters-train-images-idx3-ubyte", idx(&[1, 2, 2], &[1, 3, 2, 4]));
+    folder.put("emnist-letters-train-labels-idx1-ubyte", idx(&[1], &[1]));
+    folder.put("emnist-letters-train.csv", "1,1,3,2,4\n");
+    for name in ["", "emnist-letters-train.csv"] {
+        assert_eq!(
+            folder.data(name, Wanted::default()).unwrap(),
+            pixels(square, &[1, 2, 3, 4], &[1])
+        );
+        let wanted = Wanted { reading: &Reading::unstated(true), ..Wanted::default() };
+        let older = data::read(&folder.path(name), Part::Training, wanted).unwrap();
+        assert_eq!(older.data, pixels(square, &[1, 3, 2, 4], &[1]));
+        assert!(older.notes[0].ends_with("--emnist upright"));
+    }
+}
+
+#[test]
+fn qmnist_s_labels_are_the_first_column_of_a_table() {
+    let folder = Folder::new();
+    folder.put("qmnist-train-images-idx3-ubyte.gz", gzip(&idx(&[2, 1, 3], &[7; 6])));
+    let table = [0xc02, 2, 3, 2, 4, 70_000, 1, 4, 9].map(u32::to_be_bytes).concat();
+    folder.put("qmnist-train-labels-idx2-int.gz", gzip(&table));
+    assert_eq!(folder.data("", Wanted::default()).unwrap(), pixels(WIDE, &[7; 6], &[2, 1]));
+}
+
+#[test]
+fn tensors_are_normalised_only_on_request() {
+    let (folder, mut file) = (Folder::new(), TensorWriter::default());
+    file.reals("x", &[1, 2, 1, 2], vec![0.0_f32, 1.0, 0.5, 0.75]).integers("labels", &[1], vec![0]);
+    file.write(&folder.path("x")).unwrap();
+    let mut model = classifier(Shape::new(2, 1, 2), &[]);
+    model.set_normalization(&[0.5, 0.25], &[0.25]).unwrap();
+    for (normalize, expected, notes) in [
+        (None, [0.0, 0.5, 1.0, 0.75], 1),
+        (Some(false), [0.0, 0.5, 1.0, 0.75], 0),
+        (Some(true), [-2.0, 1.0, 2.0, 2.0], 0),
+    ] {
+        model.reading.normalize = normalize;
+        let loaded = data::read(&folder.path("x"), Part::Test, Wanted::by(&model)).unwrap();
+        assert_eq!(
+            (loaded.data.samples, loaded.notes.len()),
+            (Samples::F32(expected.into()), notes)
+        );
+    }
 }

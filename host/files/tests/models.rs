@@ -119,16 +119,17 @@ fn a_resnet_is_saved_under_its_own_keys() {
 fn look_alikes_of_a_resnet_are_refused() {
     let flags = Overrides::default();
     for (dropped, added, cause) in [
-        ("layer2.0.bn2.running_var", None, "`module.layer2.0.bn2.running_var` is missing"),
+        ("layer2.0.bn2.running_var", None, "`layer2.0.bn2.running_var` is missing"),
         ("layer1.1.conv1", None, "no layer takes the tensors layer1.1.bn1"),
         ("layer3.0.conv3", None, "`layer3.0.conv1.weight` has the shape [6, 6, 1, 1]"),
         ("fc.", None, "`fc.weight` is missing"),
         ("?", Some(("module.layer1.0.se.fc1.weight", &[1, 4, 1, 1][..])), "layer1.0.se.fc1.weight"),
         (
-            "module.conv1",
-            Some(("module.conv1.0.weight", &[4, 3, 3, 3])),
-            "`conv1.weight` is missing",
+            "?",
+            Some(("module.conv2.weight", &[4, 4, 3, 3])),
+            "several convolutions outside its stages",
         ),
+        ("?", Some(("head.weight", &[2, 5])), "its head has several layers"),
         ("module.conv1", Some(("module.conv1.weight", &[4, 3, 3, 3])), "not that of a 7×7 filter"),
     ] {
         assert_refused(edited(RESNET, dropped, added, &flags), cause);
@@ -223,7 +224,9 @@ fn named_modules_of_one_shape_go_in_the_order_of_their_numbers() {
     };
     let model = load(&["fc10", "fc1", "fc2"], "dense:1,dense:1,dense:1").unwrap();
     assert_eq!(Vec::from_iter(model.nodes.iter().map(|node| node.weight[0])), [2.0, 3.0, 1.0]);
-    assert_refused(load(&["head", "body"], "dense:1,dense:1"), "it may be any of body, head");
+    assert_refused(load(&["up", "down"], "dense:1,dense:1"), "any of down, up; list the network's");
+    let model = load(&["head", "body.2", "stem", "body.0"], &["dense:1"; 4].join(",")).unwrap();
+    assert_eq!(Vec::from_iter(model.nodes.iter().map(|node| node.weight[0])), [3.0, 4.0, 2.0, 1.0]);
     assert_refused(load(&["fc"], "dense:1,dense:1"), "a `weight` of the shape [1, 1] is missing");
 }
 
@@ -247,4 +250,171 @@ fn class_names_are_read_however_they_were_saved() {
         assert_eq!(read(text).unwrap(), ["tench, Tinca", "[UNK]"], "{text:?}");
     }
     assert_refused(read(" \n"), "has no class names");
+}
+
+/// Writes the ResNet with each tensor under the keys that `rename` gives it.
+fn renamed(folder: &Folder, rename: impl Fn(&str) -> Vec<String>) -> PathBuf {
+    let (file, mut copy) =
+        (TensorFile::open(&folder.put("old", RESNET)).unwrap(), TensorWriter::default());
+    for name in file.names() {
+        for key in rename(&name.replace("module.", "")) {
+            copy.reals(&key, file.shape(&name).unwrap(), file.reals::<f32>(&name).unwrap().values);
+        }
+    }
+    copy.write(&folder.path("model.safetensors")).unwrap();
+    folder.path("model.safetensors")
+}
+
+fn noted(path: &std::path::Path, flags: &Overrides) -> Result<(Model, String)> {
+    let mut notes = vec![];
+    Ok((crate::files::model::read(path, flags, &mut notes)?, notes.join("\n")))
+}
+
+fn as_transformers(key: &str) -> String {
+    let kind =
+        |module: &str| if module.starts_with("conv") { "convolution" } else { "normalization" };
+    let block = |stage: &str, block| {
+        format!("resnet.encoder.stages.{}.layers.{block}", stage.as_bytes()[5] - b'1')
+    };
+    match Vec::from_iter(key.split('.'))[..] {
+        ["fc", tensor] => format!("classifier.1.{tensor}"),
+        [module, tensor] => format!("resnet.embedder.embedder.{}.{tensor}", kind(module)),
+        [stage, index, module, tensor] => {
+            let number = module.as_bytes()[module.len() - 1] - b'1';
+            format!("{}.layer.{number}.{}.{tensor}", block(stage, index), kind(module))
+        }
+        [stage, index, _, module, tensor] => {
+            format!(
+                "{}.shortcut.{}.{tensor}",
+                block(stage, index),
+                kind(&module.replace('0', "conv"))
+            )
+        }
+        _ => panic!("{key}"),
+    }
+}
+
+#[test]
+fn a_resnet_loads_under_the_keys_that_tools_give_it() {
+    let folder = Folder::new();
+    let plain = Model::load(folder.put("plain", RESNET), &Overrides::default()).unwrap();
+    let parts = |key: &str| match key.split_once('.').unwrap() {
+        ("conv1", rest) => format!("stem.0.{rest}"),
+        ("bn1", rest) => format!("stem.1.{rest}"),
+        ("fc", rest) => format!("head.2.{rest}"),
+        (stage, rest) => format!("body.{}.{rest}", &stage[5..]),
+    };
+    let spellings: [(&dyn Fn(&str) -> String, &str); 6] = [
+        (&|key| format!("model.{key}"), "criterion.weight"),
+        (&|key| format!("net.{key}"), "ce.weight"),
+        (&|key| format!("module.{key}"), "n_averaged"),
+        (&|key| key.replace("layer1.", "layer1._orig_mod."), "loss_fn.pos_weight"),
+        (&as_transformers, ""),
+        (&parts, ""),
+    ];
+    for (spell, stray) in spellings {
+        let path = renamed(&folder, |key| {
+            let stray = (key == "fc.bias" && !stray.is_empty()).then(|| stray.into());
+            stray.into_iter().chain([spell(key)]).collect()
+        });
+        let (model, notes) = noted(&path, &Overrides::default()).unwrap();
+        assert!(model == plain, "{}", spell("conv1.weight"));
+        assert!(
+            notes.ends_with(stray) && notes.contains("Left out") != stray.is_empty(),
+            "{notes}"
+        );
+    }
+    let both = renamed(&folder, |key| vec![format!("model.{key}"), format!("ema.module.{key}")]);
+    assert_refused(noted(&both, &Overrides::default()), "--modules: ema, model");
+    let chosen = Overrides { modules: vec!["ema".into()], ..Overrides::default() };
+    assert!(Model::load(both, &chosen).unwrap() == plain);
+}
+
+#[test]
+fn a_resnet_with_one_channel_gets_one_mean() {
+    let first = TensorFile::open(&Folder::new().put("a", RESNET))
+        .unwrap()
+        .shape("module.conv1.weight")
+        .unwrap()[0];
+    let added = Some(("module.conv1.weight", &[first, 1, 7, 7][..]));
+    let model = edited(RESNET, "module.conv1", added, &Overrides::default()).unwrap();
+    assert_eq!(model.input, Shape::new(1, 224, 224));
+    assert_relative_eq!([model.mean, model.std].concat()[..], [0.449, 0.226][..], epsilon = 1e-9);
+}
+
+#[test]
+fn the_config_beside_a_resnet_gives_its_settings_and_a_saved_one_keeps_them() {
+    let folder = Folder::new();
+    renamed(&folder, |key| vec![key.into()]);
+    let (bare, notes) = noted(&folder.path(""), &Overrides::default()).unwrap();
+    assert!(bare.reading.fit.is_none() && notes.starts_with("Assuming"));
+    let names = Vec::from_iter((0..bare.class_count()).map(|class| format!("c{class}")));
+    let settings = |model: &Model| {
+        let fit = Vec::from_iter(model.reading.entries().map(|(_, text)| text)).join(" ");
+        (model.input.to_string(), model.normalization()[2], fit, model.classes == names)
+    };
+    let timm = serde_json::json!({"architecture": "resnet18", "label_names": names, "pretrained_cfg": {
+        "input_size": [3, 48, 48], "crop_pct": 0.95, "interpolation": "bilinear", "mean": [0.1, 0.2, 0.3], "std": [0.5]
+    }});
+    folder.put("config.json", format!("\u{feff}{timm}"));
+    let (model, notes) = noted(&folder.path(""), &Overrides::default()).unwrap();
+    let expected = ("3,48,48".into(), (0.3, 0.5), "0.95 center bilinear".into(), true);
+    assert_eq!((settings(&model), notes), (expected.clone(), String::new()));
+    let flags = Overrides { reading: vec![("crop", "0.5".into())], ..Overrides::default() };
+    assert_eq!(settings(&Model::load(folder.path(""), &flags).unwrap()).2, "0.5 center bilinear");
+    model.save(folder.path("saved")).unwrap();
+
+    let labels = serde_json::Map::from_iter(
+        names.iter().enumerate().map(|(at, name)| (at.to_string(), name.clone().into())),
+    );
+    folder.put(
+        "config.json",
+        serde_json::json!({"model_type": "resnet", "id2label": labels}).to_string(),
+    );
+    folder.put(
+        "preprocessor_config.json",
+        r#"{"size": {"shortest_edge": 64}, "resample": 3, "image_mean": [0.25]}"#,
+    );
+    let model = Model::load(folder.path(""), &Overrides::default()).unwrap();
+    assert_eq!(
+        settings(&model),
+        ("3,64,64".into(), (0.25, 0.5), "0.875 center-floor bicubic".into(), true)
+    );
+    let (saved, notes) = noted(&folder.path("saved"), &Overrides::default()).unwrap();
+    assert_eq!((settings(&saved), notes), (expected, String::new()));
+
+    folder.put("config.json", r#"{"model_type": "resnet", "downsample_in_bottleneck": true}"#);
+    assert_refused(
+        noted(&folder.path(""), &Overrides::default()),
+        "`downsample_in_bottleneck` to true",
+    );
+}
+
+#[test]
+fn a_network_that_no_list_fits_is_not_told_to_give_one() {
+    let folder = Folder::new();
+    for (key, shape) in [("shortcut.weight", &[1, 1][..]), ("norm.weight", &[1])] {
+        let mut file = TensorWriter::default();
+        file.reals(key, shape, vec![1.0_f32]).write(&folder.path("model")).unwrap();
+        let message =
+            Model::load(folder.path("model"), &Overrides::default()).unwrap_err().to_string();
+        assert!(message.contains("cannot be run") && !message.contains("--layers"), "{message}");
+    }
+}
+
+#[test]
+fn a_split_logit_keeps_its_probability() {
+    for layers in ["dense:1", "dense:1,sigmoid", "conv:1:k2,flatten"] {
+        let one = started(Shape::new(1, 2, 2), layers);
+        let mut two = one.clone();
+        two.split_logit().unwrap();
+        let x = [0.5, -1.0, 2.0, 0.25];
+        let own = logits(&one, &x)[0];
+        let expected = if layers.ends_with("sigmoid") { own } else { 1.0 / (1.0 + (-own).exp()) };
+        assert_relative_eq!(
+            crate::nn::probabilities(&logits(&two, &x))[1],
+            expected,
+            epsilon = 1e-12
+        );
+    }
 }

@@ -7,7 +7,7 @@ use super::mutate::{header_mutations, mutations};
 use super::*;
 use crate::files::model::{Overrides, lists, mlp_text};
 use crate::files::{inputs, picture};
-use crate::nn::parse_layers;
+use crate::nn::{Reading, parse_layers};
 use crate::{Composite, Device, Init, Network};
 
 const ROUNDS: usize = 300;
@@ -61,6 +61,7 @@ fn tables() {
         "2,0,10,200,255\n0,7,0,0,3\n",
         "Title\r\n;a;b;c;d;Label\r\n0;\"1\";2,0;3;4;cat\r\n",
         "# id p1 p0 p3 p2 y\r1 0 1.5 2 3 7\r# id p1 p0 p3 p2 y\r2 4 3 2 1 0\r",
+        "emotion,pixels,Usage\n1,0 1 2 3,Training\n0,\"[4, 5, 6, 7]\",Test\n",
         "\u{feff}0\t1\t2\t3\tlabel\n9\t8\t7\t6\t1\n",
     ] {
         survives(good.as_bytes(), |bytes| read_both_ways(&folder, "data.csv", bytes));
@@ -134,10 +135,12 @@ fn text_models() {
 fn pictures() {
     let (folder, picture) =
         (Folder::new(), image::RgbImage::from_pixel(9, 5, image::Rgb([9, 99, 199])));
-    for format in [image::ImageFormat::Png, image::ImageFormat::Jpeg] {
+    use image::ImageFormat::{Bmp, Gif, Jpeg, Png, Tiff, WebP};
+    for format in [Png, Jpeg, WebP, Bmp, Gif, Tiff] {
         let good = super::pictures::encoded(picture.clone(), format);
         survives(&good, |bytes| {
-            picture::read(&folder.put("a", bytes), Shape::new(1, 2, 2)).map(drop)
+            picture::read(&folder.put("a", bytes), Shape::new(1, 2, 2), Reading::new().fit)
+                .map(drop)
         });
     }
 }

@@ -4,6 +4,7 @@ use image::{DynamicImage, GrayImage, ImageFormat, Luma, Rgb, RgbImage, Rgba, Rgb
 
 use super::*;
 use crate::files::{inputs, picture};
+use crate::nn::Reading;
 
 const DOT: Shape = Shape::new(1, 1, 1);
 
@@ -18,7 +19,8 @@ fn dot(value: u8) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8], shape: Shape) -> Result<Vec<u8>> {
-    picture::read(&Folder::new().put("picture.jpg", bytes), shape)
+    picture::read(&Folder::new().put("picture.jpg", bytes), shape, None)
+        .map(|picture| picture.pixels)
 }
 
 /// A PNG from its header's fields and its other chunks.
@@ -118,7 +120,7 @@ fn class_folders_ignore_strays_and_are_matched_by_name() {
         folder.put(&format!("train/{name}"), dot(value));
     }
     for stray in
-        ["dog/._a.png", "dog/Thumbs.db", "cat/notes.txt", ".git/x.png", "empty/.keep", "cat/d.webp"]
+        ["dog/._a.png", "dog/Thumbs.db", "cat/notes.txt", ".git/x.png", "empty/.keep", "cat/d.heic"]
     {
         folder.put(&format!("train/{stray}"), "not a picture");
     }
@@ -126,7 +128,7 @@ fn class_folders_ignore_strays_and_are_matched_by_name() {
     let own = data::read(&folder.path(""), Part::Training, Wanted::default()).unwrap();
     let names = vec!["cat".into(), "dog".into()];
     assert_eq!(own.data, pixels(DOT, &[3, 1, 2], &[0, 1, 1]).with_classes(names).unwrap());
-    assert!(own.notes[0].contains("d.webp") && own.notes[1].contains("empty"), "{:?}", own.notes);
+    assert!(own.notes[0].contains("d.heic") && own.notes[1].contains("empty"), "{:?}", own.notes);
 
     let model = classifier(DOT, &["cat", "emu", "Dog"]);
     assert_eq!(
@@ -214,4 +216,137 @@ fn heatmaps_in_a_folder_are_not_inputs() {
     assert_eq!(folder.data("", Wanted::default()).unwrap().sample_count(), 2);
     let paths = ["cat", "cat/a.relevance.png"].map(|name| folder.path(name));
     assert_eq!(inputs::read(&paths, &classifier(DOT, &[])).unwrap().names.len(), 3);
+}
+
+#[test]
+fn every_format_is_read_whatever_its_name_and_every_bad_file_is_named() {
+    let folder = Folder::new();
+    let colours = RgbImage::from_raw(2, 1, vec![255, 0, 0, 10, 20, 30]).unwrap();
+    let formats = [ImageFormat::WebP, ImageFormat::Bmp, ImageFormat::Gif, ImageFormat::Tiff];
+    for format in formats {
+        let own = format.extensions_str()[0];
+        for name in [format!("a/{own}.jpg"), format!("b/x.{own}"), format!("b/{own}")] {
+            folder.put(&name, encoded(colours.clone(), format));
+        }
+    }
+    let found = folder.data("", Wanted::default()).unwrap();
+    assert_eq!(found.samples, Samples::Pixels(colours.repeat(12)));
+    folder.put("a/empty.png", "");
+    folder.put("b/page.gif", "<html>");
+    for bad in ["2 pictures cannot be read", "empty.png", "page.gif"] {
+        assert_refused(folder.data("", Wanted::default()), bad);
+    }
+}
+
+#[test]
+fn sixteen_bits_of_which_the_top_ones_are_unused_get_a_note() {
+    for (brightest, is_noted) in [(255, true), (4095, true), (40_000, false), (0, false)] {
+        let folder = Folder::new();
+        let scan = image::ImageBuffer::from_pixel(1, 1, image::LumaA([brightest, u16::MAX]));
+        folder.put("a/scan.png", encoded(scan, ImageFormat::Png));
+        let notes = data::read(&folder.path(""), Part::Test, Wanted::default()).unwrap().notes;
+        assert_eq!(notes.concat().contains("scan.png, use only their low bits"), is_noted);
+    }
+}
+
+#[test]
+fn folders_that_wrap_the_classes_are_looked_through() {
+    for [training, test] in [
+        ["train/train", "test/test"],
+        ["seg_train/seg_train", "seg_test/seg_test"],
+        ["archive/data/Training Set", "archive/data/val2017"],
+    ] {
+        let folder = Folder::new();
+        for (part, class, value) in
+            [(training, "car", 1), (training, "train", 2), (test, "train", 3)]
+        {
+            folder.put(&format!("{part}/{class}/a.png"), dot(value));
+        }
+        let own = folder.data("", Wanted::default()).unwrap();
+        assert_eq!(
+            (own.samples, own.classes.join(" ")),
+            (Samples::Pixels(vec![1, 2]), "car train".into())
+        );
+        let model = classifier(DOT, &["bus", "car", "train"]);
+        assert_eq!(folder.data("", Wanted::by(&model)).unwrap().labels.unwrap(), [1, 2]);
+        let held_back = Dataset::load(folder.path(""), Part::Test, Some(&model)).unwrap();
+        assert_eq!(
+            (held_back.samples, held_back.labels),
+            (Samples::Pixels(vec![3]), Some(vec![2]))
+        );
+    }
+}
+
+#[test]
+fn folders_match_classes_by_wordnet_id_and_in_either_form_of_an_accent() {
+    let labels = |names: [&str; 2], model: &Model| {
+        let folder = Folder::new();
+        names.iter().for_each(|name| drop(folder.put(&format!("{name}/a.png"), dot(0))));
+        folder.data("", Wanted::by(model)).unwrap().labels.unwrap()
+    };
+    let imagenet = Model::sequential(DOT, "dense:1000").unwrap();
+    assert_eq!(labels(["n02124075", "n15075141-tissue"], &imagenet), [285, 999]);
+    let drinks = classifier(DOT, &["the\u{301}", "eau", "caf\u{e9}"]);
+    assert_eq!(labels(["cafe\u{301}", "th\u{e9}"], &drinks), [2, 0]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn names_that_are_not_utf8_stay_distinct() {
+    use std::os::unix::ffi::OsStrExt;
+    let folder = Folder::new();
+    for name in [b"caf\xe8", b"caf\xe9"] {
+        let class = folder.path("").join(std::ffi::OsStr::from_bytes(name));
+        fs::create_dir(&class).unwrap();
+        fs::write(class.join("a.png"), dot(0)).unwrap();
+    }
+    assert_eq!(folder.data("", Wanted::default()).unwrap().classes, [r"caf\xe8", r"caf\xe9"]);
+}
+
+#[test]
+fn a_camera_s_photos_are_reduced_unless_a_size_is_given() {
+    let folder = Folder::new();
+    folder.put("a/photo.png", encoded(GrayImage::new(800, 600), ImageFormat::Png));
+    let loaded = data::read(&folder.path(""), Part::Training, Wanted::default()).unwrap();
+    assert_eq!(loaded.data.shape, Shape::new(1, 128, 170));
+    assert!(loaded.notes[0].contains("--input"));
+}
+
+#[test]
+fn an_older_run_resumes_without_the_formats_that_it_left_out() {
+    let folder = Folder::new();
+    folder.put("a/1.png", dot(1));
+    folder.put("a/2.bmp", encoded(GrayImage::new(1, 1), ImageFormat::Bmp));
+    let count = |predates_record| {
+        let reading = &Reading::unstated(predates_record);
+        folder
+            .data("", Wanted { reading, resumes: true, ..Wanted::default() })
+            .unwrap()
+            .sample_count()
+    };
+    assert_eq!([count(true), count(false)], [1, 2]);
+}
+
+/// `tests/fixtures/make_resized.py` wrote what timm's and transformers' transforms give.
+#[test]
+fn resizing_and_cropping_give_the_bytes_of_timm_and_transformers() {
+    let folder = Folder::new();
+    let bytes = include_bytes!("../../../tests/fixtures/resized.safetensors");
+    let file = crate::files::tensors::TensorFile::open(&folder.put("cases", bytes)).unwrap();
+    let tensor = |name: &str| {
+        let stored = file.integers(name).unwrap();
+        let shape = Shape::new(stored.shape[2], stored.shape[0], stored.shape[1]);
+        (Vec::from_iter(stored.values.iter().map(|&value| value as u8)), shape)
+    };
+    let cases = Vec::from_iter(file.names().into_iter().filter(|name| name.contains(' ')));
+    assert!(cases.len() > 10);
+    for case in cases {
+        let (mut words, mut reading) = (case.split(' '), Reading::new());
+        let ((source, from), (expected, to)) = (tensor(words.next().unwrap()), tensor(&case));
+        Reading::KEYS
+            .iter()
+            .zip(words.take(3))
+            .for_each(|(key, word)| reading.set(key, word).unwrap());
+        assert_eq!(picture::refit(&source, from, to, reading.fit), expected, "{case}");
+    }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::files::data::Classes;
+use crate::nn::Reading;
 
 const SQUARE: Shape = Shape::new(1, 2, 2);
 const CLEAN: &str = "2,0,10,200,255\n0,7,0,0,3\n";
@@ -43,6 +43,11 @@ fn every_spelling_gives_the_clean_result() {
         "label,p1,p2,p3,p4,note\n2,0,10,200,255,\"faint,\nsee page 2\"\n0,7,0,0,3,\"6 wide\n"
             .into(),
         format!("\"Digits\nfrom 2020 to 2024\"\n# 6\" wide\n{CLEAN}# the \"end, \"at last\n"),
+        "emotion,pixels,Usage\n2,0 10 200 255,Training\n0,7 0 0 3,PublicTest\n".into(),
+        "Faces\r\npixels;emotion\r\n\"0 10 200 255\";2\r\n\"7 0 0 3\";0".into(),
+        "2,0 10 200 255\n0,7 0 0 3\n".into(),
+        ",label,image\n0,2,\"[0, 10, 200, 255]\"\n1,0,\"[7, 0, 0, 3]\"\n".into(),
+        "2,0 0,0 10,0 200,0 255,0\n0,0 7,0 0,0 0,0 3,0\n".into(),
         ",,2,0,10,200,255\n,,0,7,0,0,3\n".into(),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, gzip(CLEAN.as_bytes())]) {
@@ -70,9 +75,10 @@ fn colour_rows_go_channel_after_channel() {
 
 #[test]
 fn inputs_may_have_labels_or_none() {
-    let wanted = Wanted { shape: Some(SQUARE), classes: Classes::Ignored };
+    let wanted = Wanted { shape: Some(SQUARE), needs_labels: false, ..Wanted::default() };
     for text in [CLEAN, "0,10,200,255\n7,0,0,3\n", "id,p1,p2,p3,p4\n8,0,10,200,255\n9,7,0,0,3\n"] {
-        let expected = Dataset::new(SQUARE, Samples::Pixels(VALUES.into()), None);
+        let labels = (text == CLEAN).then(|| vec![2, 0]);
+        let expected = Dataset::new(SQUARE, Samples::Pixels(VALUES.into()), labels);
         assert_eq!(table(text, wanted).unwrap(), expected.unwrap(), "{text:?}");
     }
 }
@@ -195,4 +201,71 @@ fn titles_have_a_limit() {
     let read = |titles| table("title\n".repeat(titles) + CLEAN, Wanted::default());
     assert_eq!(read(100).unwrap(), pixels(SQUARE, &VALUES, &[2, 0]));
     assert_refused(read(101), "the limit of 100 rows of titles");
+}
+
+fn flags(entries: &[(&'static str, &str)]) -> Reading {
+    let mut reading = Reading::new();
+    reading
+        .set_flags(&Vec::from_iter(entries.iter().map(|&(key, text)| (key, text.into()))))
+        .unwrap();
+    reading
+}
+
+#[test]
+fn interleaved_colours_are_read_by_their_header_or_a_flag_and_otherwise_refused() {
+    let shape = Shape::new(3, 8, 8);
+    let values = Vec::from_iter((0..64).flat_map(|pixel| [200 - pixel, 100, pixel]));
+    let row = format!("1{}\n", String::from_iter(values.iter().map(|value| format!(",{value}"))));
+    let header = |name: fn(usize, &str) -> String| {
+        let names = (0..64).flat_map(|pixel| ["r", "g", "b"].map(|colour| name(pixel, colour)));
+        format!("label,{}\n{row}", Vec::from_iter(names).join(","))
+    };
+    let read = |text: &str, reading: &Reading| table(text, Wanted { reading, ..Wanted::default() });
+    let (expected, named) =
+        (pixels(shape, &values, &[1]), header(|at, colour| format!("{colour}{at}")));
+    assert_eq!(read(&named, &flags(&[])).unwrap(), expected);
+    assert_eq!(
+        read(&header(|at, colour| format!("px_{at}_{colour}")), &flags(&[])).unwrap(),
+        expected
+    );
+    assert_eq!(read(&row, &flags(&[("pixel_order", "interleaved")])).unwrap(), expected);
+    assert_refused(read(&row, &flags(&[])), "--pixel-order interleaved");
+
+    let scrambled = read(&row, &flags(&[("pixel_order", "planar")])).unwrap();
+    assert_ne!(scrambled, expected);
+    let (folder, older) = (Folder::new(), Reading::unstated(true));
+    for text in [&row, &named] {
+        let wanted = Wanted { reading: &older, ..Wanted::default() };
+        let loaded = data::read(&folder.put("a.csv", text), Part::Test, wanted).unwrap();
+        assert!(loaded.data == scrambled && loaded.notes[0].contains("--pixel-order interleaved"));
+    }
+}
+
+#[test]
+fn a_flag_names_the_label_column() {
+    let last = "0,10,200,255,2\n7,0,0,3,0\n";
+    let read = |text: &str, column| {
+        table(text, Wanted { reading: &flags(&[("label_column", column)]), ..Wanted::default() })
+    };
+    for (text, column) in [
+        (CLEAN, "first"),
+        (last, "last"),
+        ("0,10,2,200,255\n7,0,0,0,3\n", "3"),
+        ("file,kind,p1,p2,p3,p4\na,2,0,10,200,255\nb,0,7,0,0,3\n", "Kind"),
+    ] {
+        assert_eq!(read(text, column).unwrap(), pixels(SQUARE, &VALUES, &[2, 0]), "{column}");
+    }
+    assert_refused(read(last, "6"), "has no column `6`");
+    assert_refused(read(last, "none"), "has no label column");
+
+    let model = classifier(SQUARE, &[]);
+    let as_inputs = Wanted { needs_labels: false, ..Wanted::by(&model) };
+    assert_refused(table(last, as_inputs), "--label-column last");
+    let mut recorded = Reading::new();
+    recorded.set("label_column", "last").unwrap();
+    let wanted = Wanted { reading: &recorded, ..as_inputs };
+    assert_eq!(table(last, wanted).unwrap(), pixels(SQUARE, &VALUES, &[2, 0]));
+    assert_refused(table(CLEAN, wanted), "--label-column first");
+    let named = format!("label,a,b,c,d\n{CLEAN}");
+    assert_eq!(table(named, wanted).unwrap(), pixels(SQUARE, &VALUES, &[2, 0]));
 }

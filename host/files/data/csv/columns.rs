@@ -1,5 +1,6 @@
 //! Where a table's samples start, and which columns hold the label and the pixels.
 
+use super::order;
 use super::rows::{Rows, number};
 use crate::files::data::Wanted;
 use crate::files::{Parsed, excerpt, refuse};
@@ -17,10 +18,13 @@ const LABEL_NAMES: [&str; 8] =
 /// Columns that count the rows, as pandas, R and Kaggle write them.
 const INDEX_NAMES: [&str; 8] = ["", "#", "unnamed: 0", "index", "id", "imageid", "image_id", "row"];
 
+/// Columns that say which part of a data set a row is in.
+const PART_NAMES: [&str; 2] = ["usage", "split"];
+
 /// What stands for a missing number. A first sample full of these must not pass for a header.
 const GAPS: [&str; 8] = ["nan", "inf", "-inf", "na", "n/a", "#n/a", "null", "none"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     /// The pixel at this place in a sample.
     Pixel(usize),
@@ -34,6 +38,8 @@ pub struct Columns {
     header: Vec<String>,
     /// The line of the first sample.
     pub first_line: u64,
+    /// Whether the label's column is only where labels usually are.
+    pub label_is_assumed: bool,
 }
 
 /// The row's cells in lower case, up to the last that is not empty.
@@ -116,6 +122,9 @@ impl Columns {
                 if (names.len()..=rows.cells().count()).contains(&header.len()) {
                     names.resize(header.len(), String::new());
                 }
+                if let Some(packed) = rows.packed.filter(|_| header.len() != names.len()) {
+                    header = packed.header(names.len());
+                }
                 return Self::of(header, &names, rows.line(), wanted);
             }
             let is_marked = rows.is_spaced() && rows.starts_with_hash();
@@ -144,10 +153,24 @@ impl Columns {
             header.iter().take_while(|name| INDEX_NAMES.contains(&name.as_str())).count()
         };
         let (mut roles, mut pixels) = (vec![Role::Unused; width], Vec::from_iter(unused..width));
-        if let Some(label) = label_column(&header, sample, unused, wanted)? {
-            roles[label] = Role::Label;
+        let stated = stated_label_column(&header, sample, unused, wanted)?;
+        let is_flagged = wanted.reading.is_flagged("label_column");
+        let label = match stated {
+            _ if is_flagged => stated,
+            Some(column) if header.get(column) == wanted.reading.label_column.as_ref() => stated,
+            _ => label_column(&header, sample, unused, stated.unwrap_or(unused), wanted)?,
+        };
+        let is_named = label.and_then(|label| header.get(label)).is_some_and(|name| is_label(name));
+        let label_is_assumed = !is_flagged && !is_named && label == Some(stated.unwrap_or(unused));
+        if let Some(label) = label {
+            let has_rival = !is_flagged && rivals(&header, unused).is_some();
+            roles[label] = if has_rival && label != stated.unwrap_or(width) {
+                Role::Unused
+            } else {
+                Role::Label
+            };
             pixels.retain(|&column| column != label);
-        } else if !wanted.classes.are_ignored() {
+        } else if wanted.needs_labels {
             refuse!(
                 "has no label column: the {} values on line {line} are all pixels",
                 pixels.len()
@@ -159,17 +182,37 @@ impl Columns {
         for (place, column) in pixels.into_iter().enumerate() {
             roles[column] = Role::Pixel(place);
         }
-        Ok(Self { roles, header, first_line: line })
+        Ok(Self { roles, header, first_line: line, label_is_assumed })
     }
 
     pub fn pixels(&self) -> usize {
         self.roles.iter().filter(|role| matches!(role, Role::Pixel(_))).count()
     }
 
-    /// Whether the first column was taken for the labels though no header calls it so.
-    pub fn label_is_assumed(&self) -> bool {
-        let first = self.roles.iter().find(|role| !matches!(role, Role::Unused));
-        matches!(first, Some(Role::Label)) && !self.header.iter().any(|name| is_label(name))
+    /// Whether no pixel stands after the label.
+    pub fn label_is_last(&self) -> bool {
+        matches!(self.roles.iter().rfind(|role| !matches!(role, Role::Unused)), Some(Role::Label))
+    }
+
+    /// The header's name for a column that tells training rows from test rows.
+    pub fn part_column(&self) -> Option<&String> {
+        self.header.iter().find(|name| PART_NAMES.contains(&name.as_str()))
+    }
+
+    /// Where each pixel's column goes in a row that is channel after channel, if the header names
+    /// their colours.
+    pub fn roles_by_colour(&self) -> Option<Vec<Role>> {
+        let is_pixel = |&column: &usize| matches!(self.roles[column], Role::Pixel(_));
+        let coloured = |column: usize| Some((order::channel_of(self.header.get(column)?)?, column));
+        let pixels = (0..self.roles.len()).filter(is_pixel).map(coloured);
+        let mut pixels: Vec<_> = pixels.collect::<Option<_>>()?;
+        pixels.sort_unstable();
+        let (mut roles, plane) = (self.roles.clone(), pixels.len() / 3);
+        for (place, &(channel, column)) in pixels.iter().enumerate() {
+            (place.checked_div(plane)? == channel).then_some(())?;
+            roles[column] = Role::Pixel(place);
+        }
+        Some(roles)
     }
 
     /// Whether the header has one name without a number, among such as `pixel7`.
@@ -208,37 +251,79 @@ fn is_numbered(name: &str) -> bool {
     name.contains(char::is_numeric)
 }
 
-fn label_column(
+/// The column that `--label-column` or the model's record of it names, if this table has it.
+fn stated_label_column(
     header: &[String],
     sample: &[String],
     first: usize,
     wanted: Wanted,
 ) -> Parsed<Option<usize>> {
-    let only = |names: &[String], test: &dyn Fn(&str) -> bool| {
-        let mut found = (first..names.len()).filter(|&column| test(&names[column]));
-        (found.next(), found.next())
-    };
-    let either = |one: usize, other: usize| {
-        if wanted.classes.are_ignored() {
-            return Ok(Some(one));
+    let Some(stated) = wanted.reading.label_column.as_deref() else { return Ok(None) };
+    let column = match stated {
+        "none" => return Ok(None),
+        "first" => Some(first),
+        "last" => sample.len().checked_sub(1),
+        name => {
+            (header.iter().position(|own| own == name).filter(|_| name.parse::<usize>().is_err()))
+                .or_else(|| name.parse::<usize>().ok()?.checked_sub(1))
         }
-        let [one, other] = [one, other].map(|column| excerpt(header[column].as_bytes()));
-        refuse!("both `{one}` and `{other}` may be the label column; name only one `label`")
     };
-    match only(header, &is_label) {
-        (Some(column), None) => return Ok(Some(column)),
-        (Some(one), Some(other)) => return either(one, other),
-        _ => {}
+    let column = column.filter(|&column| column < sample.len());
+    if column.is_none() && wanted.reading.is_flagged("label_column") {
+        refuse!(
+            "has no column `{stated:.40}`; --label-column takes first, last, none, a name in the \
+             header, or a number from 1 to {}",
+            sample.len()
+        );
     }
-    // The one name without a number, among such as `pixel7`; or the one word at a row's end.
+    Ok(column)
+}
+
+/// The first two columns from `first` on whose names pass the test.
+fn first_two(names: &[String], first: usize, test: impl Fn(&str) -> bool) -> [Option<usize>; 2] {
+    let mut found = (first..names.len()).filter(|&column| test(&names[column]));
+    [found.next(), found.next()]
+}
+
+/// The columns that the header makes candidates for the labels: by their names, or as those
+/// without a number among such as `pixel7`.
+fn candidates(header: &[String], first: usize) -> [Option<usize>; 2] {
+    if let named @ [Some(_), _] = first_two(header, first, is_label) {
+        return named;
+    }
     let mostly_numbered = 2 * header.iter().filter(|name| is_numbered(name)).count() > header.len();
-    match only(header, &|name| !is_numbered(name)) {
-        (Some(column), None) => return Ok(Some(column)),
-        (Some(one), Some(other)) if mostly_numbered => return either(one, other),
-        _ => {}
+    match first_two(header, first, |name| !is_numbered(name) && !PART_NAMES.contains(&name)) {
+        [_, Some(_)] if !mostly_numbered => [None; 2],
+        found => found,
+    }
+}
+
+fn rivals(header: &[String], first: usize) -> Option<(usize, usize)> {
+    let [one, other] = candidates(header, first);
+    one.zip(other)
+}
+
+/// The column that the header or the `sample` shows to hold the labels, or else the `usual` one.
+fn label_column(
+    header: &[String],
+    sample: &[String],
+    first: usize,
+    usual: usize,
+    wanted: Wanted,
+) -> Parsed<Option<usize>> {
+    match candidates(header, first) {
+        [Some(one), Some(other)] if wanted.needs_labels => {
+            let [one, other] = [one, other].map(|column| excerpt(header[column].as_bytes()));
+            refuse!(
+                "both `{one}` and `{other}` may be the label column; choose with --label-column"
+            )
+        }
+        [Some(column), _] => return Ok(Some(column)),
+        [None, _] => {}
     }
     let is_word = |cell: &str| !cell.is_empty() && number(cell.as_bytes()).is_none();
-    let values = sample.len() - first;
+    let parts = header.iter().filter(|name| PART_NAMES.contains(&name.as_str())).count();
+    let values = (sample.len() - first).saturating_sub(parts);
     let all_pixels = match wanted.shape {
         Some(shape) => values == shape.elements(),
         None => {
@@ -246,9 +331,9 @@ fn label_column(
             is_image(values) && !is_image(values - 1)
         }
     };
-    Ok(match only(sample, &is_word) {
+    Ok(match first_two(sample, first, is_word) {
         _ if all_pixels || values == 0 => None,
-        (Some(column), None) if column + 1 == sample.len() => Some(column),
-        _ => Some(first),
+        [Some(column), None] if column + 1 == sample.len() && parts == 0 => Some(column),
+        _ => Some(usual),
     })
 }

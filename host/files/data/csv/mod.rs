@@ -1,6 +1,8 @@
-//! Tables with a sample in each row: a label, and pixels from 0 to 255, channel after channel.
+//! Tables with a sample in each row: a label, and pixels from 0 to 255.
 
 mod columns;
+mod order;
+mod packed;
 mod rows;
 
 use std::collections::HashMap;
@@ -10,7 +12,7 @@ use self::columns::{Columns, Role};
 use self::rows::{Rows, number};
 use super::{Classes, Wanted, reserve};
 use crate::files::{Parsed, excerpt, refuse};
-use crate::nn::{Dataset, MAX_CLASSES, Samples, Shape};
+use crate::nn::{Dataset, MAX_CLASSES, PixelOrder, Samples, Shape};
 
 pub fn read(
     source: impl Read + 'static,
@@ -18,14 +20,27 @@ pub fn read(
     notes: &mut Vec<String>,
 ) -> Parsed<Dataset> {
     let mut rows = Rows::new(source)?;
-    let columns = Columns::find(&mut rows, wanted)?;
+    let mut columns = Columns::find(&mut rows, wanted)?;
     let len = columns.pixels();
     let shape = wanted.shape.or(Shape::square_image(len)).unwrap_or(Shape::flat(len));
     if shape.elements() != len {
         let (line, needed) = (columns.first_line, shape.elements());
         refuse!("line {line} has {len} pixels, but the model's input, {shape}, has {needed}");
     }
-    let (mut pixels, mut labels) = (Pixels::default(), Labels::default());
+    let is_colour = shape.channels == 3 && shape.pixels() > 1;
+    let by_colour = columns
+        .roles_by_colour()
+        .filter(|_| is_colour && !wanted.reading.is_flagged("pixel_order"));
+    let header_gives_order = by_colour.is_some();
+    match by_colour.filter(|roles| *roles != columns.roles) {
+        Some(_) if wanted.reading.predates_record => notes.push(order::older_model_note()),
+        Some(roles) => columns.roles = roles,
+        None => {}
+    }
+    if let Some(name) = columns.part_column() {
+        notes.push(format!("Reading every row, whichever part the column `{name}` gives it"));
+    }
+    let (mut pixels, mut labels) = (Pixels::default(), Some(Labels::default()));
     loop {
         reserve(&mut pixels.values, &[len])?;
         let start = pixels.values.len();
@@ -39,24 +54,34 @@ pub fn read(
         } else {
             let line = rows.line();
             let at_line = |cause| format!("line {line}: {cause}");
-            if let Some(label) = read.map_err(at_line)?.filter(|_| !wanted.classes.are_ignored()) {
-                labels.push(label, line).map_err(at_line)?;
-            }
+            labels = match (read.map_err(at_line)?, labels) {
+                (Some(label), Some(mut labels)) => {
+                    wanted.settle(labels.push(label, line)).map_err(at_line)?.map(|()| labels)
+                }
+                _ => None,
+            };
         }
         if !rows.advance()? {
             break;
         }
     }
     let pixels = pixels.finish(notes)?;
-    if columns.label_is_assumed() {
-        labels.refuse_row_numbers(wanted.classes)?;
+    if let Some(labels) = labels.as_ref().filter(|_| columns.label_is_assumed && !wanted.resumes) {
+        if wanted.needs_labels {
+            labels.refuse_row_numbers(wanted.classes)?;
+        }
         if !columns.header_sets_one_apart() {
-            labels.refuse_corner_pixels(&pixels, len)?;
+            labels.refuse_corner_pixels(&pixels, len, columns.label_is_last(), wanted.classes)?;
         }
     }
-    let mut data = Dataset::new(Shape::flat(len), Samples::Pixels(pixels), None)?;
-    if !wanted.classes.are_ignored() {
-        let (labels, names) = labels.finish(wanted.classes)?;
+    let order = match is_colour && !header_gives_order {
+        true => order::of_rows(&pixels, shape, wanted.reading, notes)?,
+        false => PixelOrder::Planar,
+    };
+    let stored = if order == PixelOrder::Planar { Shape::flat(len) } else { shape };
+    let mut data = Dataset::new(stored, Samples::Pixels(pixels), None)?;
+    let labels = labels.map(|labels| wanted.settle(labels.finish(wanted.classes))).transpose()?;
+    if let Some((labels, names)) = labels.flatten() {
         (data.labels, data.classes) = (Some(labels), names);
     }
     Ok(data.reshaped(shape)?)
@@ -177,30 +202,46 @@ impl Labels {
         if rows > one_of_each.max(10) && numbers.len() == rows && counts_up {
             refuse!(
                 "the first column counts the rows; add a header that says `label` above the labels, \
-                 and `id` above any row numbers"
+                 and `id` above any row numbers, or give --label-column"
             );
         }
         Ok(())
     }
 
-    /// Refuses a first column that holds pixels, while the last holds the labels.
-    fn refuse_corner_pixels(&self, pixels: &[u8], len: usize) -> Parsed<()> {
+    /// Refuses labels that are a corner's pixels, while the row's other end holds the real ones.
+    fn refuse_corner_pixels(
+        &self,
+        pixels: &[u8],
+        len: usize,
+        are_last: bool,
+        classes: Classes,
+    ) -> Parsed<()> {
         let Some(numbers) = self.numbers() else { return Ok(()) };
         let (rows, largest) = (self.samples.len(), numbers.iter().copied().fold(0.0, f64::max));
-        let last = || pixels.chunks_exact(len).map(|sample| sample[len - 1]);
+        let (own_end, other_end, at) =
+            if are_last { ("last", "first", 0) } else { ("first", "last", len - 1) };
+        let others = || pixels.chunks_exact(len).map(|sample| usize::from(sample[at]));
         let differing =
             |blank| self.samples.iter().filter(|&&at| numbers[at as usize] != blank).count();
-        let lit_first = differing(0.0).min(differing(255.0));
-        let lit_last = last().filter(|&pixel| pixel != 0).count();
+        let lit_own = differing(0.0).min(differing(255.0));
+        let lit_other = others().filter(|&pixel| pixel != 0).count();
         // A drawing's corner is nearly always black or white, and a photo's has any value.
-        let is_blank = 20 * lit_first <= rows && lit_last > 4 * lit_first;
+        let is_blank = 20 * lit_own <= rows && lit_other > 4 * lit_own;
         let is_varied = (99.0..=255.0).contains(&largest)
             && numbers.len() >= (rows / 2).clamp(20, 100)
-            && 4 * lit_last > rows;
-        if rows >= 5 && (is_blank || is_varied) && last().all(|pixel| pixel < 100) {
+            && 4 * lit_other > rows;
+        let by_looks = rows >= 5 && (is_blank || is_varied) && others().all(|pixel| pixel < 100);
+        // A model's classes tell even from one row.
+        let class_of = classes.numbering();
+        let is_class = |label: f64| class_of(label).is_ok();
+        let by_classes = matches!(classes, Classes::Known { count: ..100, .. })
+            && largest <= 255.0
+            && (is_blank && len >= 64 || lit_other > 0 && !numbers.iter().copied().all(is_class))
+            && others().all(|pixel| is_class(pixel as f64));
+        if by_looks || by_classes {
             refuse!(
-                "the first column looks like pixels, as if the labels are the last column; add a \
-                 header that says `label` above the column that holds them"
+                "the {own_end} column looks like pixels, as if the labels are the {other_end} column; \
+                 say which with --label-column {other_end} or --label-column {own_end}"
             );
         }
         Ok(())

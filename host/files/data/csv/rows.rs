@@ -4,13 +4,17 @@ use std::io::{Cursor, Read, Take};
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
+use super::packed::Packed;
 use crate::files::{Parsed, refuse, unpack};
 
 /// The longest row, in bytes.
 const MAX_ROW: u64 = 8 << 20;
 
+/// Far enough into a file to be past the header of the widest table.
+const HEAD: u64 = 4 << 20;
+
 /// In order of preference, where two would do.
-const SEPARATORS: [u8; 5] = *b",;\t| ";
+pub const SEPARATORS: [u8; 5] = *b",;\t| ";
 
 pub struct Rows {
     reader: Reader<Take<Box<dyn Read>>>,
@@ -18,6 +22,8 @@ pub struct Rows {
     separator: u8,
     line_end: u8,
     records: u64,
+    /// The cell that holds all of a row's pixels, if one does. Rows come with it spread out.
+    pub packed: Option<Packed>,
 }
 
 /// The number in a cell. A comma that did not separate cells is a decimal comma.
@@ -30,12 +36,13 @@ pub fn number(cell: &[u8]) -> Option<f64> {
 impl Rows {
     pub fn new(source: impl Read + 'static) -> Parsed<Self> {
         let (mut source, mut head) = (unpack::text(source), vec![]);
-        // Far enough to be past the header of the widest table.
-        source.by_ref().take(4 << 20).read_to_end(&mut head)?;
+        source.by_ref().take(HEAD).read_to_end(&mut head)?;
         if head.iter().take(1024).any(|&byte| byte == 0) {
             refuse!("is not a data set: it is neither text, IDX nor safetensors");
         }
-        let separator = separator_of(&head[head.len().saturating_sub(1 << 16)..]);
+        let packed = Packed::find(&head, (head.len() as u64) < HEAD);
+        let tail = &head[head.len().saturating_sub(1 << 16)..];
+        let separator = packed.map_or_else(|| separator_of(tail), |packed| packed.separator);
         let end = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
         let whole: Box<dyn Read> =
             Box::new(Cursor::new(head).chain(source).chain(Cursor::new([end])));
@@ -46,7 +53,7 @@ impl Rows {
             .terminator(Terminator::Any(end))
             .buffer_capacity(1 << 16)
             .from_reader(whole.take(MAX_ROW));
-        Ok(Self { reader, record: ByteRecord::new(), separator, line_end: end, records: 0 })
+        Ok(Self { reader, record: ByteRecord::new(), separator, line_end: end, records: 0, packed })
     }
 
     /// Moves to the next row that is not blank, if there is one.
@@ -65,6 +72,9 @@ impl Rows {
                 refuse!("line {line}: a `\"` is left open, and hides the rows below; close it");
             }
             if !found || self.cells().any(|cell| !cell.is_empty()) {
+                if let Some(spread) = self.packed.and_then(|packed| packed.spread(&self.record)) {
+                    self.record = spread;
+                }
                 return Ok(found);
             }
         }
