@@ -1,16 +1,49 @@
-//! Runs a model over a whole data set, for `eval`, `predict` and `-test`.
+//! Runs a model over a whole data set, or over inputs as they are read.
 
+use std::ops::ControlFlow;
+
+use super::pipeline;
 use crate::error::require;
+use crate::files::inputs::{Batch, Batches, Input, Inputs};
 use crate::nn::{Dataset, Exam, Model, Network, Resident, Samples};
 use crate::real::widened;
-use crate::{Device, DeviceKind, Error, Precision, Real, Result, Score};
+use crate::{Device, DeviceKind, Error, Precision, Real, Result, Score, memory};
 
 /// The most samples in one pass.
 const MAX_BATCH: usize = 1024;
 
+/// About this many values of the inputs go to the device at once.
+const UPLOAD: usize = 4 << 20;
+
 /// Whether the flags or the files ask for double precision.
 pub fn needs_f64(device: &Device, model: &Model, data: &Dataset) -> bool {
     device.precision() == Precision::F64 || model.is_f64 || matches!(data.samples, Samples::F64(_))
+}
+
+/// As [`needs_f64`], for inputs.
+pub fn inputs_need_f64(device: &Device, model: &Model, inputs: &Inputs) -> bool {
+    device.precision() == Precision::F64 || model.is_f64 || inputs.has_f64()
+}
+
+/// Shows `each_batch` some inputs and their logits, while the next are read and computed.
+pub fn logits_of<'a, T: Real>(
+    device: &Device,
+    model: &Model,
+    batches: &mut Batches<'a>,
+    mut each_batch: impl FnMut(&[&'a Input], &[T]) -> Result<ControlFlow<()>> + Send,
+) -> Result<()> {
+    let batch = batch_for(device, model).min(batches.most());
+    let mut network = Network::<T>::new(device, model, batch)?;
+    let size =
+        batch * UPLOAD.div_ceil(batch * model.input.elements()).min(MAX_BATCH.div_ceil(batch));
+    let compute = |Batch { inputs, data }| {
+        let (data, mut logits) = (Resident::new(&network, data)?, vec![]);
+        Exam::whole(&network, &data)?.score_each(&mut network, &data, &mut |network, rows| {
+            memory::append(&mut logits, &network.read_logits(rows)?)
+        })?;
+        Ok((inputs, logits))
+    };
+    pipeline::run(|| batches.next(size), compute, |(inputs, logits)| each_batch(&inputs, &logits))
 }
 
 /// Scores `data`, and shows `each_sample` the logits of one sample after the other.
@@ -56,8 +89,8 @@ pub fn not_finite(result: String, model: &Model) -> Error {
 }
 
 /// Names the inputs that were left out, once the others are done.
-pub fn require_all_read(failures: &[Error]) -> Result<()> {
-    let unread: Vec<String> = failures.iter().map(Error::to_string).collect();
+pub fn require_all_read(failures: impl IntoIterator<Item = Error>) -> Result<()> {
+    let unread: Vec<String> = failures.into_iter().map(|error| error.to_string()).collect();
     require!(unread.is_empty(), "not every input could be read\n{}", unread.join("\n"));
     Ok(())
 }

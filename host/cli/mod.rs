@@ -15,6 +15,7 @@ mod model_flags;
 mod op;
 mod options;
 mod output;
+mod pipeline;
 mod predict;
 mod quotas;
 mod sizes;

@@ -1,5 +1,7 @@
 //! `predict`: the likeliest classes of each input.
 
+use std::mem;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -9,14 +11,15 @@ use super::answers;
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output::{self, printable};
-use crate::Result;
 use crate::error::require;
 use crate::files::has_extension;
-use crate::files::inputs::{self, Inputs};
+use crate::files::inputs::{Batches, Input, Inputs, none_readable};
 use crate::files::overwrite::{self, Contents};
-use crate::files::tensors::TensorWriter;
+use crate::files::tensors::TensorStream;
 use crate::geometry::element_count;
-use crate::nn::{Model, class_probabilities, ranking};
+use crate::nn::{Model, class_probabilities, probabilities, ranking};
+use crate::real::widened;
+use crate::{Device, Real, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,7 +32,7 @@ pub struct Predict {
     /// The model to ask
     #[arg(value_name = "MODEL")]
     path: PathBuf,
-    /// PNG or JPEG pictures, folders of them, or data sets
+    /// Pictures, folders of them, or data sets
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
     /// How many classes to list for each input
@@ -53,55 +56,85 @@ impl Predict {
     pub fn run(self, options: &Options) -> Result<()> {
         let device = options.open_device()?;
         let model = self.model.read(&self.path)?;
-        let Inputs { data, names, mut files, notes, failures } =
-            inputs::read(&self.inputs, &model)?;
-        notes.iter().for_each(output::note);
-        let shape = [vec![names.len()], model.output_dimensions()].concat();
+        let mut inputs = Inputs::list(&self.inputs, &model, false)?;
+        inputs.notes.iter().for_each(output::note);
         if let Some(out) = &self.out {
-            files.extend(self.model.files(&self.path));
-            files.extend_from_slice(&self.inputs);
-            overwrite::check(out, Contents::Results, &files)?;
+            inputs.files.extend(self.model.files(&self.path));
+            inputs.files.extend_from_slice(&self.inputs);
+            overwrite::check(out, Contents::Results, &inputs.files)?;
             require!(has_extension(out, &["safetensors"]), "--out must end in .safetensors");
-            element_count("the logits", &shape)?;
+            element_count("the logits", &[inputs.samples.len(), model.output_shape().elements()])?;
         }
-
-        let is_f64 = answers::needs_f64(&device, &model, &data);
-        let (mut guesses, mut all_logits) = (vec![], vec![]);
-        answers::score(&device, &model, data, &mut |logits| {
-            let shares = class_probabilities(logits);
-            let best = ranking(logits, self.top as usize).into_iter();
-            guesses.push(Vec::from_iter(best.map(|class| Guess {
-                class,
-                logit: logits[class],
-                probability: shares.as_ref().map(|shares| shares[class]),
-            })));
-            if self.out.is_some() {
-                all_logits.extend_from_slice(logits);
-            }
-        })?;
-        let is_finite = |guess: &Guess| guess.probability.unwrap_or(guess.logit).is_finite();
-        if let Some(sample) = guesses.iter().position(|best| !is_finite(&best[0])) {
-            let name = printable(&names[sample]);
-            return Err(answers::not_finite(format!("a logit of {name} is not finite"), &model));
-        }
-        if let Some(out) = &self.out {
-            TensorWriter::default()
-                .in_precision(is_f64, "logits", &shape, all_logits)
-                .write(out)?;
-        }
-
-        let samples = names.iter().zip(&guesses);
-        if options.json {
-            output::print(Value::from_iter(
-                samples.map(|(name, best)| as_json(name, best, &model)),
-            ))?;
-        } else {
-            let lines: Vec<String> =
-                samples.map(|(name, best)| as_line(name, best, &model)).collect();
-            output::print(lines.join("\n"))?;
-        }
-        answers::require_all_read(&failures)
+        let is_f64 = answers::inputs_need_f64(&device, &model, &inputs);
+        let run = if is_f64 { Self::run_in::<f64> } else { Self::run_in::<f32> };
+        run(&self, &device, &model, inputs, options.json)
     }
+
+    fn run_in<T: Real>(
+        &self,
+        device: &Device,
+        model: &Model,
+        mut inputs: Inputs,
+        as_one_value: bool,
+    ) -> Result<()> {
+        let mut failures = mem::take(&mut inputs.failures);
+        let all = Vec::from_iter(&inputs.samples);
+        let file = self.out.as_deref().map(|out| {
+            let names = (all.iter().map(|input| input.name.as_str()), all.len());
+            TensorStream::create::<T>(
+                out,
+                &[("logits", &model.output_dimensions())],
+                &[],
+                &[],
+                names,
+            )
+        });
+        let (mut file, mut lines) = (file.transpose()?, vec![]);
+        file.iter().filter_map(TensorStream::note).for_each(output::note);
+        let mut batches = Batches::new(&inputs, &all, model, usize::MAX);
+        answers::logits_of(device, model, &mut batches, |inputs: &[&Input], logits: &[T]| {
+            let names = Vec::from_iter(inputs.iter().map(|input| input.name.as_str()));
+            for (name, logits) in names.iter().zip(logits.chunks_exact(logits.len() / names.len()))
+            {
+                let best = likeliest(&widened(logits), self.top as usize, model);
+                if !(best[0].probability.unwrap_or(0.0) + best[0].logit).is_finite() {
+                    let result = format!("a logit of {} is not finite", printable(name));
+                    return Err(answers::not_finite(result, model));
+                }
+                lines.push(match as_one_value {
+                    true => as_json(name, &best, model).to_string(),
+                    false => as_line(name, &best, model),
+                });
+            }
+            file.as_mut().map(|file| file.add(&names, &[logits], &[])).transpose()?;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        batches.note().iter().for_each(output::note);
+        failures.extend(batches.failures);
+        if lines.is_empty() {
+            return Err(none_readable(failures));
+        }
+        file.map(TensorStream::finish).transpose()?;
+        output::print(if as_one_value {
+            format!("[{}]", lines.join(","))
+        } else {
+            lines.join("\n")
+        })?;
+        answers::require_all_read(failures)
+    }
+}
+
+fn likeliest(logits: &[f64], top: usize, model: &Model) -> Vec<Guess> {
+    let (logits, shares) = match *logits {
+        [only] if model.is_binary() => (&[-only, only][..], Some(probabilities(&[0.0, only]))),
+        _ => (logits, class_probabilities(logits)),
+    };
+    let guess = |class: usize| Guess {
+        class,
+        logit: logits[class],
+        probability: shares.as_ref().map(|shares| shares[class]),
+    };
+    ranking(logits, top).into_iter().map(guess).collect()
 }
 
 fn as_json(name: &str, best: &[Guess], model: &Model) -> Value {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::options::Options;
 use super::{demo, explain};
 use crate::files::data::{DIGITS, Part};
-use crate::files::inputs;
+use crate::files::inputs::Inputs;
 use crate::nn::{Dataset, Exam, Init, Model, Recipe, Resident, Trainer};
 use crate::{Device, DeviceKind, Error, Precision, Real, Result};
 
@@ -72,8 +72,8 @@ fn train<T: Real>(device: &Device, options: &Options) -> Result<(Value, Model)> 
 }
 
 fn explain_a_digit(device: &Device, model: &Model, options: &Options) -> Result<Value> {
-    let mut digits = inputs::read(&[DIGITS.into()], model)?;
-    digits.names.truncate(1);
+    let mut digits = Inputs::list(&[DIGITS.into()], model, false)?;
+    digits.samples.truncate(1);
     // A fixed name could be another user's, in a shared temporary folder.
     let file = tempfile::Builder::new().prefix("warpsmith-").suffix(".png").tempfile();
     let path = file.map_err(|error| Error::file(&std::env::temp_dir(), error))?.into_temp_path();

@@ -1,14 +1,14 @@
 //! Everything that was found out about one input.
 
-use image::RgbImage;
-
 use super::Account;
 use super::heatmap::Painter;
-use crate::nn::class_probabilities;
+use super::sheet::Row;
+use crate::nn::{Model, class_probabilities, predicted_class};
 
 pub struct Case {
     pub name: String,
-    /// Normalised, in PyTorch's layout.
+    pub label: Option<usize>,
+    /// Normalised, in PyTorch's layout; empty, as are the maps, if the case is not drawn.
     pub x: Vec<f64>,
     pub logits: Vec<f64>,
     pub targets: Vec<Target>,
@@ -19,6 +19,8 @@ pub struct Target {
     pub class: usize,
     /// One for each rule, shaped as the input.
     pub maps: Vec<Vec<f64>>,
+    /// The sum of each map.
+    pub totals: Vec<f64>,
     /// Under the first rule, if they were asked for.
     pub accounts: Vec<Account>,
 }
@@ -28,14 +30,39 @@ impl Case {
         class_probabilities(&self.logits).map(|shares| shares[class])
     }
 
+    pub fn predicted(&self) -> usize {
+        predicted_class(&self.logits)
+    }
+
+    pub fn is_finite(&self) -> bool {
+        let totals = self.targets.iter().flat_map(|target| &target.totals);
+        totals.chain(&self.logits).all(|value| value.is_finite())
+    }
+
+    /// `label ants`, and after a mistake `predicted bees`.
+    pub fn verdict(&self, model: &Model) -> Vec<String> {
+        let Some(label) = self.label else { return vec![] };
+        let mistake = Some(self.predicted()).filter(|&predicted| predicted != label);
+        let mistake = mistake.map(|class| format!("predicted {}", model.class_name(class)));
+        [format!("label {}", model.class_name(label))].into_iter().chain(mistake).collect()
+    }
+
     /// A row for each target: the input, then each rule's heatmap and overlay.
-    pub fn panels(&self, painter: &Painter) -> Vec<Vec<RgbImage>> {
+    pub fn rows(&self, model: &Model, rules: &[String]) -> Vec<Row> {
+        let painter = Painter::new(model);
         let input = painter.input(&self.x);
         let row = |target: &Target| {
-            let heats = target.maps.iter().map(|map| painter.heat(map));
-            let pairs =
-                heats.flat_map(|heat| [painter.heatmap(&heat), painter.overlay(&input, &heat)]);
-            [input.clone()].into_iter().chain(pairs).collect()
+            let class = match self.probability(target.class) {
+                Some(share) => format!("{:.1}% {}", 100.0 * share, model.class_name(target.class)),
+                None => format!("output {:.3}", self.logits[0]),
+            };
+            let mut groups = vec![(vec![input.clone()], self.verdict(model))];
+            groups.extend(target.maps.iter().zip(rules).map(|(map, rule)| {
+                let heat = painter.heat(map);
+                let panels = vec![painter.heatmap(&heat), painter.overlay(&input, &heat)];
+                (panels, vec![class.clone(), rule.clone()])
+            }));
+            Row { title: self.name.clone(), groups }
         };
         self.targets.iter().map(row).collect()
     }

@@ -118,24 +118,39 @@ impl<T: Real> Explainer<T> {
     ///
     /// On a GPU, batches of one size in a row are replayed as a CUDA graph from the third on.
     pub fn explain(&mut self, x: &[T], targets: Option<&[usize]>) -> Result<Explanation<T>> {
+        let mut relevance = memory::zeros(x.len())?;
+        // The system maps each new page at its first use. That can take longer than the pass, so it
+        // is done on all cores while the GPU works, and not during the copy.
+        let touch =
+            |maps: &mut [T]| maps.par_chunks_mut(1 << 18).for_each(|part| part.fill(T::nan()));
+        let found = self.explain_into(x, targets, &mut relevance, touch)?;
+        Ok(Explanation { relevance, ..found })
+    }
+
+    /// As [`Explainer::explain`], into the caller's `relevance`. `meanwhile` gets each batch's part
+    /// of it while the device works.
+    pub(crate) fn explain_into(
+        &mut self,
+        x: &[T],
+        targets: Option<&[usize]>,
+        relevance: &mut [T],
+        meanwhile: fn(&mut [T]),
+    ) -> Result<Explanation<T>> {
         let asked = self.positions(x, targets)?;
         let (input, plan) = (self.outline.input, self.network.plan());
-        let output = plan.shapes[plan.output()];
-        let (mut found, mut relevance) = (Explanation::default(), memory::zeros(x.len())?);
+        let (output, mut found) = (plan.shapes[plan.output()], Explanation::default());
         let batch_len = self.capacity * input.elements();
         let batches = x.chunks(batch_len).zip(relevance.chunks_mut(batch_len));
         for ((x, maps), asked) in batches.zip(asked.chunks(self.capacity)) {
             let rows = self.load(x, asked)?;
             self.queue_or_replay(rows)?;
-            // The system maps each new page at its first use. That can take longer than the pass,
-            // so it is done on all cores while the GPU works, and not during the copy.
-            maps.par_chunks_mut(1 << 18).for_each(|part| part.fill(T::nan()));
+            meanwhile(maps);
             memory::append(&mut found.logits, &self.network.read_logits(rows)?)?;
             let chosen = self.chosen.all().part(0..rows).to_vec()?;
             found.targets.extend(chosen.iter().map(|&position| class_at(position, output)));
             self.read_relevance(rows, maps)?;
         }
-        Ok(Explanation { relevance, ..found })
+        Ok(found)
     }
 
     /// The position of each sample's target among its logits.

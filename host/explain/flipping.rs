@@ -4,10 +4,10 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_pcg::Pcg64;
 
-use super::Explain;
 use super::heatmap::{picture_shape, summed};
-use crate::Result;
-use crate::nn::{Shape, probabilities};
+use crate::nn::{Network, Shape, probabilities};
+use crate::real::widened;
+use crate::{Real, Result};
 
 /// The shares of the pixels that are removed, one after the other.
 pub const REMOVED: [f64; 8] = [0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5];
@@ -45,20 +45,23 @@ impl Curve {
 
     /// Adds one sample. A removed pixel is zero in every channel after normalising, so it has the
     /// model's mean colour, or is black.
-    pub fn add(
+    pub fn add<T: Real>(
         &mut self,
-        network: &mut dyn Explain,
-        x: &[f64],
+        network: &mut Network<T>,
+        x: &[T],
         target: usize,
         ranking: &[usize],
     ) -> Result<()> {
         let mut damaged = x.repeat(REMOVED.len());
         for (sample, share) in damaged.chunks_exact_mut(x.len()).zip(REMOVED) {
             for &pixel in &ranking[..(share * ranking.len() as f64).round() as usize] {
-                sample[pixel..].iter_mut().step_by(ranking.len()).for_each(|value| *value = 0.0);
+                sample[pixel..]
+                    .iter_mut()
+                    .step_by(ranking.len())
+                    .for_each(|value| *value = T::zero());
             }
         }
-        let logits = network.logits(&damaged)?;
+        let logits = widened(&network.logits(&damaged)?);
         for (step, logits) in logits.chunks_exact(logits.len() / REMOVED.len()).enumerate() {
             self.probability_sums[step] += probabilities(logits)[target];
             self.logit_sums[step] += logits[target];
@@ -98,7 +101,7 @@ mod tests {
         let mut explainer = Explainer::<f64>::new(&Device::cpu(), &model, &composite, 3).unwrap();
         let map = explainer.explain(&x, None).unwrap().relevance;
         let mut curve = Curve::new("lrp0");
-        curve.add(&mut explainer, &x, 0, &ranking(&map, model.input)).unwrap();
+        curve.add(&mut explainer.network, &x, 0, &ranking(&map, model.input)).unwrap();
         let left = [100.0, 99.0, 98.0, 95.0, 90.0, 80.0, 70.0, 50.0];
         assert_eq!(curve.logits(), left.map(|pixels| pixels * (pixels - 1.0)));
         assert_eq!(curve.area(), 1.0);

@@ -1,19 +1,11 @@
 //! Pictures of an input and of its relevance.
 
-use std::io::{BufRead, Seek};
-
-use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder, Rgb, RgbImage};
+use image::RgbImage;
 
 use crate::nn::{Model, Shape};
 
 /// The share of a map's pixels that may be off the scale. A few outliers would wash out the rest.
 const CLIPPED: f64 = 0.005;
-
-/// Panels in a grid are enlarged until their longer side is about this.
-const PANEL_SIDE: u32 = 224;
-const GAP: u32 = 6;
-const BACKDROP: Rgb<u8> = Rgb([208; 3]);
 
 /// The colours of −1, −½, 0, ½ and 1: blue speaks against the class, red for it.
 pub const SCALE: [[u8; 3]; 5] =
@@ -51,11 +43,11 @@ impl Painter {
         if channels != 3 {
             values = summed(&values, self.shape).iter().map(|sum| sum / channels as f64).collect();
         }
-        let finite = || values.iter().copied().filter(|value| value.is_finite());
-        let (low, high) = (finite().fold(0.0, f64::min), finite().fold(1.0, f64::max));
+        let finite = values.iter().filter(|value| value.is_finite());
+        let (low, high) = finite.fold((0.0, 1.0), |(low, high), v| (v.min(low), v.max(high)));
+        let plane = if channels == 3 { self.shape.pixels() } else { 0 };
         self.paint(|pixel| {
-            let value = |channel| values[(channel * self.shape.pixels() + pixel) % values.len()];
-            [0, 1, 2].map(|channel| 255.0 * (value(channel) - low) / (high - low))
+            [0, 1, 2].map(|channel| 255.0 * (values[channel * plane + pixel] - low) / (high - low))
         })
     }
 
@@ -86,9 +78,11 @@ impl Painter {
 
     fn paint(&self, colour_of: impl Fn(usize) -> [f64; 3]) -> RgbImage {
         let Shape { height, width, .. } = self.shape;
-        RgbImage::from_fn(width as u32, height as u32, |x, y| {
-            Rgb(colour_of(y as usize * width + x as usize).map(|value| value.round() as u8))
-        })
+        // Adding a half rounds without a call into the maths library.
+        let pixels =
+            (0..height * width).map(|pixel| colour_of(pixel).map(|value| (value + 0.5) as u8));
+        RgbImage::from_raw(width as u32, height as u32, Vec::from_iter(pixels).into_flattened())
+            .expect("three bytes for each pixel")
     }
 }
 
@@ -108,8 +102,11 @@ pub fn picture_shape(input: Shape) -> Shape {
 
 /// The sum over channels at each pixel.
 pub fn summed(values: &[f64], shape: Shape) -> Vec<f64> {
-    let pixels = shape.pixels();
-    (0..pixels).map(|pixel| values[pixel..].iter().step_by(pixels).sum()).collect()
+    let mut sums = vec![0.0; shape.pixels()];
+    for plane in values.chunks_exact(shape.pixels()) {
+        sums.iter_mut().zip(plane).for_each(|(sum, value)| *sum += value);
+    }
+    sums
 }
 
 fn colour(value: f64) -> [f64; 3] {
@@ -118,44 +115,6 @@ fn colour(value: f64) -> [f64; 3] {
     let (from, to) = (SCALE[stop].map(f64::from), SCALE[stop + 1].map(f64::from));
     [0, 1, 2]
         .map(|channel| from[channel] + (to[channel] - from[channel]) * (position - stop as f64))
-}
-
-/// Rows of equal panels in one picture, with small panels enlarged pixel by pixel.
-pub fn grid(rows: &[Vec<RgbImage>]) -> RgbImage {
-    let (width, height) = rows[0][0].dimensions();
-    let zoom = (PANEL_SIDE / width.max(height)).max(1);
-    let (across, down) = (zoom * width + GAP, zoom * height + GAP);
-    let (columns, count) = (rows[0].len() as u32, rows.len() as u32);
-    RgbImage::from_fn(columns * across + GAP, count * down + GAP, |x, y| {
-        match ((x % across).checked_sub(GAP), (y % down).checked_sub(GAP)) {
-            (Some(left), Some(top)) => {
-                rows[(y / down) as usize][(x / across) as usize][(left / zoom, top / zoom)]
-            }
-            _ => BACKDROP,
-        }
-    })
-}
-
-/// Whether a file is a PNG with the frame that every [`grid`] has.
-pub fn is_sheet(file: impl BufRead + Seek) -> bool {
-    let has_frame = || {
-        let mut reader = png::Decoder::new(file).read_info().ok()?;
-        let is_backdrop = |bytes: &[u8]| bytes.iter().all(|&byte| byte == BACKDROP[0]);
-        for _ in 0..GAP {
-            is_backdrop(reader.next_row().ok()??.data()).then_some(())?;
-        }
-        let row = reader.next_row().ok()??;
-        Some(is_backdrop(row.data().get(..3 * GAP as usize)?) && !is_backdrop(row.data()))
-    };
-    has_frame().unwrap_or(false)
-}
-
-pub fn png(picture: &RgbImage) -> Vec<u8> {
-    let (mut bytes, (width, height)) = (vec![], picture.dimensions());
-    let written =
-        PngEncoder::new(&mut bytes).write_image(picture, width, height, ExtendedColorType::Rgb8);
-    written.expect("a picture that is not empty can be written to memory");
-    bytes
 }
 
 #[cfg(test)]

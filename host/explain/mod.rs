@@ -6,7 +6,6 @@
 mod batch_explainer;
 mod case;
 mod composite;
-mod either_precision;
 mod explainer;
 pub mod flipping;
 mod flow;
@@ -14,11 +13,13 @@ pub mod heatmap;
 pub mod page;
 mod propagate;
 mod rule;
+pub mod sheet;
+mod spares;
 mod stage;
 
-pub use batch_explainer::{BatchExplainer, Questions};
+pub use batch_explainer::{Aim, BatchExplainer, Findings, Questions};
 pub use case::{Case, Target};
 pub use composite::{Composite, Layers};
-pub use either_precision::Explain;
 pub use explainer::{Account, Explainer, Explanation};
 pub use rule::{Rule, Settings};
+pub use spares::Spares;

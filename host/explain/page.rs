@@ -6,7 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use image::RgbImage;
 
 use super::flipping::{Curve, REMOVED};
-use super::heatmap::{Painter, SCALE, png};
+use super::heatmap::{Painter, SCALE};
+use super::sheet::png;
 use super::{Account, Case, Target};
 use crate::nn::{Model, ranking};
 
@@ -80,7 +81,11 @@ for the class. Each map has its own scale, centred on zero.</p>
 
 impl Page<'_> {
     fn write_case(&self, f: &mut Formatter, case: &Case, painter: &Painter) -> fmt::Result {
-        writeln!(f, "<section><h2>{}</h2><table>", Text(&case.name))?;
+        write!(f, "<section><h2>{}</h2>", Text(&case.name))?;
+        if case.label.is_some() {
+            write!(f, "<p>{}</p>", Text(&case.verdict(self.model).join(", ")))?;
+        }
+        writeln!(f, "<table>")?;
         for class in ranking(&case.logits, TOP_CLASSES) {
             let Some(probability) = case.probability(class) else { continue };
             write!(f, "<tr><td>{}</td>", Text(&self.model.class_name(class)))?;
@@ -89,7 +94,7 @@ impl Page<'_> {
         }
         writeln!(f, "</table>")?;
         for target in &case.targets {
-            let (name, logit) = (self.model.class_name(target.class), case.logits[target.class]);
+            let (name, logit) = (self.model.output_name(target.class), case.logits[target.class]);
             let score = match case.probability(target.class) {
                 Some(probability) => format!("{:.1}%, logit {logit:.3}", 100.0 * probability),
                 None => format!("output {logit:.3}"),
@@ -114,8 +119,8 @@ impl Page<'_> {
         write!(f, r#"<div class="maps{coarse}"><figure>"#)?;
         write_image(f, input, "input")?;
         writeln!(f, "<figcaption>input</figcaption></figure>")?;
-        for (rule, map) in self.rules.iter().zip(&target.maps) {
-            let (heat, total) = (painter.heat(map), map.iter().sum::<f64>());
+        for ((rule, map), total) in self.rules.iter().zip(&target.maps).zip(&target.totals) {
+            let heat = painter.heat(map);
             write!(f, "<figure>")?;
             write_image(f, &painter.heatmap(&heat), "heatmap")?;
             write_image(f, &painter.overlay(input, &heat), "overlay")?;

@@ -17,20 +17,44 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Replaces the file at `path` with what `fill` writes.
 pub fn write_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
-        let (target, draft) = draft_for(path)?;
-        let mut out = BufWriter::new(draft.as_file());
+    let draft = Draft::beside(path)?;
+    draft.with_file(|file| {
+        let mut out = BufWriter::new(file);
         fill(&mut out)?;
-        out.into_inner()?.sync_data()?;
-        draft.persist(target)?;
-        Ok(())
-    };
-    attempt().map_err(|cause| unwritable(path, cause))
+        out.into_inner()?.sync_data()
+    })?;
+    draft.keep()
+}
+
+/// A hidden file that takes the place of another when it is kept, and otherwise goes.
+///
+/// It does not wait for the disk, so it suits results that can be computed again after a power cut.
+pub struct Draft {
+    path: PathBuf,
+    target: PathBuf,
+    file: NamedTempFile,
+}
+
+impl Draft {
+    pub fn beside(path: &Path) -> Result<Self> {
+        let (target, file) = draft_for(path).map_err(|cause| unwritable(path, cause))?;
+        Ok(Self { path: path.into(), target, file })
+    }
+
+    /// Runs `write` on the file, and blames a failure on the final name.
+    pub fn with_file<T>(&self, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
+        write(self.file.as_file()).map_err(|cause| unwritable(&self.path, cause))
+    }
+
+    pub fn keep(self) -> Result<()> {
+        let Self { path, target, file } = self;
+        file.persist(target).map(drop).map_err(|refusal| unwritable(&path, refusal.error))
+    }
 }
 
 /// Refuses, before any long work, a path that cannot be written or that is one of `inputs`.
 pub fn check_writable(path: &Path, inputs: &[PathBuf]) -> Result<()> {
-    draft_for(path).map_err(|cause| unwritable(path, cause))?;
+    Draft::beside(path)?;
     check_not_inputs([path.to_owned()], inputs)
 }
 

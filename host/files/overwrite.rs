@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::tensors::TensorFile;
 use super::{atomic, picture};
-use crate::explain::{heatmap, page};
+use crate::explain::{page, sheet};
 use crate::{Error, Result};
 
 /// What a file holds, as far as its start tells.
@@ -48,7 +48,7 @@ fn contents_of(path: &Path) -> Option<Contents> {
     }
     let mut file = BufReader::new(File::open(path).ok()?);
     if picture::starts_as_picture(path) {
-        return Some(if heatmap::is_sheet(file) { Contents::Results } else { Contents::Picture });
+        return Some(if sheet::is_sheet(file) { Contents::Results } else { Contents::Picture });
     }
     let mut start = vec![];
     file.by_ref().take(page::START.len() as u64).read_to_end(&mut start).ok()?;

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::{Model, Shape, channels_first, channels_last};
 use crate::error::require;
 use crate::geometry::element_count;
-use crate::{Real, Result};
+use crate::{Real, Result, memory};
 
 /// The most classes that labels may name.
 pub const MAX_CLASSES: usize = 1_000_000;
@@ -82,6 +84,24 @@ impl Dataset {
         self.labels.iter_mut().for_each(|labels| labels.truncate(samples));
     }
 
+    /// A copy of these samples.
+    pub(crate) fn unlabelled_selection(&self, samples: &[usize]) -> Result<Self> {
+        fn copy<T: Copy>(values: &[T], samples: &[usize], len: usize) -> Result<Vec<T>> {
+            let mut copy = memory::with_capacity(samples.len() * len)?;
+            samples
+                .iter()
+                .for_each(|sample| copy.extend_from_slice(&values[sample * len..][..len]));
+            Ok(copy)
+        }
+        let len = self.shape.elements();
+        let samples = match &self.samples {
+            Samples::Pixels(values) => Samples::Pixels(copy(values, samples, len)?),
+            Samples::F32(values) => Samples::F32(copy(values, samples, len)?),
+            Samples::F64(values) => Samples::F64(copy(values, samples, len)?),
+        };
+        Self::new(self.shape, samples, None)
+    }
+
     /// The index of the first sample that holds NaN or infinity, if one does.
     pub(crate) fn sample_not_finite(&self) -> Option<usize> {
         let at = match &self.samples {
@@ -154,20 +174,37 @@ impl Dataset {
             !samples.is_empty() && samples.end <= count,
             "{samples:?} is empty or past the data set's {count} samples"
         );
-        let (channels, pixels) = (self.shape.channels, self.shape.pixels());
-        let range = samples.start * channels * pixels..samples.end * channels * pixels;
-        let mut values = match &self.samples {
-            Samples::Pixels(x) => channels_first(&x[range], channels, pixels, |v| T::of(v.into())),
-            Samples::F32(x) => channels_first(&x[range], channels, pixels, |v| T::of(v.into())),
-            Samples::F64(x) => channels_first(&x[range], channels, pixels, T::of),
-        }?;
-        if matches!(self.samples, Samples::Pixels(_)) {
-            let planes = values.chunks_mut(model.input.pixels());
-            for (plane, (mean, std)) in planes.zip(model.normalization().iter().cycle()) {
-                plane.iter_mut().for_each(|v| *v = T::of((v.widened() / 255.0 - mean) / std));
+        let mut values = memory::zeros(samples.len() * self.shape.elements())?;
+        self.normalize_into(samples.start, model, &mut values);
+        Ok(values)
+    }
+
+    /// Fills `values` with the samples from `first` on, as [`Dataset::normalized`] gives them.
+    pub(crate) fn normalize_into<T: Real>(&self, first: usize, model: &Model, values: &mut [T]) {
+        fn fill<S: Copy, T>(from: &[S], channels: usize, to: &mut [T], convert: impl Fn(S) -> T) {
+            for (channel, plane) in to.chunks_exact_mut(to.len() / channels).enumerate() {
+                let pairs = plane.iter_mut().zip(from.chunks_exact(channels));
+                pairs.for_each(|(to, pixel)| *to = convert(pixel[channel]));
             }
         }
-        Ok(values)
+        let (len, channels, pairs) =
+            (self.shape.elements(), self.shape.channels, model.normalization());
+        values.par_chunks_mut(len).enumerate().for_each(|(sample, values)| {
+            let start = (first + sample) * len;
+            match &self.samples {
+                Samples::F32(x) => fill(&x[start..], channels, values, |v| T::of(v.into())),
+                Samples::F64(x) => fill(&x[start..], channels, values, T::of),
+                Samples::Pixels(x) => {
+                    fill(&x[start..], channels, values, |v| T::of(v.into()));
+                    for (plane, (mean, std)) in values.chunks_mut(model.input.pixels()).zip(&pairs)
+                    {
+                        plane
+                            .iter_mut()
+                            .for_each(|v| *v = T::of((v.widened() / 255.0 - mean) / std));
+                    }
+                }
+            }
+        });
     }
 
     /// The class of each sample, if they have labels.

@@ -262,6 +262,16 @@ impl Model {
         self.classes.get(class).cloned().unwrap_or_else(|| class.to_string())
     }
 
+    /// Whether a single logit has two names: it speaks for the second and against the first.
+    pub(crate) fn is_binary(&self) -> bool {
+        self.has_one_logit() && self.classes.len() == 2
+    }
+
+    /// The name of the class that an output speaks for.
+    pub(crate) fn output_name(&self, output: usize) -> String {
+        self.class_name(output + usize::from(self.is_binary()))
+    }
+
     /// Names the classes, one for each output, or two for a single logit. An empty list takes the
     /// names away.
     pub fn set_classes(&mut self, classes: Vec<String>) -> Result<()> {

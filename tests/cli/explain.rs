@@ -4,10 +4,11 @@ use std::fs;
 
 use image::{GrayImage, Luma};
 use safetensors::SafeTensors;
+use serde_json::{Value, json};
 use warpsmith::{Model, Shape};
 
 use crate::program::finish;
-use crate::workplace::Workplace;
+use crate::workplace::{Workplace, tensor};
 
 /// `model` takes 10×10 pictures: class `left` is the sum of their left half less that of the right,
 /// and `right` the reverse. In `a.png` the first two columns are white, in `b.png` the last two.
@@ -51,11 +52,19 @@ fn the_grid_has_a_row_for_each_input_and_target() {
     let place = prepared();
     place.run("explain model a.png b.png --target 0,1 --out grid.png").succeeds();
     let grid = image::open(place.path("grid.png")).unwrap().into_rgb8();
-    assert_eq!(grid.dimensions(), (3 * 226 + 6, 4 * 226 + 6));
-    let first_pixel = |column: u32, row: u32| grid[(226 * column + 10, 226 * row + 10)].0;
+    assert_eq!(grid.dimensions(), (3 * 226 + 6, 4 * 259 + 6));
+    let first_pixel = |column: u32, row: u32| grid[(226 * column + 10, 259 * row + 10)].0;
     let (white, red, blue) = ([255; 3], [160, 0, 25], [10, 50, 150]);
     assert_eq!([0, 1, 2].map(|row| first_pixel(0, row)), [white, white, [0; 3]]);
     assert_eq!([0, 1, 2].map(|row| first_pixel(1, row)), [red, blue, white]);
+
+    // Under each row stand the input's name, the class and the rule.
+    let line = |row: u32, line: u32| {
+        image::imageops::crop_imm(&grid, 0, 259 * row + 226 + 11 * line, 684, 11).to_image()
+    };
+    assert!(line(0, 0) == line(1, 0) && line(0, 0) != line(2, 0));
+    assert!(line(0, 1) != line(1, 1));
+    assert!(line(0, 2) == line(3, 2) && line(0, 2).contains(&24));
 }
 
 #[test]
@@ -67,7 +76,7 @@ fn an_unreadable_photo_is_named_and_the_others_are_done() {
     place.write("photos/broken.jpg", "oops");
     let run = place.run("explain model photos --out maps").fails(2, "broken.jpg: cannot be read");
     assert!(run.stdout.contains("a.png: left (100.0%)") && run.stdout.contains("a.png: right"));
-    assert_ne!(place.read("maps/a.relevance.png"), place.read("maps/a.relevance-2.png"));
+    assert_ne!(place.read("maps/a.relevance.png"), place.read("maps/more/a.relevance.png"));
     assert_eq!(fs::read_dir(place.path("maps")).unwrap().count(), 2);
 }
 
@@ -214,4 +223,150 @@ fn a_lone_output_is_shown_as_it_is() {
     let page = String::from_utf8(place.read("page.html")).unwrap();
     assert!(page.contains("<small>output -2.500</small>"));
     place.run("explain one a.png --evaluate").fails(2, "one output");
+}
+
+/// `val/left` has a picture of each kind, and `val/right` one that is right.
+fn labelled() -> Workplace {
+    let place = prepared();
+    for (file, picture) in
+        [("left/1.png", "a.png"), ("left/2.png", "b.png"), ("right/1.png", "b.png")]
+    {
+        fs::create_dir_all(place.path(&format!("val/{file}")).parent().unwrap()).unwrap();
+        place.write(&format!("val/{file}"), place.read(picture));
+    }
+    place
+}
+
+fn column(result: &Value, key: &str) -> Value {
+    result["maps"].as_array().unwrap().iter().map(|map| map[key].clone()).collect()
+}
+
+fn metadata(file: &[u8], key: &str) -> String {
+    SafeTensors::read_metadata(file).unwrap().1.metadata().as_ref().unwrap()[key].clone()
+}
+
+#[test]
+fn a_folder_of_maps_mirrors_the_inputs_however_they_are_named() {
+    let place = labelled();
+    let mirrored = ["left/1", "left/2", "right/1"];
+    for (inputs, expected) in [
+        ("val", &mirrored[..]),
+        ("val/left/../left ./val/right/", &mirrored),
+        ("val/left/1.png val/left/2.png val/right/1.png", &mirrored),
+        ("val/left/2.png a.png", &["2", "a"]),
+    ] {
+        let result = place.run(&format!("explain model {inputs} --out maps --json")).json();
+        let expected =
+            Vec::from_iter(expected.iter().map(|name| format!("maps/{name}.relevance.png")));
+        assert_eq!(column(&result, "file"), json!(expected), "{inputs}");
+        assert!(expected.iter().all(|file| place.path(file).is_file()));
+        fs::remove_dir_all(place.path("maps")).unwrap();
+    }
+}
+
+#[test]
+fn labels_are_shown_and_can_be_the_target() {
+    let place = labelled();
+    let run = place.run("explain model val").succeeds();
+    assert!(run.stdout.contains("by epsilon; label left; predicted right\n"), "{run:#?}");
+    for inputs in ["val", "val/left val/right", "val/left/1.png val/left/2.png val/right/1.png"] {
+        let result = place.run(&format!("explain model {inputs} --target label --json")).json();
+        for (key, expected) in
+            [("target", [0, 0, 1]), ("label", [0, 0, 1]), ("predicted", [0, 1, 1])]
+        {
+            assert_eq!(column(&result, key), json!(expected), "{inputs}");
+        }
+    }
+    let result = place.run("explain plain val --json").json();
+    assert_eq!(column(&result, "label"), json!([0, 0, 1]));
+    assert_eq!(column(&place.run("explain model a.png --json").json(), "label"), json!([null]));
+    place.run("explain model a.png --target label").fails(2, "--target label needs labels");
+    place.write("bare.csv", format!("9{}\n", ",9".repeat(99)));
+    place.run("explain model bare.csv --only-mistakes").fails(2, "has no label column");
+}
+
+#[test]
+fn only_mistakes_are_explained_on_request() {
+    let place = labelled();
+    let row = |label| format!("{label}{}\n", ",255,0,0,0,0,0,0,0,0,0".repeat(10));
+    place.write("rows.csv", ["left", "right", "right"].map(row).concat());
+    let line = "explain model val rows.csv --only-mistakes --target label --rule lrp0 --limit 2";
+    let result = place.run(&format!("{line} --out r.safetensors --json")).json();
+    assert_eq!(column(&result, "input"), json!(["val/left/2.png", "rows.csv[1]"]));
+    let file = place.read("r.safetensors");
+    assert_eq!(metadata(&file, "inputs"), r#"["val/left/2.png","rows.csv[1]"]"#);
+    assert_eq!(tensor(&file, "logits"), [-5.0, 5.0, 2.5, -2.5]);
+    let labels = SafeTensors::deserialize(&file).unwrap().tensor("label").unwrap();
+    assert_eq!(bytemuck::pod_collect_to_vec::<u8, i64>(labels.data()), [0, 1]);
+
+    let run = place.run("explain model val/right --only-mistakes --out none.png").succeeds();
+    assert!(run.stderr.contains("gets 0 of 1 inputs wrong") && !place.path("none.png").exists());
+}
+
+#[test]
+fn results_keep_their_order_over_many_batches_with_unreadable_pictures_between() {
+    let place = prepared();
+    fs::create_dir(place.path("many")).unwrap();
+    let is_broken = |index: &usize| index % 97 == 5 || (256..512).contains(index);
+    for index in 0..1300 {
+        let picture = if is_broken(&index) {
+            vec![]
+        } else {
+            place.read(["a.png", "b.png", "b.png"][index % 3])
+        };
+        place.write(&format!("many/{index:04}.png"), picture);
+    }
+    let read = Vec::from_iter((0..1300).filter(|index| !is_broken(index)));
+    let names = json!(Vec::from_iter(read.iter().map(|index| format!("many/{index:04}.png"))));
+    let left = Vec::from_iter(read.iter().map(|index| if index % 3 == 0 { 5.0 } else { -5.0 }));
+    for command in ["predict model many", "explain model many --rule lrp0 --target left"] {
+        place
+            .run(&format!("{command} --out r.safetensors"))
+            .fails(2, "many/1266.png: cannot be read");
+        let file = place.read("r.safetensors");
+        assert_eq!(metadata(&file, "inputs"), names.to_string());
+        assert_eq!(Vec::from_iter(tensor(&file, "logits").into_iter().step_by(2)), left);
+    }
+    let maps = tensor(&place.read("r.safetensors"), "relevance");
+    assert_eq!(Vec::from_iter(maps.chunks(100).map(|map| map.iter().sum::<f32>())), left);
+    assert_eq!(
+        column(
+            &serde_json::from_str(&place.run("explain model many --limit 6 --json").stdout)
+                .unwrap(),
+            "input"
+        )[5],
+        "many/0006.png"
+    );
+}
+
+#[test]
+fn tensors_outside_the_box_are_pointed_out() {
+    let place = prepared();
+    place.write_tensors("x", &[], &[("x", &[1, 1, 10, 10], &[0.5, -1.0])]);
+    let notes = |flags| place.run(&format!("explain model x {flags}")).succeeds().stderr;
+    assert!(notes("--rule first=box").contains("x[0] holds -1.000, outside the box rule's bounds"));
+    assert!(!(notes("--rule first=box --low -1") + &notes("")).contains("outside"));
+}
+
+#[test]
+fn one_logit_chooses_between_two_classes() {
+    let place = labelled();
+    let halves = [[-0.125; 5], [0.125; 5]].concat();
+    place.write_tensors(
+        "one",
+        &[("input", "1x10x10"), ("layers", "dense:1")],
+        &[("0.weight", &[1, 100], &halves)],
+    );
+    for flags in ["", "--classes left,right"] {
+        let score = place.run(&format!("eval one --data val --json {flags}")).json();
+        assert_eq!(score["confusion"], json!([[1, 1], [0, 1]]));
+        let loss = (2.0 * (-2.5_f64).exp().ln_1p() + 2.5_f64.exp().ln_1p()) / 3.0;
+        approx::assert_relative_eq!(score["loss"].as_f64().unwrap(), loss, max_relative = 1e-5);
+        let wrong = place.run(&format!("explain one val --only-mistakes --json {flags}")).json();
+        assert_eq!(column(&wrong, "input"), json!(["val/left/2.png"]));
+    }
+    let run = place.run("predict one a.png --classes left,right").succeeds();
+    assert_eq!(run.stdout, "a.png: left (92.4%), right (7.6%)\n");
+    place.run("explain one a.png --classes left,right --target left").fails(2, "has one output");
+    place.run("train --data val --model dense:1 --epochs 1 --out m").succeeds();
 }

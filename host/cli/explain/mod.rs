@@ -1,24 +1,30 @@
 //! `explain`: maps of what spoke for and against a class.
 
+mod bounds;
+mod choice;
 mod destination;
+mod job;
 mod preview;
 mod report;
 mod rule_flags;
 
+use std::mem;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use serde_json::Value;
 
-use self::destination::{Destination, Kind};
+use self::destination::Kind;
+use self::job::Job;
 use self::report::Report;
 use self::rule_flags::RuleFlags;
-use super::answers::{self, needs_f64};
 use super::model_flags::ModelFlags;
 use super::options::Options;
-use super::output::{self, printable};
+use super::{answers, interrupt, output};
 use crate::error::require;
-use crate::explain::{BatchExplainer, Composite, Questions};
-use crate::files::inputs::{self, Inputs};
+use crate::explain::{Aim, Composite, Questions};
+use crate::files::inputs::Inputs;
+use crate::files::overwrite::{self, Contents};
 use crate::nn::Model;
 use crate::{Device, Result};
 
@@ -27,16 +33,17 @@ Examples:
   warpsmith explain cnn.safetensors digits --limit 8 --out why.png
   warpsmith explain resnet18.safetensors cat.jpg --out why.html
   warpsmith explain resnet18.safetensors photos/ --rule epsilon-gamma-box --out maps/
+  warpsmith explain pets.safetensors val/ --only-mistakes --target label,predicted --out wrong.png
   warpsmith explain cnn.safetensors 7.png --target 7 --target 1 --rule conv=gamma:0.5,first=box
   warpsmith explain cnn.safetensors digits --limit 200 --evaluate";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Explain {
-    /// A model file, or a timm or torchvision ResNet as safetensors
+    /// A model file, or a ResNet of timm, torchvision or transformers, or its folder
     #[arg(value_name = "MODEL")]
     model_file: PathBuf,
-    /// PNG or JPEG pictures, folders of them, or data sets
+    /// Pictures, folders of them, or data sets
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
     /// A .png, a .html page, raw values as .safetensors, or a folder for one picture per input
@@ -45,6 +52,9 @@ pub struct Explain {
     /// Explain only the first N inputs [default: 64 for a .png, 16 for a page, else all]
     #[arg(long, value_name = "N")]
     limit: Option<std::num::NonZeroUsize>,
+    /// Explain only the inputs whose predicted class is not their label
+    #[arg(long)]
+    only_mistakes: bool,
     /// Remove pixels in order of relevance, and report how fast the score falls
     #[arg(long)]
     evaluate: bool,
@@ -60,7 +70,7 @@ pub struct Explain {
 impl Explain {
     pub fn run(&self, options: &Options) -> Result<()> {
         let kind = Kind::of(self.out.as_deref())?;
-        let mut model = self.model.read(&self.model_file)?;
+        let model = self.model.read(&self.model_file)?;
         require!(
             !self.evaluate || model.output_shape().elements() > 1,
             "--evaluate follows a class's probability, which a model with one output does not give"
@@ -71,29 +81,49 @@ impl Explain {
             accounts: kind == Kind::Page,
             evaluate: self.evaluate,
         };
-        let mut inputs = inputs::read(&self.inputs, &model)?;
+        let needs_labels = match self.only_mistakes {
+            true => Some("--only-mistakes"),
+            false => questions.targets.contains(&Aim::Label).then_some("--target label"),
+        };
+        let mut inputs = Inputs::list(&self.inputs, &model, needs_labels.is_some())?;
         inputs.notes.iter().for_each(output::note);
-
         inputs.files.extend(self.model.files(&self.model_file));
-        let device = options.open_device()?;
-        model.is_f64 = needs_f64(&device, &model, &inputs.data);
+        let out = self.out.as_deref().unwrap_or(Path::new(""));
+        if kind.is_one_file() {
+            overwrite::check(out, Contents::Results, &inputs.files)?;
+        }
+        let mut failures = mem::take(&mut inputs.failures);
+        let all = match needs_labels {
+            Some(flag) => choice::labelled(&inputs, &model, flag)?,
+            None => inputs.samples.iter().collect(),
+        };
 
-        let readable = inputs.names.len();
-        inputs.names.truncate(self.limit.map_or(kind.usual_limit(), usize::from));
-        if self.limit.is_none() && inputs.names.len() < readable {
-            let shown = inputs.names.len();
+        let device = options.open_device()?;
+        let asked = self.limit.map(usize::from);
+        let chosen = if self.only_mistakes {
+            let is_f64 = answers::inputs_need_f64(&device, &model, &inputs);
+            let find = if is_f64 { choice::mistakes::<f64> } else { choice::mistakes::<f32> };
+            &find(&device, &model, (&inputs, &all), asked.unwrap_or(usize::MAX), &mut failures)?
+        } else {
+            &all
+        };
+        let limit = asked.unwrap_or(kind.usual_limit());
+        if asked.is_none() && limit < chosen.len() {
             output::note(format_args!(
-                "Explaining the first {shown} of {readable} inputs; --limit changes that, and a \
-                 folder as --out takes them all"
+                "Explaining the first {limit} of {} inputs; --limit changes that, and a folder as \
+                 --out takes them all",
+                chosen.len()
             ));
         }
-        let title = self.model_file.display().to_string();
-        let out = self.out.as_deref().unwrap_or(Path::new(""));
-        let destination = Destination::open(kind, out, &title, &model, &inputs, &questions)?;
         let report = Report::new(&model, &questions, self.preview, options.json);
-        let (json, text) = explain_all(&device, &model, questions, &inputs, destination, report)?;
-        options.report(json, text)?;
-        answers::require_all_read(&inputs.failures)
+        let title = &self.model_file.display().to_string();
+        let job =
+            Job { model: &model, questions, inputs: &inputs, chosen, limit, kind, out, title };
+        let (json, text) = job.run(&device, report, &mut failures)?;
+        if !interrupt::requested() {
+            options.report(json, text)?;
+        }
+        answers::require_all_read(failures)
     }
 }
 
@@ -104,38 +134,22 @@ pub fn to_picture(
     model: &Model,
     inputs: &Inputs,
     out: &Path,
-) -> Result<(serde_json::Value, String)> {
+) -> Result<(Value, String)> {
     let rule = Composite::suited_to(model);
     let rules = vec![(rule.to_owned(), rule.parse()?)];
-    let questions = Questions { rules, targets: vec![None], accounts: false, evaluate: false };
-    let destination = Destination::open(Kind::Picture, out, "", model, inputs, &questions)?;
-    let report = Report::new(model, &questions, false, false);
-    explain_all(device, model, questions, inputs, destination, report)
-}
-
-/// Explains the inputs that have names, a batch at a time.
-fn explain_all(
-    device: &Device,
-    model: &Model,
-    questions: Questions,
-    inputs: &Inputs,
-    mut destination: Destination,
-    mut report: Report,
-) -> Result<(serde_json::Value, String)> {
-    let mut explainer = BatchExplainer::new(device, model, questions, inputs.names.len())?;
-    for (number, names) in inputs.names.chunks(explainer.batch).enumerate() {
-        let first = number * explainer.batch;
-        let x = inputs.data.normalized(first..first + names.len(), model)?;
-        for case in explainer.cases(names, &x)? {
-            let maps = case.targets.iter().flat_map(|target| &target.maps);
-            if !maps.chain([&case.logits]).flatten().all(|value| value.is_finite()) {
-                let result = format!("a logit or a relevance of {} is not finite", case.name);
-                return Err(answers::not_finite(printable(&result), model));
-            }
-            report.add(&case);
-            destination.add(case)?;
-        }
-    }
-    let written = destination.close(&explainer.curves)?;
-    Ok(report.finish(&explainer.curves, written))
+    let questions =
+        Questions { rules, targets: vec![Aim::Predicted], accounts: false, evaluate: false };
+    let (report, chosen) =
+        (Report::new(model, &questions, false, false), &Vec::from_iter(&inputs.samples));
+    let job = Job {
+        model,
+        questions,
+        inputs,
+        chosen,
+        limit: usize::MAX,
+        kind: Kind::Picture,
+        out,
+        title: "",
+    };
+    job.run(device, report, &mut vec![])
 }

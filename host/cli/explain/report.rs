@@ -1,7 +1,7 @@
 //! What `explain` prints, once its files are written.
 
 use std::io::{IsTerminal, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use crate::cli::output::{self, printable};
 use crate::explain::flipping::{Curve, REMOVED};
 use crate::explain::heatmap::Painter;
 use crate::explain::{Case, Questions};
+use crate::files::path_text;
 use crate::nn::Model;
 
 /// How many maps are drawn in the terminal.
@@ -18,7 +19,8 @@ const PREVIEWS: usize = 3;
 pub struct Report<'a> {
     model: &'a Model,
     rules: Vec<String>,
-    previews_left: usize,
+    /// The cases that are to fill these must bring their maps.
+    pub previews_left: usize,
     colour: bool,
     entries: Vec<Value>,
     text: String,
@@ -36,17 +38,22 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn add(&mut self, case: &Case) {
+    /// Adds a case, whose picture may have a `file` of its own.
+    pub fn add(&mut self, case: &Case, file: Option<&PathBuf>) {
+        let verdict =
+            String::from_iter(case.verdict(self.model).iter().map(|part| format!("; {part}")));
         for target in &case.targets {
-            let (class, logit) = (self.model.class_name(target.class), case.logits[target.class]);
+            let (class, logit) = (self.model.output_name(target.class), case.logits[target.class]);
             let probability = case.probability(target.class);
-            let totals: Vec<f64> = target.maps.iter().map(|map| map.iter().sum()).collect();
+            let totals = &target.totals;
             let answer = match probability {
                 Some(share) => format!("{class} ({:.1}%), logit {logit:.3}", 100.0 * share),
                 None => format!("output {logit:.3}"),
             };
-            let line =
-                format!("{}: {answer}; relevance {:.3} by {}", case.name, totals[0], self.rules[0]);
+            let line = format!(
+                "{}: {answer}; relevance {:.3} by {}{verdict}",
+                case.name, totals[0], self.rules[0]
+            );
             self.text += &(printable(&line) + "\n");
             self.entries.extend(self.rules.iter().zip(totals).map(|(rule, total)| {
                 json!({
@@ -57,6 +64,10 @@ impl<'a> Report<'a> {
                     "probability": probability,
                     "rule": rule,
                     "relevance": total,
+                    "predicted": case.predicted(),
+                    "label": case.label,
+                    "label_name": case.label.map(|label| self.model.class_name(label)),
+                    "file": file.map(|file| path_text(file)),
                 })
             }));
             if self.previews_left > 0 {
@@ -70,7 +81,7 @@ impl<'a> Report<'a> {
 
     /// The result as JSON and as text.
     pub fn finish(self, curves: &[Curve], written: Option<&Path>) -> (Value, String) {
-        let out = written.map(|path| path.display().to_string());
+        let out = written.map(path_text);
         let (mut json, mut text) = (json!({ "maps": self.entries, "out": out }), self.text);
         if !curves.is_empty() {
             let entry = |curve: &Curve| {

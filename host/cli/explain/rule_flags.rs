@@ -4,7 +4,7 @@ use clap::Args;
 
 use crate::cli::output;
 use crate::error::require;
-use crate::explain::{Composite, Rule, Settings};
+use crate::explain::{Aim, Composite, Rule, Settings};
 use crate::files::model::lists::parse_numbers;
 use crate::nn::Model;
 use crate::{Error, Result};
@@ -16,7 +16,7 @@ const COMPARED: [&str; 5] =
 #[derive(Args)]
 #[command(next_help_heading = "What to explain, and how")]
 pub struct RuleFlags {
-    /// A class's index or name; repeat it for several [default: each input's predicted class]
+    /// A class's index or name, `label` or `predicted`; repeat it for several [default: predicted]
     #[arg(long, value_name = "K", allow_negative_numbers = true)]
     target: Vec<String>,
     /// A rule (lrp0, epsilon, gamma, zplus, alpha-beta, flat, wsquare, spread), a composite
@@ -90,16 +90,16 @@ impl RuleFlags {
         }
     }
 
-    pub fn targets(&self, model: &Model) -> Result<Vec<Option<usize>>> {
+    pub fn targets(&self, model: &Model) -> Result<Vec<Aim>> {
         let mut targets = vec![];
         for text in &self.target {
             // A name may have a comma in it; otherwise commas make a list.
             let is_one = class_named(model, text).is_some();
             for text in text.split(|character| character == ',' && !is_one) {
-                targets.push(Some(class_of(model, text.trim())?));
+                targets.push(aim_of(model, text.trim())?);
             }
         }
-        Ok(if targets.is_empty() { vec![None] } else { targets })
+        Ok(if targets.is_empty() { vec![Aim::Predicted] } else { targets })
     }
 }
 
@@ -112,11 +112,24 @@ fn class_named(model: &Model, text: &str) -> Option<usize> {
     exact.or_else(|| model.classes.iter().position(|name| loosely(name) == loosely(text)))
 }
 
-fn class_of(model: &Model, text: &str) -> Result<usize> {
+fn aim_of(model: &Model, text: &str) -> Result<Aim> {
+    let aim = match (class_named(model, text), loosely(text).as_str()) {
+        (Some(1), _) if model.is_binary() => return Ok(Aim::Class(0)),
+        (Some(class), _) => Aim::Class(class),
+        (None, "label") => Aim::Label,
+        (None, "predicted") => return Ok(Aim::Predicted),
+        (None, _) => return index_of(model, text).map(Aim::Class),
+    };
+    require!(
+        !model.is_binary() && (aim != Aim::Label || !model.has_one_logit()),
+        "the model has one output, so leave --target out: red speaks for its second class, and blue \
+         for its first"
+    );
+    Ok(aim)
+}
+
+fn index_of(model: &Model, text: &str) -> Result<usize> {
     let last = model.output_shape().elements() - 1;
-    if let Some(class) = class_named(model, text) {
-        return Ok(class);
-    }
     if let Ok(index) = text.parse::<i128>() {
         require!(
             (0..=last as i128).contains(&index),

@@ -70,6 +70,7 @@ impl<'a> TensorWriter<'a> {
         })
     }
 
+    #[cfg(test)]
     pub fn integers(
         &mut self,
         name: &str,

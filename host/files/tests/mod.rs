@@ -18,6 +18,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::data::{self, Part, Wanted};
+use super::inputs::{Batches, Inputs, none_readable};
 use crate::Result;
 use crate::nn::{Dataset, Model, Samples, Shape};
 
@@ -70,4 +71,19 @@ fn classifier(input: Shape, names: &[&str]) -> Model {
 fn assert_refused(result: Result<impl Debug>, cause: &str) {
     let message = result.expect_err(cause).to_string();
     assert!(message.contains(cause), "no {cause:?} in {message:?}");
+}
+
+/// Reads inputs two at a time, and returns each one's name and values, and the failures.
+fn read_inputs(paths: &[PathBuf], model: &Model) -> Result<(Vec<String>, Vec<f32>, Vec<String>)> {
+    let inputs = Inputs::list(paths, model, false)?;
+    let (all, mut names, mut values) = (Vec::from_iter(&inputs.samples), vec![], vec![]);
+    let mut batches = Batches::new(&inputs, &all, model, usize::MAX);
+    while let Some(batch) = batches.next(2)? {
+        names.extend(batch.inputs.iter().map(|input| input.name.clone()));
+        values.extend(batch.data.normalized::<f32>(0..batch.inputs.len(), model)?);
+    }
+    if names.is_empty() {
+        return Err(none_readable(batches.failures));
+    }
+    Ok((names, values, batches.failures.iter().map(ToString::to_string).collect()))
 }

@@ -304,13 +304,14 @@ fn a_resnet_loads_under_the_keys_that_tools_give_it() {
         ("fc", rest) => format!("head.2.{rest}"),
         (stage, rest) => format!("body.{}.{rest}", &stage[5..]),
     };
-    let spellings: [(&dyn Fn(&str) -> String, &str); 6] = [
-        (&|key| format!("model.{key}"), "criterion.weight"),
-        (&|key| format!("net.{key}"), "ce.weight"),
-        (&|key| format!("module.{key}"), "n_averaged"),
-        (&|key| key.replace("layer1.", "layer1._orig_mod."), "loss_fn.pos_weight"),
-        (&as_transformers, ""),
-        (&parts, ""),
+    type Spelling = fn(&str) -> String;
+    let spellings: [(Spelling, &str); 6] = [
+        (|key| format!("model.{key}"), "criterion.weight"),
+        (|key| format!("net.{key}"), "ce.weight"),
+        (|key| format!("module.{key}"), "n_averaged"),
+        (|key| key.replace("layer1.", "layer1._orig_mod."), "loss_fn.pos_weight"),
+        (as_transformers, ""),
+        (parts, ""),
     ];
     for (spell, stray) in spellings {
         let path = renamed(&folder, |key| {

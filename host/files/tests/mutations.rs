@@ -6,7 +6,7 @@ use super::models::{RESNET, started, with_input};
 use super::mutate::{header_mutations, mutations};
 use super::*;
 use crate::files::model::{Overrides, lists, mlp_text};
-use crate::files::{inputs, picture};
+use crate::files::picture;
 use crate::nn::{Reading, parse_layers};
 use crate::{Composite, Device, Init, Network};
 
@@ -48,7 +48,7 @@ fn runs(model: Model) -> Result<()> {
 /// Reads a file as a data set and as inputs.
 fn read_both_ways(folder: &Folder, name: &str, bytes: &[u8]) -> Result<()> {
     let path = folder.put(name, bytes);
-    let as_inputs = inputs::read(&[path], &classifier(Shape::new(1, 2, 2), &[])).map(drop);
+    let as_inputs = read_inputs(&[path], &classifier(Shape::new(1, 2, 2), &[])).map(drop);
     let data = folder.data(name, Wanted::default())?;
     assert_eq!(data.labels.as_ref().unwrap().len(), data.sample_count());
     as_inputs

@@ -3,7 +3,7 @@ use std::io::Cursor;
 use image::{DynamicImage, GrayImage, ImageFormat, Luma, Rgb, RgbImage, Rgba, RgbaImage};
 
 use super::*;
-use crate::files::{inputs, picture};
+use crate::files::picture;
 use crate::nn::Reading;
 
 const DOT: Shape = Shape::new(1, 1, 1);
@@ -166,13 +166,12 @@ fn inputs_keep_their_order_and_name_what_is_unreadable() {
 
     let paths =
         ["in", "gone.png", "t10k-images-idx3-ubyte", "x.safetensors"].map(|name| folder.path(name));
-    let found = inputs::read(&paths, &model).unwrap();
-    assert_eq!(found.data.samples, Samples::F32(vec![0.0, 2.0, 4.0, 7.0]));
+    let (names, values, failures) = read_inputs(&paths, &model).unwrap();
+    assert_eq!(values, [0.0, 2.0, 4.0, 7.0]);
     let ends = ["a.png", "c.png", "ubyte[0]", "x.safetensors[0]"];
-    assert!(found.names.iter().zip(ends).all(|(name, end)| name.ends_with(end)), "{found:?}");
-    let failures = Vec::from_iter(found.failures.iter().map(ToString::to_string));
+    assert!(names.iter().zip(ends).all(|(name, end)| name.ends_with(end)), "{names:?}");
     assert!(matches!(&failures[..], [b, gone] if b.contains("b.png") && gone.contains("gone.png")));
-    assert_refused(inputs::read(&paths[1..2], &model), "gone.png");
+    assert_refused(read_inputs(&paths[1..2], &model), "gone.png");
 }
 
 #[test]
@@ -215,7 +214,7 @@ fn heatmaps_in_a_folder_are_not_inputs() {
     }
     assert_eq!(folder.data("", Wanted::default()).unwrap().sample_count(), 2);
     let paths = ["cat", "cat/a.relevance.png"].map(|name| folder.path(name));
-    assert_eq!(inputs::read(&paths, &classifier(DOT, &[])).unwrap().names.len(), 3);
+    assert_eq!(read_inputs(&paths, &classifier(DOT, &[])).unwrap().0.len(), 3);
 }
 
 #[test]
