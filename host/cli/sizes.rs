@@ -13,13 +13,14 @@ pub fn pair(text: &str) -> Result<[usize; 2], &'static str> {
     }
 }
 
-/// A [`pair`], `same` or `valid`.
+/// A [`pair`], `same`, `same-upper` or `valid`.
 pub fn padding(text: &str) -> Result<Padding, &'static str> {
     match text.trim().to_lowercase().as_str() {
         "same" => Ok(Padding::Same),
+        "same-upper" | "same_upper" => Ok(Padding::SameUpper),
         "valid" => Ok(Padding::Even([0, 0])),
         _ => pair(text).map(Padding::Even).map_err(
-            |_| "expected same, valid, one whole number, or a height and a width such as 1x2",
+            |_| "expected same, same-upper, valid, one whole number, or a height and a width such as 1x2",
         ),
     }
 }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use super::checkpoint::Checkpoint;
 use super::tensors::TensorFile;
 use super::{atomic, picture};
 use crate::explain::{page, sheet};
@@ -29,6 +30,8 @@ pub fn check(path: &Path, written: Contents, inputs: &[PathBuf]) -> Result<()> {
     atomic::check_writable(path, inputs)?;
     let what = match contents_of(path).filter(|&found| found != written) {
         None | Some(Contents::Results) => return Ok(()),
+        // An earlier result of `train`, which its checkpoint still holds.
+        Some(Contents::Model) if Checkpoint::beside(path).is_file() => return Ok(()),
         Some(Contents::Model) => "a model",
         Some(Contents::Data) => "a file of input tensors",
         Some(Contents::Picture) => "a picture that `explain` did not draw",

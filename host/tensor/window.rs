@@ -1,6 +1,6 @@
 //! How a filter or a pool moves over an image.
 
-use crate::geometry::{Axis, same_padding};
+use crate::geometry::{Axis, same_padding, same_upper_padding};
 
 /// The border around an image. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,9 @@ pub enum Padding {
     /// Enough for `⌈size / stride⌉` outputs. Half of the filter's span, rounded down, comes before
     /// the image, so an even filter has more before than after; PyTorch's `"same"` is the reverse.
     Same,
+    /// The least that gives `⌈size / stride⌉` outputs, with an odd one after the image: the `"same"`
+    /// of PyTorch and TensorFlow, and ONNX's `SAME_UPPER`.
+    SameUpper,
 }
 
 /// Everything about a filter's movement but its size.
@@ -43,6 +46,7 @@ impl WindowOptions {
                 Padding::Even(both) => (both[axis], both[axis]),
                 Padding::Uneven { before, after } => (before[axis], after[axis]),
                 Padding::Same => same_padding(taps, dilation),
+                Padding::SameUpper => same_upper_padding(size[axis], taps, stride, dilation),
             };
             Axis { size: size[axis], taps, stride, dilation, before, after }
         })

@@ -76,6 +76,11 @@ fn an_output_replaces_only_its_own_kind() {
     image::RgbImage::from_pixel(20, 20, [208; 3].into()).save(place.path("grey.png")).unwrap();
     let train = "train --data data.csv --model dense:3 --epochs 1 --out";
     place.run(&format!("{train} other.safetensors")).succeeds();
+    // While its checkpoint holds it too, a trained model is only an earlier result.
+    place.run("predict other.safetensors data.csv --out p.safetensors").succeeds();
+    place.run("predict other.safetensors.checkpoint data.csv --out other.safetensors").succeeds();
+    place.run("convert other.safetensors.checkpoint other.safetensors").succeeds();
+    std::fs::remove_file(place.path("other.safetensors.checkpoint")).unwrap();
     for (command, own, others) in [
         (train, "m", &["x.safetensors", "photo.png"][..]),
         ("explain m data.csv --out", "why.png", &["photo.png", "grey.png"]),

@@ -7,7 +7,7 @@ use crate::cli::{output, sizes};
 use crate::error::require;
 use crate::files::some_of;
 use crate::files::tensors::{Stored, TensorFile, TensorWriter};
-use crate::geometry::{same_is_lopsided, same_upper_padding};
+use crate::geometry::same_is_lopsided;
 use crate::tensor::{
     Activation, Conv2d, Dense, Gradients, Layout, Padding, Pool2d, Separable, Tensor,
     WindowOptions, cross_entropy,
@@ -157,8 +157,7 @@ impl<'job> Job<'job> {
 
     fn conv<T: Real>(&self) -> Result<Results<T>> {
         let (x, w, b) = (self.tensor("x")?, self.tensor("w")?, self.optional("b")?);
-        let layer =
-            self.configure(Conv2d::new(&w), &x, &w)?.bias(&b).activation(self.activation()?);
+        let layer = self.configure(Conv2d::new(&w), &w)?.bias(&b).activation(self.activation()?);
         let y = layer.forward(&x)?;
         let gradients = self.optional("dy")?.map(|dy| layer.backward(&x, &y, &dy)).transpose()?;
         Ok(layer_results(y, gradients))
@@ -173,7 +172,7 @@ impl<'job> Job<'job> {
         );
         let w_pw = self.tensor("w_pw")?.reshape(&shape[..2])?;
         let layer = Separable::new(
-            self.configure(Conv2d::depthwise(&w_dw), &x, &w_dw)?.bias(&b_dw),
+            self.configure(Conv2d::depthwise(&w_dw), &w_dw)?.bias(&b_dw),
             Dense::new(&w_pw).bias(&b_pw).activation(self.activation()?),
         );
         let y = layer.forward(&x)?;
@@ -192,7 +191,7 @@ impl<'job> Job<'job> {
             return Err(self.file.error("has no metadata `kernel`, the size of the pool's window"));
         };
         let x = self.tensor("x")?;
-        let WindowOptions { stride, padding, dilation } = self.window(sides(&x), size, size)?;
+        let WindowOptions { stride, padding, dilation } = self.window(size, size)?;
         let pool =
             new(size).layout(Layout::Nchw).stride(stride).padding(padding).dilation(dilation);
         let mut results = vec![("y", pool.forward(&x)?)];
@@ -229,14 +228,8 @@ impl<'job> Job<'job> {
         Ok(vec![("loss", loss), ("dx", result.gradient)])
     }
 
-    fn configure<'a, T: Real>(
-        &self,
-        layer: Conv2d<'a, T>,
-        x: &Tensor<T>,
-        w: &Tensor<T>,
-    ) -> Result<Conv2d<'a, T>> {
-        let WindowOptions { stride, padding, dilation } =
-            self.window(sides(x), sides(w), [1, 1])?;
+    fn configure<'a, T: Real>(&self, layer: Conv2d<'a, T>, w: &Tensor<T>) -> Result<Conv2d<'a, T>> {
+        let WindowOptions { stride, padding, dilation } = self.window(sides(w), [1, 1])?;
         let layer = layer
             .layout(Layout::Nchw)
             .stride(stride)
@@ -247,27 +240,10 @@ impl<'job> Job<'job> {
         Ok(self.setting("groups", count)?.map_or(layer, |groups| layer.groups(groups)))
     }
 
-    fn window(
-        &self,
-        size: [usize; 2],
-        taps: [usize; 2],
-        default_stride: [usize; 2],
-    ) -> Result<WindowOptions> {
+    fn window(&self, taps: [usize; 2], default_stride: [usize; 2]) -> Result<WindowOptions> {
         let stride = self.setting("stride", sizes::pair)?.unwrap_or(default_stride);
         let dilation = self.setting("dilation", sizes::pair)?.unwrap_or([1, 1]);
-        let unless_upper = |text: &str| match text.trim().to_lowercase().as_str() {
-            "same-upper" | "same_upper" => Ok(None),
-            _ => sizes::padding(text).map(Some),
-        };
-        let padding = self.setting("padding", unless_upper)?.unwrap_or(Some(Padding::Even([0, 0])));
-        let padding = padding.unwrap_or_else(|| {
-            let zeros =
-                [0, 1].map(|at| same_upper_padding(size[at], taps[at], stride[at], dilation[at]));
-            Padding::Uneven {
-                before: zeros.map(|zeros| zeros.0),
-                after: zeros.map(|zeros| zeros.1),
-            }
-        });
+        let padding = self.setting("padding", sizes::padding)?.unwrap_or(Padding::Even([0, 0]));
         if padding == Padding::Same && same_is_lopsided(taps, dilation) {
             output::note(
                 "With this even filter, `same` puts the odd zero before the image. PyTorch puts it \
@@ -315,7 +291,7 @@ impl<'job> Job<'job> {
     }
 }
 
-/// The height and width of images or filters. A tensor that has none is refused later.
+/// The height and width of filters. A tensor that has none is refused later.
 fn sides<T: Real>(tensor: &Tensor<T>) -> [usize; 2] {
     tensor.shape().last_chunk().copied().unwrap_or([1, 1])
 }

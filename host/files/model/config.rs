@@ -1,5 +1,6 @@
 //! The settings that timm and transformers save beside a ResNet's weights.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -34,15 +35,14 @@ pub fn files_beside(model: &Path) -> [PathBuf; 2] {
 }
 
 impl Config {
-    /// A file of that name may be any program's, so one that is not JSON gets only a note.
     pub fn beside(model: &Path, notes: &mut Vec<String>) -> Result<Self> {
         let [config, preprocessor] = files_beside(model);
-        let json = read_json(&config, notes);
+        let json = read_json(&config, notes)?;
         let name = |key| json[key].as_str().map(String::from);
         let (architecture, found) = match (name("architecture"), name("model_type")) {
             (Some(name), _) => (name, timm(&json).map_err(|cause| Error::file(&config, cause))),
             (None, Some(name)) if name == "resnet" => {
-                let found = transformers(&read_json(&preprocessor, notes));
+                let found = transformers(&read_json(&preprocessor, notes)?);
                 (name, found.map_err(|cause| Error::file(&preprocessor, cause)))
             }
             (None, Some(name)) => (name, Ok(Self::default())),
@@ -86,12 +86,24 @@ impl Config {
     }
 }
 
-fn read_json(path: &Path, notes: &mut Vec<String>) -> Value {
-    let read = || -> Parsed<Value> {
-        Ok(serde_json::from_reader(io::BufReader::new(unpack::text(unpack::open(path)?)))?)
+/// A file of that name may be any program's, so a damaged one is refused only if it shows the keys
+/// of a model's config.
+fn read_json(path: &Path, notes: &mut Vec<String>) -> Result<Value> {
+    const TELLING_KEYS: [&str; 3] = ["\"architecture\"", "\"model_type\"", "\"image_mean\""];
+    if !path.is_file() {
+        return Ok(Value::Null);
+    }
+    let text = File::open(path).and_then(|file| io::read_to_string(unpack::text(file)));
+    let cause = match text.as_deref().map(|text| (serde_json::from_str(text), text)) {
+        Ok((Ok(json), _)) => return Ok(json),
+        Ok((Err(cause), text)) if TELLING_KEYS.iter().any(|key| text.contains(key)) => {
+            return Err(Error::file(path, format!("is not JSON: {cause}")));
+        }
+        Ok((Err(cause), _)) => cause.to_string(),
+        Err(cause) => cause.to_string(),
     };
-    let ignored = |cause| notes.push(format!("Ignoring {}: {cause}", path.display()));
-    if path.is_file() { read().map_err(ignored).unwrap_or_default() } else { Value::Null }
+    notes.push(format!("Ignoring {}: {cause}", path.display()));
+    Ok(Value::Null)
 }
 
 fn timm(json: &Value) -> Parsed<Config> {

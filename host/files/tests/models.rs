@@ -384,6 +384,10 @@ fn the_config_beside_a_resnet_gives_its_settings_and_a_saved_one_keeps_them() {
     let (saved, notes) = noted(&folder.path("saved"), &Overrides::default()).unwrap();
     assert_eq!((settings(&saved), notes), (expected, String::new()));
 
+    folder.put("config.json", "// Another program's");
+    assert!(noted(&folder.path(""), &Overrides::default()).unwrap().1.starts_with("Ignoring"));
+    folder.put("config.json", r#"{"architecture": "resnet18",}"#);
+    assert_refused(noted(&folder.path(""), &Overrides::default()), "config.json: is not JSON");
     folder.put("config.json", r#"{"model_type": "resnet", "downsample_in_bottleneck": true}"#);
     assert_refused(
         noted(&folder.path(""), &Overrides::default()),

@@ -45,6 +45,7 @@ fn every_spelling_gives_the_clean_result() {
         format!("\"Digits\nfrom 2020 to 2024\"\n# 6\" wide\n{CLEAN}# the \"end, \"at last\n"),
         "emotion,pixels,Usage\n2,0 10 200 255,Training\n0,7 0 0 3,PublicTest\n".into(),
         "Faces\r\npixels;emotion\r\n\"0 10 200 255\";2\r\n\"7 0 0 3\";0".into(),
+        "label,pixels,note\n2,0 10 200 255,from 5 to 7\n0,7 0 0 3,\n".into(),
         "2,0 10 200 255\n0,7 0 0 3\n".into(),
         ",label,image\n0,2,\"[0, 10, 200, 255]\"\n1,0,\"[7, 0, 0, 3]\"\n".into(),
         "2,0 0,0 10,0 200,0 255,0\n0,0 7,0 0,0 0,0 3,0\n".into(),
@@ -76,7 +77,12 @@ fn colour_rows_go_channel_after_channel() {
 #[test]
 fn inputs_may_have_labels_or_none() {
     let wanted = Wanted { shape: Some(SQUARE), needs_labels: false, ..Wanted::default() };
-    for text in [CLEAN, "0,10,200,255\n7,0,0,3\n", "id,p1,p2,p3,p4\n8,0,10,200,255\n9,7,0,0,3\n"] {
+    for text in [
+        CLEAN,
+        "0,10,200,255\n7,0,0,3\n",
+        "pixels\n\"0 10 200 255\"\n\"7 0 0 3\"\n",
+        "id,p1,p2,p3,p4\n8,0,10,200,255\n9,7,0,0,3\n",
+    ] {
         let labels = (text == CLEAN).then(|| vec![2, 0]);
         let expected = Dataset::new(SQUARE, Samples::Pixels(VALUES.into()), labels);
         assert_eq!(table(text, wanted).unwrap(), expected.unwrap(), "{text:?}");
@@ -230,6 +236,11 @@ fn interleaved_colours_are_read_by_their_header_or_a_flag_and_otherwise_refused(
     );
     assert_eq!(read(&row, &flags(&[("pixel_order", "interleaved")])).unwrap(), expected);
     assert_refused(read(&row, &flags(&[])), "--pixel-order interleaved");
+
+    let swapped = named
+        .replace("r0,g0,b0,r1,", "r1,g0,b0,r0,")
+        .replace("\n1,200,100,0,199,", "\n1,199,100,0,200,");
+    assert!(swapped != named && read(&swapped, &flags(&[])).unwrap() == expected);
 
     let scrambled = read(&row, &flags(&[("pixel_order", "planar")])).unwrap();
     assert_ne!(scrambled, expected);

@@ -203,12 +203,17 @@ impl Columns {
     /// their colours.
     pub fn roles_by_colour(&self) -> Option<Vec<Role>> {
         let is_pixel = |&column: &usize| matches!(self.roles[column], Role::Pixel(_));
-        let coloured = |column: usize| Some((order::channel_of(self.header.get(column)?)?, column));
+        let coloured = |column: usize| {
+            let name = self.header.get(column)?;
+            // Of two numbers, either may be the row, so then the columns keep their order.
+            let number = name.trim_matches(|c: char| !c.is_numeric()).parse::<u64>().ok();
+            Some((order::channel_of(name)?, number, column))
+        };
         let pixels = (0..self.roles.len()).filter(is_pixel).map(coloured);
         let mut pixels: Vec<_> = pixels.collect::<Option<_>>()?;
         pixels.sort_unstable();
         let (mut roles, plane) = (self.roles.clone(), pixels.len() / 3);
-        for (place, &(channel, column)) in pixels.iter().enumerate() {
+        for (place, &(channel, _, column)) in pixels.iter().enumerate() {
             (place.checked_div(plane)? == channel).then_some(())?;
             roles[column] = Role::Pixel(place);
         }

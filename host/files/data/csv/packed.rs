@@ -49,13 +49,13 @@ impl Packed {
         let counts = row
             .iter()
             .map(|cell| words(cell).try_fold(0, |count, word| number(word).map(|_| count + 1)));
-        let (column, pixels) =
-            counts.map(Option::unwrap_or_default).enumerate().max_by_key(|&(_, count)| count)?;
-        let cells = row.len();
+        let counts = Vec::from_iter(counts.map(Option::unwrap_or_default).enumerate());
         // Between spaces, a decimal comma would leave further cells of several numbers.
-        let is_only =
-            row.iter().filter(|cell| words(cell).filter_map(number).nth(1).is_some()).count() == 1;
-        (is_only && cells > 1 && pixels >= FEWEST.max(cells)).then_some(Self {
+        let mut lists = counts.iter().filter(|&&(_, count)| count > 1);
+        let (&(column, pixels), None) = (lists.next()?, lists.next()) else { return None };
+        let cells = row.len();
+        let stands_apart = cells > 1 || line.starts_with(b"\"") && !line.contains(&b',');
+        (stands_apart && pixels >= FEWEST.max(cells)).then_some(Self {
             separator,
             cells,
             column,
