@@ -12,7 +12,8 @@ const BATCH_ACTIVATIONS: usize = 32 << 20;
 /// A GPU that has the memory takes this many times more, which also gives every core a picture.
 const GPU_FACTOR: usize = 4;
 
-/// The most values in all the maps of a batch.
+/// The most values in a batch's inputs, and in all of its maps. Several batches are under way.
+const BATCH_INPUTS: usize = 8 << 20;
 const BATCH_MAPS: usize = 32 << 20;
 const MAX_BATCH: usize = 256;
 
@@ -78,8 +79,8 @@ impl<T: Real> BatchExplainer<T> {
         inputs: usize,
     ) -> Result<Self> {
         let (shown, mut curves) = (questions.rules.len(), vec![]);
-        let mut wanted =
-            inputs.min(BATCH_MAPS / model.input.elements() / (shown * questions.targets.len()));
+        let values = BATCH_INPUTS.min(BATCH_MAPS / (shown * questions.targets.len()));
+        let mut wanted = inputs.min(values / model.input.elements());
         if questions.evaluate {
             if !questions.rules.iter().any(|(_, rule)| rule.is_gradient()) {
                 questions.rules.push(("gradient".into(), Composite::gradient()));

@@ -98,7 +98,8 @@ impl<'a> Destination<'a> {
         Ok(Self { job, rules, cases: vec![], tensors, file_names: FileNames::default() })
     }
 
-    /// Takes a batch. If each input gets a file of its own, it returns those.
+    /// Takes a batch. If each input gets a file of its own, it returns those; one that is not
+    /// finite gets none.
     pub fn add<T: Real>(
         &mut self,
         inputs: &[&Input],
@@ -120,8 +121,9 @@ impl<'a> Destination<'a> {
             let folders = files.chunk_by(|one, next| one.parent() == next.parent());
             folders.filter_map(|files| files[0].parent()).try_for_each(create_folder)?;
             let rows = files.par_iter().enumerate().with_max_len(1);
-            let failure =
-                rows.find_map_first(|(row, file)| self.write_picture(file, &[case(row)]).err());
+            let failure = rows.find_map_first(|(row, file)| {
+                self.write_picture(file, &[Some(case(row)).filter(Case::is_finite)?]).err()
+            });
             return failure.map_or(Ok(files), Err);
         } else if self.job.kind != Kind::Nothing {
             self.cases.extend((0..inputs.len()).map(case));

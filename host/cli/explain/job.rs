@@ -80,6 +80,8 @@ impl Job<'_> {
             Ok((inputs, explainer.findings(x, labels.as_deref(), &spares)?))
         };
         let write = |(inputs, findings): (Vec<&Input>, Findings<T>)| {
+            // Tensors need no core but this one, so they go first, while the others decode.
+            let files = destination.add(&inputs, &findings)?;
             let case = |row: usize, is_drawn| {
                 findings.case(row, &inputs[row].name, inputs[row].label, is_drawn)
             };
@@ -90,7 +92,6 @@ impl Job<'_> {
                 let result = format!("a logit or a relevance of {} is not finite", case.name);
                 return Err(answers::not_finite(printable(&result), model));
             }
-            let files = destination.add(&inputs, &findings)?;
             cases.iter().enumerate().for_each(|(row, case)| report.add(case, files.get(row)));
             done += cases.len();
             findings.recycle(&spares);
