@@ -2,6 +2,7 @@
 
 pub mod atomic;
 pub mod checkpoint;
+mod crop_first;
 pub mod data;
 pub mod inputs;
 mod listing;

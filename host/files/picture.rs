@@ -4,14 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
-use image::{
-    DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Luma, Pixel, Rgb,
-    RgbImage, RgbaImage,
-};
+use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, RgbImage, RgbaImage};
 
-use super::{Parsed, has_extension, path_text, refuse, resample};
+use super::{Parsed, crop_first, has_extension, path_text, refuse, resample};
 use crate::error::Cause;
 use crate::nn::{Fit, Shape};
 use crate::{Error, Result};
@@ -195,8 +191,7 @@ fn fitted(picture: DynamicImage, shape: Shape, fit: Option<Fit>) -> Vec<u8> {
     };
     let own = Shape::new(channels, height, width);
     match fit {
-        None if channels == 1 => recoloured(cropped_first::<Luma<u8>>(bytes, own, shape), 1, shape),
-        None => recoloured(cropped_first::<Rgb<u8>>(bytes, own, shape), 3, shape),
+        None => recoloured(crop_first::fitted(bytes, own, shape), channels, shape),
         // PyTorch's users make a picture grey before they resize it.
         Some(fit) if channels > shape.channels => {
             resample::fitted(&recoloured(bytes, 3, shape), Shape { channels: 1, ..own }, shape, fit)
@@ -211,29 +206,6 @@ fn recoloured(bytes: Vec<u8>, channels: usize, shape: Shape) -> Vec<u8> {
         (1, 3) => bytes.iter().flat_map(|&value| [value; 3]).collect(),
         _ => bytes,
     }
-}
-
-/// For a model without a [`Fit`]: crops at the centre to the shape's proportions, then resizes with
-/// a bicubic filter. Through a view, the part is not copied, and the filter is compiled here:
-/// `image`'s own code is built with little optimisation.
-fn cropped_first<P: Pixel<Subpixel = u8> + 'static>(
-    bytes: Vec<u8>,
-    own: Shape,
-    shape: Shape,
-) -> Vec<u8> {
-    let [(own_width, own_height), (width, height)] =
-        [own, shape].map(|shape| (shape.width as u32, shape.height as u32));
-    if (own_width, own_height) == (width, height) {
-        return bytes;
-    }
-    let scale = f64::min(own_width as f64 / width as f64, own_height as f64 / height as f64);
-    let kept = |size: u32, own: u32| ((size as f64 * scale).round() as u32).clamp(1, own);
-    let (kept_width, kept_height) = (kept(width, own_width), kept(height, own_height));
-    let (left, top) = ((own_width - kept_width) / 2, (own_height - kept_height) / 2);
-    let picture = ImageBuffer::<P, _>::from_raw(own_width, own_height, bytes)
-        .expect("the pixels fill their shape");
-    let part = imageops::crop_imm(&picture, left, top, kept_width, kept_height);
-    imageops::resize(&*part, width, height, FilterType::CatmullRom).into_raw()
 }
 
 /// ITU-R 601 luma, which is what PyTorch's users get from Pillow.
