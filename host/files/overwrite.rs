@@ -3,12 +3,12 @@
 //! A shell turns `--out photos/*.png` into an output and inputs, so the first photo is no input.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::Checkpoint;
 use super::tensors::TensorFile;
-use super::{atomic, picture};
+use super::{atomic, has_extension, picture};
 use crate::explain::{page, sheet};
 use crate::{Error, Result};
 
@@ -33,7 +33,7 @@ pub fn check(path: &Path, written: Contents, inputs: &[PathBuf]) -> Result<()> {
         // An earlier result of `train`, which its checkpoint still holds.
         Some(Contents::Model) if Checkpoint::beside(path).is_file() => return Ok(()),
         Some(Contents::Model) => "a model",
-        Some(Contents::Data) => "a file of input tensors",
+        Some(Contents::Data) => "a file of data",
         Some(Contents::Picture) => "a picture that `explain` did not draw",
         Some(Contents::WebPage) => "a page that `explain` did not write",
     };
@@ -50,6 +50,10 @@ fn contents_of(path: &Path) -> Option<Contents> {
         };
     }
     let mut file = BufReader::new(File::open(path).ok()?);
+    let is_idx = file.fill_buf().is_ok_and(|start| start.starts_with(&[0, 0, 8]));
+    if is_idx || has_extension(path, &["csv", "tsv", "json"]) {
+        return Some(Contents::Data);
+    }
     if picture::starts_as_picture(path) {
         return Some(if sheet::is_sheet(file) { Contents::Results } else { Contents::Picture });
     }

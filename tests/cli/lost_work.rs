@@ -88,7 +88,7 @@ fn an_output_replaces_only_its_own_kind() {
         ("explain m data.csv --out", "why.safetensors", &["other.safetensors", "x.safetensors"]),
         ("predict m data.csv --out", "p.safetensors", &["other.safetensors", "x.safetensors"]),
         ("op x.safetensors --out", "y", &["other.safetensors", "y.safetensors"]),
-        ("convert m", "copy.safetensors", &["x.safetensors"]),
+        ("convert m", "copy.safetensors", &["x.safetensors", "data.csv"]),
     ] {
         for _ in 0..2 {
             place.run(&format!("{command} {own}")).succeeds();

@@ -20,6 +20,7 @@ mod not_finite;
 mod op;
 mod pipes;
 mod program;
+mod reading;
 mod tour;
 mod train;
 mod versions;

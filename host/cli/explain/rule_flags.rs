@@ -5,6 +5,7 @@ use clap::Args;
 use crate::cli::output;
 use crate::error::require;
 use crate::explain::{Aim, Composite, Rule, Settings};
+use crate::files::data::{Wanted, composed};
 use crate::files::model::lists::parse_numbers;
 use crate::nn::Model;
 use crate::{Error, Result};
@@ -104,12 +105,13 @@ impl RuleFlags {
 }
 
 fn loosely(name: &str) -> String {
-    crate::files::data::composed(name).to_lowercase().replace('_', " ")
+    composed(name).to_lowercase().replace('_', " ")
 }
 
 fn class_named(model: &Model, text: &str) -> Option<usize> {
     let exact = model.classes.iter().position(|name| name == text);
-    exact.or_else(|| model.classes.iter().position(|name| loosely(name) == loosely(text)))
+    let loose = || model.classes.iter().position(|name| loosely(name) == loosely(text));
+    exact.or_else(loose).or_else(|| Some(Wanted::by(model).classes.finder()(text)? as usize))
 }
 
 fn aim_of(model: &Model, text: &str) -> Result<Aim> {

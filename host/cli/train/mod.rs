@@ -45,7 +45,8 @@ impl Train {
                 (setup.out.clone(), lock, begin(setup)?)
             }
             (None, Some(out)) => {
-                setup::check_outputs(out, self.plot.as_deref(), &[])?;
+                let named = [self.data.as_slice(), self.test.as_slice()].concat();
+                setup::check_outputs(out, self.plot.as_deref(), &named)?;
                 let lock = Lock::take(out)?;
                 let prepare = || begin(Setup::fresh(&self, out, options)?);
                 (out.clone(), lock, pending_run::keep_during(out, prepare)?)

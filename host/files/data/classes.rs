@@ -82,13 +82,19 @@ impl Classes<'_> {
             Self::Known { count, names } => (count, names),
             Self::Any => (0, &[][..]),
         };
-        let spellings: [fn(&str) -> String; 3] =
-            [str::to_owned, composed, |name| composed(name).to_lowercase()];
-        let indices = spellings.map(|spell| -> HashMap<String, u32> {
-            names.iter().zip(0..).map(|(name, class)| (spell(name), class)).collect()
-        });
         let is_imagenet = count == IMAGENET_SYNSETS.lines().count()
             && names.first().is_none_or(|first| first.starts_with("tench"));
+        // ImageNet's names come with and without synonyms: `great_white_shark, man-eater`.
+        let first_synonym = |name: &str| {
+            name.split(',').take(1).collect::<String>().replace('_', " ").to_lowercase()
+        };
+        let spellings: [fn(&str) -> String; 4] =
+            [str::to_owned, composed, |name| composed(name).to_lowercase(), first_synonym];
+        let index = |spell: &fn(&str) -> String| -> HashMap<String, u32> {
+            names.iter().zip(0..).map(|(name, class)| (spell(name), class)).collect()
+        };
+        let indices =
+            Vec::from_iter(spellings[..if is_imagenet { 4 } else { 3 }].iter().map(index));
         let synsets = IMAGENET_SYNSETS.lines().zip(0..).filter(|_| is_imagenet);
         let synsets: HashMap<&str, u32> = synsets.collect();
         move |name| {

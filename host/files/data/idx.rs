@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Classes, Part, Wanted, reserve};
 use crate::Error;
-use crate::files::listing::list;
+use crate::files::listing::{MAX_DEPTH, list};
 use crate::files::{Parsed, refuse, some_of, unpack};
 use crate::nn::{Dataset, Samples, Shape};
 
@@ -131,7 +131,12 @@ fn idx_files(folder: &Path) -> Parsed<Vec<PathBuf>> {
 
 /// The file of images for one part, if this is a folder of IDX files.
 pub fn find_images(folder: &Path, part: Part) -> Parsed<Option<PathBuf>> {
-    let mut files = idx_files(folder)?;
+    let (mut files, mut folder) = (idx_files(folder)?, folder.to_owned());
+    // An archive may have wrapped them in a lone folder, or in several.
+    for _ in 0..MAX_DEPTH {
+        let (true, [only]) = (files.is_empty(), &list(&folder)?.folders[..]) else { break };
+        (files, folder) = (idx_files(only)?, only.clone());
+    }
     files.retain(|file| plain_name(file).contains("images"));
     let (words, what): (&[&str], _) = match part {
         Part::Training => (&["train"], "training"),

@@ -26,6 +26,7 @@ fn idx_files_are_found_under_their_usual_names() {
         "train-KIND.idxN-ubyte",
         "TRAIN_KIND_IDXN_UBYTE.GZ",
         "emnist-digits-train-KIND-idxN-ubyte.gz",
+        "data/MNIST/raw/train-KIND-idxN-ubyte",
         "raw/train-KIND-idxN-ubyte",
         "train-KIND-idxN-ubyte/train-KIND-idxN-ubyte",
     ] {

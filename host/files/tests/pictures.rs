@@ -283,8 +283,10 @@ fn folders_match_classes_by_wordnet_id_and_in_either_form_of_an_accent() {
         names.iter().for_each(|name| drop(folder.put(&format!("{name}/a.png"), dot(0))));
         folder.data("", Wanted::by(model)).unwrap().labels.unwrap()
     };
-    let imagenet = Model::sequential(DOT, "dense:1000").unwrap();
+    let mut imagenet = Model::sequential(DOT, "dense:1000").unwrap();
     assert_eq!(labels(["n02124075", "n15075141-tissue"], &imagenet), [285, 999]);
+    imagenet.classes = (0..1000).map(|class| format!("tench {class}, Tinca tinca")).collect();
+    assert_eq!(labels(["n02124075", "tench_7"], &imagenet), [285, 7]);
     let drinks = classifier(DOT, &["the\u{301}", "eau", "caf\u{e9}"]);
     assert_eq!(labels(["cafe\u{301}", "th\u{e9}"], &drinks), [2, 0]);
 }
