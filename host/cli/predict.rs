@@ -17,7 +17,7 @@ use crate::files::inputs::{Batches, Input, Inputs, none_readable};
 use crate::files::overwrite::{self, Contents};
 use crate::files::tensors::TensorStream;
 use crate::geometry::element_count;
-use crate::nn::{Model, class_probabilities, probabilities, ranking};
+use crate::nn::{Model, class_probabilities, ranking};
 use crate::real::widened;
 use crate::{Device, Real, Result};
 
@@ -126,7 +126,7 @@ impl Predict {
 
 fn likeliest(logits: &[f64], top: usize, model: &Model) -> Vec<Guess> {
     let (logits, shares) = match *logits {
-        [only] if model.is_binary() => (&[-only, only][..], Some(probabilities(&[0.0, only]))),
+        [only] if model.is_binary() => (&[-only, only][..], Some(model.binary_probabilities(only))),
         _ => (logits, class_probabilities(logits)),
     };
     let guess = |class: usize| Guess {
@@ -134,7 +134,8 @@ fn likeliest(logits: &[f64], top: usize, model: &Model) -> Vec<Guess> {
         logit: logits[class],
         probability: shares.as_ref().map(|shares| shares[class]),
     };
-    ranking(logits, top).into_iter().map(guess).collect()
+    let scores = shares.as_deref().filter(|_| model.is_binary()).unwrap_or(logits);
+    ranking(scores, top).into_iter().map(guess).collect()
 }
 
 fn as_json(name: &str, best: &[Guess], model: &Model) -> Value {

@@ -3,7 +3,7 @@
 use super::Account;
 use super::heatmap::Painter;
 use super::sheet::Row;
-use crate::nn::{Model, class_probabilities, predicted_class};
+use crate::nn::{Model, class_probabilities};
 
 pub struct Case {
     pub name: String,
@@ -30,10 +30,6 @@ impl Case {
         class_probabilities(&self.logits).map(|shares| shares[class])
     }
 
-    pub fn predicted(&self) -> usize {
-        predicted_class(&self.logits)
-    }
-
     pub fn is_finite(&self) -> bool {
         let totals = self.targets.iter().flat_map(|target| &target.totals);
         totals.chain(&self.logits).all(|value| value.is_finite())
@@ -42,7 +38,8 @@ impl Case {
     /// `label ants`, and after a mistake `predicted bees`.
     pub fn verdict(&self, model: &Model) -> Vec<String> {
         let Some(label) = self.label else { return vec![] };
-        let mistake = Some(self.predicted()).filter(|&predicted| predicted != label);
+        let mistake =
+            Some(model.predicted_class(&self.logits)).filter(|&predicted| predicted != label);
         let mistake = mistake.map(|class| format!("predicted {}", model.class_name(class)));
         [format!("label {}", model.class_name(label))].into_iter().chain(mistake).collect()
     }

@@ -17,11 +17,6 @@ pub fn ranking(logits: &[f64], count: usize) -> Vec<usize> {
     classes
 }
 
-/// The class that the logits choose. A lone one chooses between two by its sign.
-pub fn predicted_class(logits: &[f64]) -> usize {
-    if let [only] = logits { usize::from(*only > 0.0) } else { ranking(logits, 1)[0] }
-}
-
 /// The softmax.
 pub fn probabilities(logits: &[f64]) -> Vec<f64> {
     let largest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);

@@ -28,7 +28,7 @@ pub use init::Init;
 pub use layer::{Layer, Padding, Window};
 pub use layer_list::parse_layers;
 pub use layout::{channels_first, channels_last};
-pub use logits::{class_probabilities, predicted_class, probabilities, ranking};
+pub use logits::{class_probabilities, probabilities, ranking};
 pub use model::{INPUT, Model, Node, Value};
 pub use network::{Network, Pass};
 pub use optimizer::{Method, Optimizer};

@@ -1,6 +1,6 @@
 //! A network as files hold it: on the host, under PyTorch's keys and in PyTorch's layouts.
 
-use super::{Dataset, Layer, Reading, Shape, parse_layers};
+use super::{Dataset, Layer, Reading, Shape, parse_layers, probabilities, ranking};
 use crate::error::require;
 use crate::{Error, Result, memory};
 
@@ -265,6 +265,20 @@ impl Model {
     /// Whether a single logit has two names: it speaks for the second and against the first.
     pub(crate) fn is_binary(&self) -> bool {
         self.has_one_logit() && self.classes.len() == 2
+    }
+
+    /// What a lone output, a logit or its sigmoid, makes the probability of each of two classes.
+    pub(crate) fn binary_probabilities(&self, output: f64) -> Vec<f64> {
+        let is_sigmoid = self.nodes.last().is_some_and(|node| node.layer == Layer::Sigmoid);
+        if is_sigmoid { vec![1.0 - output, output] } else { probabilities(&[0.0, output]) }
+    }
+
+    /// The class that one sample's outputs choose.
+    pub(crate) fn predicted_class(&self, outputs: &[f64]) -> usize {
+        match *outputs {
+            [only] => ranking(&self.binary_probabilities(only), 1)[0],
+            _ => ranking(outputs, 1)[0],
+        }
     }
 
     /// The name of the class that an output speaks for.

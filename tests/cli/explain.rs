@@ -357,7 +357,7 @@ fn one_logit_chooses_between_two_classes() {
         &[("input", "1x10x10"), ("layers", "dense:1")],
         &[("0.weight", &[1, 100], &halves)],
     );
-    for flags in ["", "--classes left,right"] {
+    for flags in ["", "--classes left,right", "--layers dense:1,sigmoid"] {
         let score = place.run(&format!("eval one --data val --json {flags}")).json();
         assert_eq!(score["confusion"], json!([[1, 1], [0, 1]]));
         let loss = (2.0 * (-2.5_f64).exp().ln_1p() + 2.5_f64.exp().ln_1p()) / 3.0;
@@ -365,8 +365,10 @@ fn one_logit_chooses_between_two_classes() {
         let wrong = place.run(&format!("explain one val --only-mistakes --json {flags}")).json();
         assert_eq!(column(&wrong, "input"), json!(["val/left/2.png"]));
     }
-    let run = place.run("predict one a.png --classes left,right").succeeds();
-    assert_eq!(run.stdout, "a.png: left (92.4%), right (7.6%)\n");
+    for layers in ["dense:1", "dense:1,sigmoid"] {
+        let run = place.run(&format!("predict one a.png --classes left,right --layers {layers}"));
+        assert_eq!(run.succeeds().stdout, "a.png: left (92.4%), right (7.6%)\n");
+    }
     place.run("explain one a.png --classes left,right --target left").fails(2, "has one output");
     place.run("train --data val --model dense:1 --epochs 1 --out m").succeeds();
 }

@@ -6,7 +6,7 @@ use crate::cli::answers;
 use crate::cli::output::{self, printable};
 use crate::error::require;
 use crate::files::inputs::{Batches, Input, Inputs, none_readable};
-use crate::nn::{Model, predicted_class};
+use crate::nn::Model;
 use crate::real::widened;
 use crate::{Device, Error, Real, Result};
 
@@ -48,7 +48,9 @@ pub fn mistakes<'a, T: Real>(
                 return Err(answers::not_finite(result, model));
             }
             seen += 1;
-            wrong.extend((input.label != Some(predicted_class(&widened(logits)))).then_some(input));
+            wrong.extend(
+                (input.label != Some(model.predicted_class(&widened(logits)))).then_some(input),
+            );
             if wrong.len() == limit {
                 return Ok(ControlFlow::Break(()));
             }

@@ -64,7 +64,7 @@ impl<'a> Report<'a> {
                     "probability": probability,
                     "rule": rule,
                     "relevance": total,
-                    "predicted": case.predicted(),
+                    "predicted": self.model.predicted_class(&case.logits),
                     "label": case.label,
                     "label_name": case.label.map(|label| self.model.class_name(label)),
                     "file": file.map(|file| path_text(file)),
