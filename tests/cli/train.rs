@@ -223,6 +223,9 @@ fn a_run_that_diverges_keeps_the_last_good_file() {
         assert!(run.stderr.contains("m keeps epoch 2"), "{run:#?}");
         assert!(place.read("m") == place.read("good"));
     }
+    // This loss falls again, as every unit dies.
+    let line = "train --data digits --model dense:8,relu,dense:10 --optimizer sgd --lr 100";
+    place.run(&format!("{line} --epochs 3 --out m")).fails(1, "the run diverged");
     // In the second, the only loss comes before the update that spoils the weights.
     for (flags, cause) in
         [("", "the loss turned NaN in epoch 1"), ("--batch 90 --epochs 1", "diverged")]

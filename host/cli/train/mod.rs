@@ -152,7 +152,11 @@ impl<T: Real> Run<T> {
             let epoch = self.epoch(&title)?;
             let model = self.finite_model(number)?;
             unsaved.extend(epoch);
-            verdict = self.watch.judge(&mut self.trainer, number)?;
+            verdict = self.watch.judge(
+                &mut self.trainer,
+                number,
+                epoch.and_then(|epoch| epoch.marks[0]),
+            )?;
             if verdict.is_ok() {
                 self.record.epochs.append(&mut unsaved);
                 self.saver.save(model, self.trainer.progress()?, &self.record)?;
