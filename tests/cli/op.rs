@@ -120,7 +120,15 @@ fn an_argument_that_would_change_the_result_is_never_ignored() {
     refused(folder(&[conv, ("strides", "2")], &[IMAGE, FILTERS]), "give it as `stride`");
     let (x, labels) = (("x", &[2, 2][..]), ("labels", &[2][..]));
     refused(folder(&[loss], &[x, labels, ("weight", &[2])]), "cannot apply the tensor `weight`");
-    refused(folder(&[loss], &[x, labels, ("dy", &[1])]), "cannot apply the tensor `dy`");
+    for name in ["dy", "w", "class_weights", "pos_weight", "mask"] {
+        let cause = format!("cannot apply the tensor `{name}`");
+        refused(folder(&[loss], &[x, labels, (name, &[2])]), &cause);
+    }
+    refused(folder(&[loss, ("class_weight", "9,1")], &[x, labels]), "metadata `class_weight`");
+    let relu = ("activation", "ReLU");
+    refused(folder(&[conv, relu], &[IMAGE, FILTERS]), "set `relu` to true");
+    folder(&[conv, relu, ("relu", "true")], &[IMAGE, FILTERS]).run("op in --out out").succeeds();
+    folder(&[loss], &[x, labels, ("dy", &[1])]).run("op in --out out").succeeds();
     refused(folder(&[loss, ("weight", "9,1")], &[x, labels]), "supports only none");
     refused(folder(&[loss, ("ignore_index", "1")], &[x, labels]), "the rows with the label 1");
     for idle in ["0", "-100"] {

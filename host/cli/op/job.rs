@@ -55,17 +55,10 @@ const SYNONYMS: [(&str, &str); 11] = [
 ];
 
 /// Tensors that would change the result of an operation that does not read them.
-const OPERANDS: [&str; 9] = [
-    "b",
-    "b_dw",
-    "b_pw",
-    "dy",
-    "weight",
-    "weights",
-    "class_weight",
-    "sample_weight",
-    "ignore_index",
-];
+const OPERANDS: [&str; 5] = ["b", "b_dw", "b_pw", "dy", "weight"];
+
+/// Parts of the names that libraries give to arguments of the loss, such as `class_weights`.
+const LOSS_WORDS: [&str; 4] = ["weight", "ignore", "smooth", "mask"];
 
 type Results<T> = Vec<(&'static str, Tensor<T>)>;
 
@@ -135,10 +128,18 @@ impl<'job> Job<'job> {
                 "{op} does not read `{synonym}`; give it as `{name}`"
             );
         }
-        for name in OPERANDS.into_iter().filter(|name| self.file.contains(name)) {
+        let is_loss = op == "softmax_cross_entropy";
+        for name in [self.file.names(), unread.clone()].concat() {
+            let is_tensor = self.file.contains(&name);
+            let is_of_loss = name == "w" || LOSS_WORDS.iter().any(|word| name.contains(word));
+            let matters = is_tensor && OPERANDS.contains(&&name[..]) || is_loss && is_of_loss;
+            let is_unset =
+                self.file.metadata(&name).is_some_and(|text| text.eq_ignore_ascii_case("none"));
+            let matters = matters && (is_tensor || !is_unset);
+            let kind = if is_tensor { "tensor" } else { "metadata" };
             require!(
-                self.read.borrow().contains(&name),
-                "{op} cannot apply the tensor `{name}`; leave it out for the result without it"
+                !matters || self.read.borrow().contains(&&name[..]),
+                "{op} cannot apply the {kind} `{name:.40}`; leave it out for the result without it"
             );
         }
         if !unread.is_empty() {
@@ -223,6 +224,10 @@ impl<'job> Job<'job> {
             );
             self.read.borrow_mut().push("ignore_index");
         }
+        // The gradient is that for a `dy` of one.
+        if self.file.reals::<f64>("dy").is_ok_and(|dy| dy.values == [1.0]) {
+            self.read.borrow_mut().push("dy");
+        }
         let result = cross_entropy(&self.tensor("x")?, &labels)?;
         let loss = Tensor::from_slice(self.device, &[1], &[T::of(result.loss)])?;
         Ok(vec![("loss", loss), ("dx", result.gradient)])
@@ -254,7 +259,12 @@ impl<'job> Job<'job> {
     }
 
     fn activation(&self) -> Result<Activation> {
-        Ok(if self.switch("relu")? { Activation::Relu } else { Activation::Identity })
+        let has_relu = self.switch("relu")?;
+        if self.file.metadata("activation").is_some_and(|name| name.eq_ignore_ascii_case("relu")) {
+            require!(has_relu, "`activation` is not read; set `relu` to true");
+            self.read.borrow_mut().push("activation");
+        }
+        Ok(if has_relu { Activation::Relu } else { Activation::Identity })
     }
 
     fn switch(&self, key: &'static str) -> Result<bool> {
