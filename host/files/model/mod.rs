@@ -119,33 +119,42 @@ fn read_safetensors(path: &Path, overrides: &Overrides, notes: &mut Vec<String>)
     let is_own = version.is_some();
     let config =
         if is_own || layers.is_some() { Config::default() } else { Config::beside(path, notes)? };
-    let mut weights = Weights::of(&file, &overrides.modules)?;
-    let mut model = match (layers, input) {
-        (Some(layers), Some(input)) => sequential::read(&mut weights, input, layers)?,
-        (Some(_), None) => {
-            refuse!("does not say what its input is; add one such as --input 1x28x28")
-        }
-        (None, _) => {
-            let head = resnet_keys::standardize(&mut weights)?;
-            let head = head.ok_or_else(|| why_unknown(&file, &weights, &config))?;
-            if !is_own {
-                resnet::check_not_antialiased(path, &config)?;
+    let mut build = |with_bystanders| -> Parsed<Model> {
+        let mut weights = Weights::of(&file, &overrides.modules, with_bystanders)?;
+        let model = match (layers, input) {
+            (Some(layers), Some(input)) => sequential::read(&mut weights, input, layers)?,
+            (Some(_), None) => {
+                refuse!("does not say what its input is; add one such as --input 1x28x28")
             }
-            config.check_plain()?;
-            let mut model = resnet::read(&mut weights, &head, input, &config)?;
-            if !is_own && config.architecture.is_none() {
-                notes.push(resnet::assumption(&model));
+            (None, _) => {
+                let head = resnet_keys::standardize(&mut weights)?;
+                let head = head.ok_or_else(|| why_unknown(&file, &weights, &config))?;
+                if !is_own {
+                    resnet::check_not_antialiased(path, &config)?;
+                }
+                config.check_plain()?;
+                let mut model = resnet::read(&mut weights, &head, input, &config)?;
+                if !is_own && config.architecture.is_none() {
+                    notes.push(resnet::assumption(&model));
+                }
+                adopt(&mut model, &config, overrides, notes);
+                model
             }
-            adopt(&mut model, &config, overrides, notes);
-            model
+        };
+        if !weights.left_over.is_empty() {
+            notes.push(format!(
+                "Left out what is no part of the network: {}",
+                some_of(&weights.left_over)
+            ));
         }
+        Ok(model)
     };
-    if !weights.left_over.is_empty() {
-        notes.push(format!(
-            "Left out what is no part of the network: {}",
-            some_of(&weights.left_over)
-        ));
-    }
+    // A module with a name such as `metric_fc` may be part of the network after all.
+    let has_bystanders = file.names().iter().any(|name| weights::is_bystander(name));
+    let mut model = match build(false) {
+        Err(cause) if has_bystanders => build(true).map_err(|_| cause)?,
+        built => built?,
+    };
     if !is_own || overrides.layers.is_some() {
         notes.extend(padding_note(&model));
     }

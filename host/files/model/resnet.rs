@@ -42,6 +42,10 @@ pub fn read(
     let channels = weights.shape("conv1.weight").and_then(|shape| shape.get(1).copied());
     let [height, width] = config.sides.unwrap_or([SIDE; 2]);
     let input = input.unwrap_or(Shape::new(channels.unwrap_or(3), height, width));
+    if let Some(channels) = channels.filter(|&channels| channels != input.channels) {
+        let Shape { height, width, .. } = input;
+        refuse!("its first layer does not take {input}; give --input {channels}x{height}x{width}");
+    }
     let mut read = || -> Parsed<Model> {
         let shape_of = |key: &str| weights.shape(&format!("{key}.weight")).map(<[usize]>::to_vec);
         let mut model = lay_out(&shape_of, input, head)?;
@@ -52,7 +56,7 @@ pub fn read(
                 weights.norm(&norm, node.output.channels)?.fold_after(node);
             }
         }
-        weights.check_all_taken()?;
+        weights.check_all_taken(model.output_shape().elements())?;
         model.is_f64 = weights.is_f64;
         Ok(model)
     };

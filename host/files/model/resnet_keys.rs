@@ -1,6 +1,6 @@
 //! Finds a ResNet's parts by their structure, and gives them torchvision's keys.
 
-use super::weights::{Weights, numbers_in};
+use super::weights::{LEAVING_OUT, Weights, numbers_in};
 use crate::files::{Parsed, refuse, some_of};
 
 const STAGES: usize = 4;
@@ -40,7 +40,8 @@ pub fn standardize(weights: &mut Weights) -> Parsed<Option<String>> {
         [only] if only.starts_with("fc.") => only.clone(),
         [] | [_] => "fc".into(),
         _ => refuse!(
-            "{CAUSE}: its head has several layers ({}), and keys do not tell what is between them",
+            "{CAUSE}: its head has several layers ({}), and keys do not tell what is between \
+             them{LEAVING_OUT}",
             some_of(&heads)
         ),
     };

@@ -26,7 +26,7 @@ pub fn read(weights: &mut Weights, input: Shape, layers: &str) -> Parsed<Model> 
         };
         read().map_err(|cause| format!("layer {index} (`{}`): {cause}", node.layer))?;
     }
-    weights.check_all_taken()?;
+    weights.check_all_taken(model.output_shape().elements())?;
     let count = model.nodes.len();
     for (index, norm) in norms {
         let removed = count - model.nodes.len();
@@ -123,7 +123,8 @@ fn differ_only_in_numbers(modules: &[&Module]) -> bool {
 
 /// What shows that no layer list fits these tensors, if anything does.
 pub fn obstacle(weights: &Weights) -> Option<String> {
-    const BRANCHES: [&str; 9] = [
+    const BRANCHES: [&str; 10] = [
+        "squeeze",
         "downsample",
         "shortcut",
         "skip",
@@ -134,22 +135,38 @@ pub fn obstacle(weights: &Weights) -> Option<String> {
         "attn",
         "attention",
     ];
+    weights
+        .keys()
+        .find_map(|key| {
+            let (module, tensor) = key.rsplit_once('.')?;
+            let what = match (tensor, weights.shape(key)?.len()) {
+                _ if module
+                    .split(|c: char| !c.is_alphabetic())
+                    .any(|word| BRANCHES.contains(&word)) =>
+                {
+                    "a branch"
+                }
+                ("weight", 1) if weights.shape(&format!("{module}.running_mean")).is_some() => {
+                    return None;
+                }
+                ("weight", 2 | 4) | ("bias" | "running_mean" | "running_var", _) => return None,
+                _ => "a kind of layer that is not supported",
+            };
+            Some(format!("`{key:.80}` belongs to {what}"))
+        })
+        .or_else(|| bottleneck(weights))
+}
+
+/// A block that changes the width with a 1×1 filter and restores it with another has a shortcut,
+/// as in MobileNetV2, which leaves no tensor of its own.
+fn bottleneck(weights: &Weights) -> Option<String> {
+    let mut widths = HashMap::new();
     weights.keys().find_map(|key| {
-        let (module, tensor) = key.rsplit_once('.')?;
-        let what = match (tensor, weights.shape(key)?.len()) {
-            _ if module
-                .split(|c: char| !c.is_alphabetic())
-                .any(|word| BRANCHES.contains(&word)) =>
-            {
-                "a branch"
-            }
-            ("weight", 1) if weights.shape(&format!("{module}.running_mean")).is_some() => {
-                return None;
-            }
-            ("weight", 2 | 4) | ("bias" | "running_mean" | "running_var", _) => return None,
-            _ => "a kind of layer that is not supported",
-        };
-        Some(format!("`{key:.80}` belongs to {what}"))
+        let &[outputs, inputs, 1, 1] = weights.shape(key)? else { return None };
+        let block = &key[..key.match_indices('.').nth(1)?.0];
+        widths.insert((block, outputs, inputs), key);
+        let other = widths.get(&(block, inputs, outputs)).filter(|_| inputs != outputs)?;
+        Some(format!("`{other:.80}` and `{key:.80}` belong to a residual block"))
     })
 }
 

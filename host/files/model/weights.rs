@@ -13,7 +13,7 @@ const NORM_EPSILON: f64 = 1e-5;
 const WRAPPERS: [&str; 4] =
     ["module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"];
 
-/// Words in the names of modules that are saved with a network, but are no part of it.
+/// Words in the names of modules that are saved with a network, but are seldom part of it.
 const BYSTANDERS: [&str; 5] = ["loss", "losses", "criterion", "metric", "metrics"];
 
 pub struct Weights<'a> {
@@ -21,7 +21,7 @@ pub struct Weights<'a> {
     /// The names in the file that no layer has taken yet, by key: without wrappers and prefix.
     unused: BTreeMap<String, String>,
     /// The modules that make up the network, in order, if the user named them.
-    chosen: &'a [String],
+    chosen: Vec<Chosen>,
     /// The tensors beside the network.
     pub left_over: Vec<String>,
     pub is_f64: bool,
@@ -34,22 +34,19 @@ pub struct Norm {
 }
 
 impl<'a> Weights<'a> {
-    pub fn of(file: &'a TensorFile, chosen: &'a [String]) -> Parsed<Self> {
+    pub fn of(file: &'a TensorFile, chosen: &[String], with_bystanders: bool) -> Parsed<Self> {
         let mut names = file.names();
         names.retain(|name| !name.ends_with("num_batches_tracked"));
         names.retain(|name| !name.starts_with(super::TRAINING_PREFIX));
-        if let Some(absent) =
-            chosen.iter().find(|one| !names.iter().any(|name| is_under(name, one)))
-        {
-            refuse!("has no module `{absent:.40}`; its tensors are {}", some_of(&names));
-        }
+        let chosen: Vec<_> =
+            chosen.iter().map(|module| Chosen::find(module, &names)).collect::<Parsed<_>>()?;
         let unused = names.into_iter().map(|name| (name.clone(), name)).collect();
-        let mut weights = Self { file, unused, chosen, left_over: vec![], is_f64: false };
-        if chosen.is_empty() {
-            let is_bystander = |word: &str| BYSTANDERS.contains(&word.to_lowercase().as_str());
-            weights.keep(|key| !key.split(|c: char| !c.is_alphabetic()).any(is_bystander));
-        } else {
-            weights.keep(|key| chosen.iter().any(|module| is_under(key, module)));
+        let mut weights =
+            Self { file, unused, chosen: chosen.clone(), left_over: vec![], is_f64: false };
+        if !chosen.is_empty() {
+            weights.keep(|key| place_among(&chosen, key).is_some());
+        } else if !with_bystanders {
+            weights.keep(|key| !is_bystander(key));
         }
         weights.rename(|key| {
             let plain = Vec::from_iter(key.split('.').filter(|part| !WRAPPERS.contains(part)));
@@ -113,8 +110,7 @@ impl<'a> Weights<'a> {
 
     /// Where a tensor's module stands among those that the user named.
     pub fn chosen_place(&self, key: &str) -> Option<usize> {
-        let name = self.unused.get(key)?;
-        self.chosen.iter().position(|module| is_under(name, module))
+        place_among(&self.chosen, self.unused.get(key)?)
     }
 
     /// The modules with an untaken tensor of this name.
@@ -164,17 +160,64 @@ impl<'a> Weights<'a> {
         Ok(Norm { scale, shift })
     }
 
-    /// Refuses tensors that no layer took: the file is of another network than the one built.
-    pub fn check_all_taken(&self) -> Parsed<()> {
+    /// Leaves out a loss's weights for the `classes` and a stored normalisation, and refuses other
+    /// tensors that no layer took: the file is of another network than the one built.
+    pub fn check_all_taken(&mut self, classes: usize) -> Parsed<()> {
+        let is_outer = |key: &str| !key.contains(char::is_numeric);
+        // A PReLU or an RMS norm, too, has nothing but a vector of weights.
+        let may_be_layer =
+            |key: &str| ["relu", "act", "norm"].iter().any(|word| key.contains(word));
+        let is_stray = |key: &&str| match key.rsplit('.').next() {
+            Some("mean" | "std" | "pos_weight") => true,
+            Some("weight") => {
+                classes > 1 && self.shape(key) == Some(&[classes]) && !may_be_layer(key)
+            }
+            _ => false,
+        };
+        let strays = self.keys().filter(|key| is_outer(key)).filter(is_stray);
+        let strays = Vec::from_iter(strays.map(String::from));
+        self.keep(|key| !strays.iter().any(|stray| stray == key));
         if !self.unused.is_empty() {
-            refuse!("no layer takes the tensors {}", some_of(&Vec::from_iter(self.keys())));
+            let advice = if self.keys().all(is_outer) { LEAVING_OUT } else { "" };
+            refuse!("no layer takes the tensors {}{advice}", some_of(&Vec::from_iter(self.keys())));
         }
         Ok(())
     }
 }
 
-fn is_under(name: &str, module: &str) -> bool {
-    format!(".{name}").contains(&format!(".{}.", module.trim_matches('.')))
+/// Ends a message about modules that may be no part of the network.
+pub const LEAVING_OUT: &str = "; to leave a module out, list the others with --modules";
+
+pub fn is_bystander(name: &str) -> bool {
+    let mut words = name.split(|c: char| !c.is_alphabetic());
+    words.any(|word| BYSTANDERS.contains(&word.to_lowercase().as_str()))
+}
+
+/// A module that the user named.
+#[derive(Clone)]
+struct Chosen {
+    /// With a dot on either side.
+    name: String,
+    /// Whether names start with it. Then `model` does not also mean `ema.model`.
+    is_root: bool,
+}
+
+impl Chosen {
+    fn find(module: &str, names: &[String]) -> Parsed<Self> {
+        let name = format!(".{}.", module.trim_matches('.'));
+        let meanings = [true, false].map(|is_root| Self { name: name.clone(), is_root });
+        let found = meanings.into_iter().find(|one| names.iter().any(|name| one.holds(name)));
+        let absent = || format!("has no module `{module:.40}`; its tensors are {}", some_of(names));
+        Ok(found.ok_or_else(absent)?)
+    }
+
+    fn holds(&self, tensor: &str) -> bool {
+        format!(".{tensor}").find(&self.name).is_some_and(|at| at == 0 || !self.is_root)
+    }
+}
+
+fn place_among(chosen: &[Chosen], tensor: &str) -> Option<usize> {
+    chosen.iter().position(|module| module.holds(tensor))
 }
 
 /// The numbers in a module's name, which sort `fc2` before `fc10`.

@@ -130,6 +130,7 @@ fn look_alikes_of_a_resnet_are_refused() {
             "several convolutions outside its stages",
         ),
         ("?", Some(("head.weight", &[2, 5])), "its head has several layers"),
+        ("?", Some(("module.relu.weight", &[1])), "relu.weight; to leave a module out"),
         ("module.conv1", Some(("module.conv1.weight", &[4, 3, 3, 3])), "not that of a 7×7 filter"),
     ] {
         assert_refused(edited(RESNET, dropped, added, &flags), cause);
@@ -305,7 +306,11 @@ fn a_resnet_loads_under_the_keys_that_tools_give_it() {
         (stage, rest) => format!("body.{}.{rest}", &stage[5..]),
     };
     type Spelling = fn(&str) -> String;
-    let spellings: [(Spelling, &str); 6] = [
+    let spellings: [(Spelling, &str); 10] = [
+        (|key| key.into(), "ce.weight"),
+        (|key| key.into(), "normalize.mean"),
+        (|key| format!("metric_model.{key}"), "criterion.weight"),
+        (|key| key.replace("fc.", "metric_fc."), ""),
         (|key| format!("model.{key}"), "criterion.weight"),
         (|key| format!("net.{key}"), "ce.weight"),
         (|key| format!("module.{key}"), "n_averaged"),
@@ -329,6 +334,11 @@ fn a_resnet_loads_under_the_keys_that_tools_give_it() {
     assert_refused(noted(&both, &Overrides::default()), "--modules: ema, model");
     let chosen = Overrides { modules: vec!["ema".into()], ..Overrides::default() };
     assert!(Model::load(both, &chosen).unwrap() == plain);
+    let both = renamed(&folder, |key| vec![format!("model.{key}"), format!("ema.model.{key}")]);
+    let chosen = Overrides { modules: vec!["model".into()], ..Overrides::default() };
+    assert!(Model::load(&both, &chosen).unwrap() == plain);
+    let grey = Overrides { input: Some(Shape::new(1, 32, 32)), ..chosen };
+    assert_refused(Model::load(both, &grey), "give --input 3x32x32");
 }
 
 #[test]
@@ -398,9 +408,16 @@ fn the_config_beside_a_resnet_gives_its_settings_and_a_saved_one_keeps_them() {
 #[test]
 fn a_network_that_no_list_fits_is_not_told_to_give_one() {
     let folder = Folder::new();
-    for (key, shape) in [("shortcut.weight", &[1, 1][..]), ("norm.weight", &[1])] {
+    for (key, shape) in [
+        ("shortcut.weight", &[1, 2][..]),
+        ("norm.weight", &[2]),
+        ("features.1.conv.2.weight", &[1, 2, 1, 1]),
+    ] {
         let mut file = TensorWriter::default();
-        file.reals(key, shape, vec![1.0_f32]).write(&folder.path("model")).unwrap();
+        file.reals("features.1.conv.0.weight", &[2, 1, 1, 1], vec![1.0_f32; 2]);
+        file.reals("features.0.weight", &[1, 1, 1, 1], vec![1.0_f32]);
+        file.reals("classifier.weight", &[1, 1], vec![1.0_f32]);
+        file.reals(key, shape, vec![1.0_f32; 2]).write(&folder.path("model")).unwrap();
         let message =
             Model::load(folder.path("model"), &Overrides::default()).unwrap_err().to_string();
         assert!(message.contains("cannot be run") && !message.contains("--layers"), "{message}");
