@@ -13,6 +13,7 @@ mod resample;
 pub mod tensors;
 #[cfg(test)]
 mod tests;
+mod tiff_palette;
 mod unpack;
 
 use std::ffi::OsString;

@@ -1,12 +1,16 @@
 //! Pictures, as a model takes them.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, RgbImage, RgbaImage};
+use image::{
+    DynamicImage, GrayImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage,
+    RgbaImage,
+};
 
+use super::tiff_palette::Palette;
 use super::{Parsed, crop_first, has_extension, path_text, refuse, resample};
 use crate::error::Cause;
 use crate::nn::{Fit, Shape};
@@ -44,9 +48,16 @@ fn is_named_picture(path: &Path) -> bool {
     [&PNG_OR_JPEG[..], &ALSO_READ, &NOT_READ].iter().any(|names| has_extension(path, names))
 }
 
+/// Whether its name says that it may not be read, and its contents agree.
 pub fn is_in_other_format(path: &Path) -> bool {
+    let is_unsupported = |cause: Cause| cause.is::<RareTiff>();
     has_extension(path, &NOT_READ) && !starts_as_picture(path)
+        || has_extension(path, &["tif", "tiff"]) && open(path).err().is_some_and(is_unsupported)
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("this kind of TIFF is not supported; save it as PNG. {0}")]
+struct RareTiff(ImageError);
 
 /// Whether a file that the user named is meant as a picture.
 pub fn is_picture(path: &Path) -> bool {
@@ -77,7 +88,17 @@ pub fn starts_as_picture(path: &Path) -> bool {
         && format_of(&start).is_some()
 }
 
+/// Whether these are the first bytes of a picture, even of a camera's that is not read.
+pub fn starts_as_any_picture(start: &[u8]) -> bool {
+    let is_heif_or_jxl = matches!(start.get(4..8), Some(b"ftyp" | b"JXL "));
+    is_heif_or_jxl || format_of(start).is_some()
+}
+
 fn format_of(start: &[u8]) -> Option<ImageFormat> {
+    // BigTIFF, which the decoder reads but `guess_format` does not know.
+    if start.starts_with(b"II+\0") || start.starts_with(b"MM\0+") {
+        return Some(ImageFormat::Tiff);
+    }
     match image::guess_format(start).ok()? {
         // Text may start with `BM`, too.
         ImageFormat::Bmp if !start.contains(&0) => None,
@@ -88,13 +109,13 @@ fn format_of(start: &[u8]) -> Option<ImageFormat> {
 /// A picture's shape when it stands upright, from its header alone.
 pub fn shape_of(path: &Path) -> Result<Shape> {
     let read = || -> Parsed<Shape> {
-        let mut decoder = decoder(BufReader::new(File::open(path)?))?;
+        let (mut decoder, palette) = open(path)?;
         let (mut width, mut height) = decoder.dimensions();
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
         if let Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH = decoder.orientation()? {
             (width, height) = (height, width);
         }
-        let channels = if decoder.color_type().has_color() { 3 } else { 1 };
+        let channels = if decoder.color_type().has_color() || palette.is_some() { 3 } else { 1 };
         Ok(Shape::new(channels, height as usize, width as usize))
     };
     read().map_err(|cause| unreadable(path, cause))
@@ -103,7 +124,7 @@ pub fn shape_of(path: &Path) -> Result<Shape> {
 /// Reads a picture at `shape`, which has one channel or three.
 pub fn read(path: &Path, shape: Shape, fit: Option<Fit>) -> Result<Picture> {
     let read = || {
-        let picture = decode(BufReader::new(File::open(path)?))?;
+        let picture = decode(path)?;
         Ok(Picture { is_dim: is_dim(&picture), pixels: fitted(picture, shape, fit) })
     };
     read().map_err(|cause| unreadable(path, cause))
@@ -123,10 +144,30 @@ fn unreadable(path: &Path, cause: Cause) -> Error {
     Error::file(path, format!("cannot be read as a picture: {}", cause.to_string().trim_end()))
 }
 
-fn decoder(mut source: BufReader<File>) -> Parsed<impl ImageDecoder> {
+/// A decoder, and the colours of its values if those are only indices.
+fn open(path: &Path) -> Parsed<(Box<dyn ImageDecoder>, Option<Palette>)> {
+    open_source(BufReader::new(File::open(path)?))
+}
+
+fn open_source(mut source: BufReader<File>) -> Parsed<(Box<dyn ImageDecoder>, Option<Palette>)> {
+    if format_of(source.fill_buf()?) == Some(ImageFormat::Tiff) {
+        if let Some((palette, as_grey)) = Palette::take(&mut source, MAX_BYTES) {
+            return Ok((Box::new(decoder(Cursor::new(as_grey))?), Some(palette)));
+        }
+        source.rewind()?;
+    }
+    Ok((Box::new(decoder(source)?), None))
+}
+
+fn decoder(mut source: impl BufRead + Seek + 'static) -> Parsed<impl ImageDecoder> {
     // The contents decide, since many a `.jpg` is a PNG.
     let Some(format) = format_of(source.fill_buf()?) else { refuse!("it is not {FORMATS}") };
-    let decoder = ImageReader::with_format(source, format).into_decoder()?;
+    let decoder = match ImageReader::with_format(source, format).into_decoder() {
+        Err(cause @ ImageError::Unsupported(_)) if format == ImageFormat::Tiff => {
+            return Err(RareTiff(cause).into());
+        }
+        decoder => decoder?,
+    };
     let (width, height) = decoder.dimensions();
     if width == 0 || height == 0 {
         refuse!("it has no pixels");
@@ -139,16 +180,20 @@ fn decoder(mut source: BufReader<File>) -> Parsed<impl ImageDecoder> {
     Ok(decoder)
 }
 
-fn decode(mut source: BufReader<File>) -> Parsed<DynamicImage> {
+fn decode(path: &Path) -> Parsed<DynamicImage> {
+    let mut source = BufReader::new(File::open(path)?);
     if source.fill_buf()?.starts_with(&[0xff, 0xd8]) {
         check_jpeg_ends(&mut source)?;
         source.rewind()?;
     }
-    let mut decoder = decoder(source)?;
+    let (mut decoder, palette) = open_source(source)?;
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
-    Ok(picture)
+    Ok(match palette {
+        Some(palette) => palette.applied(picture.into_luma8()).into(),
+        None => picture,
+    })
 }
 
 /// The JPEG decoder fills what is missing with grey, so look for the end marker first.

@@ -351,3 +351,32 @@ fn resizing_and_cropping_give_the_bytes_of_timm_and_transformers() {
         assert_eq!(picture::refit(&source, from, to, reading.fit), expected, "{case}");
     }
 }
+
+/// A TIFF of two pixels, with the values 1 and 255 and a palette, whose use `kind` decides.
+fn raw_tiff(is_little: bool, kind: u16) -> Vec<u8> {
+    let short = |value: u16| if is_little { value.to_le_bytes() } else { value.to_be_bytes() };
+    let long = |value: u32| if is_little { value.to_le_bytes() } else { value.to_be_bytes() };
+    let mut tiff = [if is_little { b"II" } else { b"MM" }, &short(42)[..], &long(1546)].concat();
+    tiff.extend([1, 255]);
+    tiff.extend((0..768).flat_map(|at| short(((at % 256) >> (at / 256)) * 257)));
+    tiff.extend(short(8));
+    for (tag, value) in [(256, 2), (257, 1), (258, 8), (262, kind), (273, 8), (278, 1), (279, 2)] {
+        tiff.extend([&short(tag)[..], &short(3), &long(1), &short(value), &[0; 2]].concat());
+    }
+    [&tiff[..], &short(320), &short(3), &long(768), &long(10), &long(0)].concat()
+}
+
+#[test]
+fn a_tiff_s_palette_is_applied_and_a_rarer_kind_is_left_out_of_a_data_set() {
+    let shape = Shape::new(3, 1, 2);
+    for is_little in [true, false] {
+        assert_eq!(read(&raw_tiff(is_little, 3), shape).unwrap(), [1, 0, 0, 255, 127, 63]);
+        assert_eq!(read(&raw_tiff(is_little, 1), shape).unwrap(), [1, 1, 1, 255, 255, 255]);
+    }
+    let (folder, lab) = (Folder::new(), raw_tiff(true, 8));
+    assert_refused(read(&lab, shape), "save it as PNG");
+    folder.put("a/1.tif", raw_tiff(true, 3));
+    folder.put("a/2.tif", lab);
+    let data = folder.data("", Wanted::default()).unwrap();
+    assert_eq!((data.shape, data.sample_count()), (shape, 1));
+}
