@@ -4,10 +4,12 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
 use std::{panic, thread};
 
+use super::interrupt;
 use crate::{Error, Result};
 
 /// Passes what `read` gives through `compute`, on this thread, to `write`, in order. At most one
-/// batch waits between two stages. All stop when one fails, or when `write` has had enough.
+/// batch waits between two stages. All stop when one fails, when `write` has had enough, or after
+/// a [deferred](interrupt::defer) Ctrl-C, which lets only the batch that is being computed through.
 pub fn run<A: Send, B: Send>(
     mut read: impl FnMut() -> Result<Option<A>> + Send,
     mut compute: impl FnMut(A) -> Result<B>,
@@ -36,7 +38,7 @@ pub fn run<A: Send, B: Send>(
         thread::Builder::new().spawn_scoped(scope, reading).map_err(no_thread)?;
         let writer = thread::Builder::new().spawn_scoped(scope, writing).map_err(no_thread)?;
         let computing = move || {
-            for batch in from_read {
+            for batch in from_read.into_iter().take_while(|_| !interrupt::requested()) {
                 if to_write.send(compute(batch?)?).is_err() {
                     break;
                 }

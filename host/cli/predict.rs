@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::answers;
 use super::model_flags::ModelFlags;
 use super::options::Options;
 use super::output::{self, printable};
+use super::{answers, interrupt};
 use crate::error::require;
 use crate::files::has_extension;
 use crate::files::inputs::{Batches, Input, Inputs, none_readable};
@@ -80,6 +80,8 @@ impl Predict {
         let mut failures = mem::take(&mut inputs.failures);
         let all = Vec::from_iter(&inputs.samples);
         let file = self.out.as_deref().map(|out| {
+            // Ctrl-C must leave no draft behind.
+            interrupt::defer();
             let names = (all.iter().map(|input| input.name.as_str()), all.len());
             TensorStream::create::<T>(
                 out,
@@ -109,6 +111,9 @@ impl Predict {
             file.as_mut().map(|file| file.add(&names, &[logits], &[])).transpose()?;
             Ok(ControlFlow::Continue(()))
         })?;
+        if interrupt::requested() {
+            return Ok(());
+        }
         batches.note().iter().for_each(output::note);
         failures.extend(batches.failures);
         if lines.is_empty() {

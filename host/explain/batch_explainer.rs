@@ -4,7 +4,7 @@ use super::flipping::{Curve, REMOVED, random_ranking, ranking};
 use super::{Account, Case, Composite, Explainer, Spares, Target};
 use crate::nn::{Model, Plan, Shape};
 use crate::real::widened;
-use crate::{Device, DeviceKind, Error, Real, Result};
+use crate::{Device, DeviceKind, Real, Result};
 
 /// A batch has about this many activations at most, which keeps it under a gigabyte.
 const BATCH_ACTIVATIONS: usize = 32 << 20;
@@ -90,15 +90,16 @@ impl<T: Real> BatchExplainer<T> {
             wanted = wanted.max(REMOVED.len());
         }
         let each = Plan::new(model)?.elements_per_sample();
-        let with_room_for = |activations: usize| {
+        let with_room_for = |activations: usize| -> Result<_> {
             let batch = wanted.min(activations / each).clamp(1, MAX_BATCH);
             Ok((Explainer::new(device, model, &questions.rules[0].1, batch)?, batch))
         };
         let is_gpu = matches!(device.kind(), DeviceKind::Cuda(_));
         let (explainer, batch) = match is_gpu.then(|| with_room_for(GPU_FACTOR * BATCH_ACTIVATIONS))
         {
-            None | Some(Err(Error::OutOfMemory { .. })) => with_room_for(BATCH_ACTIVATIONS)?,
-            Some(large) => large?,
+            Some(Ok(large)) => large,
+            // The large batch may be past the memory or a limit. Any other failure comes again.
+            _ => with_room_for(BATCH_ACTIVATIONS)?,
         };
         Ok(Self {
             explainer,

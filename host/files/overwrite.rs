@@ -3,19 +3,24 @@
 //! A shell turns `--out photos/*.png` into an output and inputs, so the first photo is no input.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::Checkpoint;
+use super::model::TRAINING_PREFIX;
 use super::tensors::TensorFile;
 use super::{atomic, has_extension, picture};
 use crate::explain::{page, sheet};
 use crate::{Error, Result};
 
+/// How IDX, gzip, zip (and so PyTorch's and NumPy's archives) and NumPy files start.
+const DATA_STARTS: [&[u8]; 4] = [b"\0\0\x08", b"\x1f\x8b", b"PK\x03\x04", b"\x93NUMPY"];
+
 /// What a file holds, as far as its start tells.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contents {
     Model,
+    Checkpoint,
     /// Samples or operands.
     Data,
     /// Logits, maps, sheets, pages, and what `op` gives.
@@ -33,6 +38,7 @@ pub fn check(path: &Path, written: Contents, inputs: &[PathBuf]) -> Result<()> {
         // An earlier result of `train`, which its checkpoint still holds.
         Some(Contents::Model) if Checkpoint::beside(path).is_file() => return Ok(()),
         Some(Contents::Model) => "a model",
+        Some(Contents::Checkpoint) => "the checkpoint of a run",
         Some(Contents::Data) => "a file of data",
         Some(Contents::Picture) => "a picture that `explain` did not draw",
         Some(Contents::WebPage) => "a page that `explain` did not write",
@@ -43,26 +49,26 @@ pub fn check(path: &Path, written: Contents, inputs: &[PathBuf]) -> Result<()> {
 fn contents_of(path: &Path) -> Option<Contents> {
     if let Ok(file) = TensorFile::open(path) {
         let is_model = file.names().iter().any(|name| name.ends_with(".weight"));
-        return if file.contains("x") {
+        return if file.names().iter().any(|name| name.starts_with(TRAINING_PREFIX)) {
+            Some(Contents::Checkpoint)
+        } else if file.contains("x") {
             Some(Contents::Data)
         } else {
             is_model.then_some(Contents::Model)
         };
     }
     let mut file = BufReader::new(File::open(path).ok()?);
-    let is_idx = file.fill_buf().is_ok_and(|start| start.starts_with(&[0, 0, 8]));
-    if is_idx || has_extension(path, &["csv", "tsv", "json"]) {
+    let start = file.fill_buf().ok()?.to_vec();
+    let is_data = DATA_STARTS.iter().any(|mark| start.starts_with(mark));
+    if is_data || has_extension(path, &["csv", "tsv", "json"]) {
         return Some(Contents::Data);
     }
-    if picture::starts_as_picture(path) {
+    if picture::starts_as_any_picture(&start) {
         return Some(if sheet::is_sheet(file) { Contents::Results } else { Contents::Picture });
     }
-    let mut start = vec![];
-    file.by_ref().take(page::START.len() as u64).read_to_end(&mut start).ok()?;
-    let is_page = start.to_ascii_lowercase().windows(4).any(|word| word == b"html");
-    is_page.then_some(if start == page::START.as_bytes() {
-        Contents::Results
-    } else {
-        Contents::WebPage
-    })
+    if start.starts_with(page::START.as_bytes()) {
+        return Some(Contents::Results);
+    }
+    let text = String::from_utf8_lossy(&start);
+    text.trim_start_matches('\u{feff}').trim_start().starts_with('<').then_some(Contents::WebPage)
 }

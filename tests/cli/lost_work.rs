@@ -74,7 +74,12 @@ fn an_output_replaces_only_its_own_kind() {
     place.write("y.safetensors", place.read("x.safetensors"));
     GrayImage::new(20, 20).save(place.path("photo.png")).unwrap();
     image::RgbImage::from_pixel(20, 20, [208; 3].into()).save(place.path("grey.png")).unwrap();
+    place.write("part.html", "\u{feff}\n<h1>Mine</h1>");
+    place.write("phone.png", b"\0\0\0\x18ftypheic\0\0\0\0");
+    place.write("data.gz", b"\x1f\x8b\x08");
+    place.write("x.npy", b"\x93NUMPY");
     let train = "train --data data.csv --model dense:3 --epochs 1 --out";
+    place.run(&format!("{train} run")).succeeds();
     place.run(&format!("{train} other.safetensors")).succeeds();
     // While its checkpoint holds it too, a trained model is only an earlier result.
     place.run("predict other.safetensors data.csv --out p.safetensors").succeeds();
@@ -82,12 +87,12 @@ fn an_output_replaces_only_its_own_kind() {
     place.run("convert other.safetensors.checkpoint other.safetensors").succeeds();
     std::fs::remove_file(place.path("other.safetensors.checkpoint")).unwrap();
     for (command, own, others) in [
-        (train, "m", &["x.safetensors", "photo.png"][..]),
-        ("explain m data.csv --out", "why.png", &["photo.png", "grey.png"]),
-        ("explain m data.csv --out", "why.html", &["page.html"]),
+        (train, "m", &["x.safetensors", "photo.png", "run.checkpoint", "x.npy"][..]),
+        ("explain m data.csv --out", "why.png", &["photo.png", "grey.png", "phone.png"]),
+        ("explain m data.csv --out", "why.html", &["page.html", "part.html"]),
         ("explain m data.csv --out", "why.safetensors", &["other.safetensors", "x.safetensors"]),
         ("predict m data.csv --out", "p.safetensors", &["other.safetensors", "x.safetensors"]),
-        ("op x.safetensors --out", "y", &["other.safetensors", "y.safetensors"]),
+        ("op x.safetensors --out", "y", &["other.safetensors", "y.safetensors", "data.gz"]),
         ("convert m", "copy.safetensors", &["x.safetensors", "data.csv"]),
     ] {
         for _ in 0..2 {
@@ -97,6 +102,33 @@ fn an_output_replaces_only_its_own_kind() {
         for other in others {
             place.run(&format!("{command} {other}")).fails(2, "choose another name to write");
         }
+        assert!(place.files() == before, "{command}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_keeps_an_earlier_file_of_results_and_leaves_no_draft() {
+    let place = Workplace::new();
+    place.write("data.csv", stripes(["0", "1", "2"], 6));
+    place.run("train --data data.csv --epochs 1 --out m").succeeds();
+    place.run("predict m data.csv --out r.safetensors").succeeds();
+    let before = place.files();
+    let has_draft = || {
+        let mut files = place.path("").read_dir().unwrap().flatten();
+        let is_filled = |file: &std::fs::DirEntry| file.metadata().is_ok_and(|all| all.len() > 0);
+        files.any(|file| file.file_name().as_encoded_bytes()[0] == b'.' && is_filled(&file))
+    };
+    for command in ["predict", "explain"] {
+        let line = format!("{command} m {} --out r.safetensors", "digits ".repeat(40));
+        let mut child = place.command(&line).spawn().unwrap();
+        while !has_draft() {
+            assert!(child.try_wait().unwrap().is_none(), "it ended before Ctrl-C");
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        let id = child.id().to_string();
+        std::process::Command::new("sh").args(["-c", "kill -INT $0", &id]).status().unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(130));
         assert!(place.files() == before, "{command}");
     }
 }

@@ -73,7 +73,7 @@ impl Job<'_> {
             if !matches!(data.samples, Samples::Pixels(_)) {
                 bounds.look_at(&inputs, &x);
             }
-            Ok((!interrupt::requested()).then_some((inputs, x)))
+            Ok(Some((inputs, x)))
         };
         let compute = |(inputs, x): (Vec<_>, _)| {
             let labels: Option<Vec<_>> = inputs.iter().map(|input: &&Input| input.label).collect();
@@ -95,11 +95,7 @@ impl Job<'_> {
             cases.iter().enumerate().for_each(|(row, case)| report.add(case, files.get(row)));
             done += cases.len();
             findings.recycle(&spares);
-            Ok(if interrupt::requested() {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
+            Ok(ControlFlow::Continue(()))
         };
         pipeline::run(read, compute, write)?;
 

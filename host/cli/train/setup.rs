@@ -127,7 +127,7 @@ pub fn resumed_out(named: &Path) -> Result<PathBuf> {
 fn origin(flags: &Train, out: &Path, model: &Model) -> String {
     let Some(from) = &flags.from else { return word_for(flags.recipe.init) };
     // Each epoch of such a run replaces the weights that it began with.
-    if out.canonicalize().is_ok_and(|out| from.canonicalize().is_ok_and(|from| from == out)) {
+    if atomic::check_not_inputs([out.to_owned()], &flags.description.files(from)).is_err() {
         return "in place".into();
     }
     let mut checksum = flate2::Crc::new();

@@ -50,5 +50,7 @@ fn trail(Found { file, folder, .. }: &Found) -> Vec<PathBuf> {
     let named = folder.unwrap_or(own);
     let inner = own.strip_prefix(named).into_iter().flatten().map(PathBuf::from);
     let named = std::path::absolute(Path::new(".").join(named)).unwrap_or_default();
+    // `..` does not show the folder's name.
+    let named = if named.ends_with("..") { named.canonicalize().unwrap_or(named) } else { named };
     [named].into_iter().chain(inner).collect()
 }
