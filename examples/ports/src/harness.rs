@@ -20,7 +20,7 @@ pub struct Harness<'a> {
 pub struct Outcome {
     /// The greatest difference from the exact result, as a share of that result's greatest element.
     pub error: f64,
-    /// From a GPU.
+    /// At the large size.
     pub microseconds: Option<f64>,
     /// From the emulator.
     pub profile: Option<Profile>,
@@ -69,7 +69,7 @@ impl Harness<'_> {
                 std::cmp::max_by(difference, (value(found[i]) - exact).abs(), f64::total_cmp);
             size = size.max(exact.abs());
         }
-        let microseconds = profile.is_none().then(|| self.time(|| queue(&mut y))).transpose()?;
+        let microseconds = self.is_large.then(|| self.time(|| queue(&mut y))).transpose()?;
         Ok(Outcome { error: difference / size, microseconds, profile })
     }
 

@@ -29,8 +29,11 @@ fn run() -> Result<(), Box<dyn Error>> {
         |path: String| std::fs::read_to_string(&path).map_err(|cause| format!("{path}: {cause}"));
     let twins = std::env::args().nth(1).map(read).transpose()?;
     let twins = twins.map(|ptx| Module::from_ptx(&context, &ptx)).transpose()?;
-    let (stream, is_large) = (&Stream::new(&context)?, context.card().is_some());
-    for case in CASES {
+    let (stream, has_gpu) = (&Stream::new(&context)?, context.card().is_some());
+    let sizes: &[bool] = if has_gpu { &[false, true] } else { &[false] };
+    for (&is_large, case) in
+        sizes.iter().flat_map(|size| CASES.iter().map(move |case| (size, case)))
+    {
         let checked = |twins| -> Result<Outcome, Box<dyn Error>> {
             let outcome = (case.run)(&Harness { stream, twins, is_large })?;
             let whose = if twins.is_some() { "the twin of " } else { "" };
@@ -44,6 +47,7 @@ fn run() -> Result<(), Box<dyn Error>> {
                 format!("{own:8.1} µs, nvcc {twin:8.1} µs: {:.2}×", own / twin)
             }
             (Some(own), None) => format!("{own:8.1} µs"),
+            (None, _) if has_gpu => "at a ragged size".into(),
             (None, _) => profile.unwrap_or_default().to_string(),
         };
         println!("{:<10} error {error:<7.1e} {cost}", case.name);
