@@ -86,7 +86,8 @@ fn fast_functions_keep_theirs(stream: &Stream) -> Result<()> {
 
 fn halves_round_to_the_nearest(stream: &Stream) -> Result<()> {
     type Halves = Kernel<(Input<[f32; 2]>, Output<[[f32; 2]; 5]>)>;
-    let formats: [(Halves, fn(f32) -> f32); 2] = [
+    type Round = fn(f32) -> f32;
+    let formats: [(Halves, Round); 2] = [
         (specimen_halves::kernel::<f16>(), |x| f16::from_f32(x).to_f32()),
         (specimen_halves::kernel::<bf16>(), |x| bf16::from_f32(x).to_f32()),
     ];
