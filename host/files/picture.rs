@@ -150,16 +150,22 @@ fn open(path: &Path) -> Parsed<(Box<dyn ImageDecoder>, Option<Palette>)> {
 }
 
 fn open_source(mut source: BufReader<File>) -> Parsed<(Box<dyn ImageDecoder>, Option<Palette>)> {
-    if format_of(source.fill_buf()?) == Some(ImageFormat::Tiff) {
-        if let Some((palette, as_grey)) = Palette::take(&mut source, MAX_BYTES) {
-            return Ok((Box::new(decoder(Cursor::new(as_grey))?), Some(palette)));
-        }
-        source.rewind()?;
+    if format_of(source.fill_buf()?) == Some(ImageFormat::Tiff)
+        && let Some((palette, as_grey)) = Palette::take(&mut source, MAX_BYTES)
+    {
+        return Ok((decoder(Box::new(Cursor::new(as_grey)))?, Some(palette)));
     }
-    Ok((Box::new(decoder(source)?), None))
+    source.rewind()?;
+    Ok((decoder(Box::new(source.into_inner()))?, None))
 }
 
-fn decoder(mut source: impl BufRead + Seek + 'static) -> Parsed<impl ImageDecoder> {
+/// Behind `dyn`, since each type of source would compile every decoder again.
+trait Source: Read + Seek {}
+
+impl<S: Read + Seek> Source for S {}
+
+fn decoder(source: Box<dyn Source>) -> Parsed<Box<dyn ImageDecoder>> {
+    let mut source = BufReader::new(source);
     // The contents decide, since many a `.jpg` is a PNG.
     let Some(format) = format_of(source.fill_buf()?) else { refuse!("it is not {FORMATS}") };
     let decoder = match ImageReader::with_format(source, format).into_decoder() {
@@ -177,7 +183,7 @@ fn decoder(mut source: impl BufRead + Seek + 'static) -> Parsed<impl ImageDecode
             "{width}×{height} is past the limit of {MAX_PIXELS} pixels or {MAX_BYTES} decoded bytes"
         );
     }
-    Ok(decoder)
+    Ok(Box::new(decoder))
 }
 
 fn decode(path: &Path) -> Parsed<DynamicImage> {

@@ -73,6 +73,8 @@ pub fn compile(kernels: &Path, tier: &TierSpec, target: &Path) -> Result<Compile
         .arg(target)
         // `#[kernel]` needs these two features.
         .args(["--", "-Zcrate-attr=feature(abi_ptx,asm_experimental_arch)"])
+        // A profile for this package alone outranks the variables below, but is meant for the host.
+        .arg("-Copt-level=3")
         .arg(format!("--emit=asm={}", ptx.display()))
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_source)
