@@ -150,13 +150,13 @@ fn open(path: &Path) -> Parsed<(Box<dyn ImageDecoder>, Option<Palette>)> {
 }
 
 fn open_source(mut source: BufReader<File>) -> Parsed<(Box<dyn ImageDecoder>, Option<Palette>)> {
-    if format_of(source.fill_buf()?) == Some(ImageFormat::Tiff)
-        && let Some((palette, as_grey)) = Palette::take(&mut source, MAX_BYTES)
-    {
-        return Ok((decoder(Box::new(Cursor::new(as_grey)))?, Some(palette)));
+    if format_of(source.fill_buf()?) == Some(ImageFormat::Tiff) {
+        if let Some((palette, as_grey)) = Palette::take(&mut source, MAX_BYTES) {
+            return Ok((decoder(Box::new(Cursor::new(as_grey)))?, Some(palette)));
+        }
+        source.rewind()?;
     }
-    source.rewind()?;
-    Ok((decoder(Box::new(source.into_inner()))?, None))
+    Ok((decoder(Box::new(source))?, None))
 }
 
 /// Behind `dyn`, since each type of source would compile every decoder again.

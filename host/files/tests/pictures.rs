@@ -380,3 +380,18 @@ fn a_tiff_s_palette_is_applied_and_a_rarer_kind_is_left_out_of_a_data_set() {
     let data = folder.data("", Wanted::default()).unwrap();
     assert_eq!((data.shape, data.sample_count()), (shape, 1));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_png_is_read_from_a_pipe() {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    let pixels = vec![1, 2, 3, 4, 5, 6];
+    let png = crate::explain::sheet::png(&image::RgbImage::from_raw(2, 1, pixels.clone()).unwrap());
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(&png).unwrap();
+    drop(writer);
+    let path = format!("/dev/fd/{}", reader.as_raw_fd());
+    assert_eq!(picture::read(path.as_ref(), Shape::new(3, 1, 2), None).unwrap().pixels, pixels);
+}
