@@ -52,8 +52,8 @@ impl Checkpoint {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let (run, history, steps_done) = Self::read_run(path)?;
         let file = TensorFile::open(path)?;
+        let (run, history, steps_done) = Self::run_in(&file, path)?;
         let arrays = (0..).map(key).take_while(|name| file.contains(name));
         let progress = Progress {
             steps_done,
@@ -68,7 +68,10 @@ impl Checkpoint {
 
     /// Only the settings, the history and the count of steps.
     pub fn read_run(path: &Path) -> Result<(String, Vec<f64>, usize)> {
-        let file = TensorFile::open(path)?;
+        Self::run_in(&TensorFile::open(path)?, path)
+    }
+
+    fn run_in(file: &TensorFile, path: &Path) -> Result<(String, Vec<f64>, usize)> {
         let damaged = || Error::file(path, "is not a checkpoint of a training run");
         let text = |name| file.metadata(&key(name)).ok_or_else(damaged);
         check_version(path, text("version")?, VERSION)?;

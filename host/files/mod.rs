@@ -63,6 +63,11 @@ fn name_of(path: &Path) -> String {
     path_text(path.file_name().unwrap_or_default().as_ref())
 }
 
+/// The runs of letters in a name such as `seg_train` or `layer1.downsample`. Some may be empty.
+fn words_of(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|c: char| !c.is_alphabetic())
+}
+
 /// A path as text or, if it is not Unicode, as the system's own code units.
 pub fn path_to_json(path: &Path) -> Value {
     path.to_str().map_or_else(|| json!(path.as_os_str()), Value::from)

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{Classes, Loaded, Part, Wanted, reserve};
 use crate::files::listing::{MAX_DEPTH, list, pictures_under};
-use crate::files::{Parsed, name_of, picture, refuse, some_of};
+use crate::files::{Parsed, name_of, picture, refuse, some_of, words_of};
 use crate::geometry::element_count;
 use crate::nn::{Dataset, Fit, Samples, Shape};
 use crate::{Error, Result};
@@ -26,7 +26,7 @@ const TEST_WORDS: [&str; 5] = ["test", "testing", "val", "valid", "validation"];
 
 /// Whether a name such as `Train`, `seg_train` or `val2017` has this word.
 fn has_word(folder: &Path, word: &str) -> bool {
-    name_of(folder).split(|c: char| !c.is_alphabetic()).any(|own| own.eq_ignore_ascii_case(word))
+    words_of(&name_of(folder)).any(|own| own.eq_ignore_ascii_case(word))
 }
 
 pub fn is_named_as_part(folder: &Path) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::weights::{Norm, Weights, numbers_in};
-use crate::files::{Parsed, refuse, some_of};
+use crate::files::{Parsed, refuse, some_of, words_of};
 use crate::nn::{Layer, Model, Node, Shape, Window};
 
 pub fn read(weights: &mut Weights, input: Shape, layers: &str) -> Parsed<Model> {
@@ -55,7 +55,7 @@ struct Module {
 
 impl Module {
     fn part(&self) -> Option<usize> {
-        let first_word = self.name.split(|c: char| !c.is_alphabetic()).next()?;
+        let first_word = words_of(&self.name).next()?;
         PARTS.iter().position(|names| names.contains(&first_word))
     }
 }
@@ -140,12 +140,7 @@ pub fn obstacle(weights: &Weights) -> Option<String> {
         .find_map(|key| {
             let (module, tensor) = key.rsplit_once('.')?;
             let what = match (tensor, weights.shape(key)?.len()) {
-                _ if module
-                    .split(|c: char| !c.is_alphabetic())
-                    .any(|word| BRANCHES.contains(&word)) =>
-                {
-                    "a branch"
-                }
+                _ if words_of(module).any(|word| BRANCHES.contains(&word)) => "a branch",
                 ("weight", 1) if weights.shape(&format!("{module}.running_mean")).is_some() => {
                     return None;
                 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::files::tensors::TensorFile;
-use crate::files::{Parsed, refuse, some_of};
+use crate::files::{Parsed, refuse, some_of, words_of};
 use crate::nn::Node;
 
 /// PyTorch's default, which a state dictionary does not record.
@@ -189,8 +189,7 @@ impl<'a> Weights<'a> {
 pub const LEAVING_OUT: &str = "; to leave a module out, list the others with --modules";
 
 pub fn is_bystander(name: &str) -> bool {
-    let mut words = name.split(|c: char| !c.is_alphabetic());
-    words.any(|word| BYSTANDERS.contains(&word.to_lowercase().as_str()))
+    words_of(name).any(|word| BYSTANDERS.contains(&word.to_lowercase().as_str()))
 }
 
 /// A module that the user named.

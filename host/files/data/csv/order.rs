@@ -1,6 +1,6 @@
 //! Whether a row of colour pixels goes channel after channel, or pixel after pixel.
 
-use crate::files::{Parsed, refuse};
+use crate::files::{Parsed, refuse, words_of};
 use crate::nn::{PixelOrder, Reading, Shape};
 
 /// Fewer values than this say nothing by their smoothness, and more than [`MOST`] say no more.
@@ -15,7 +15,7 @@ pub fn channel_of(name: &str) -> Option<usize> {
     let channel = |word| {
         [["r", "red"], ["g", "green"], ["b", "blue"]].iter().position(|names| names.contains(&word))
     };
-    name.split(|c: char| !c.is_alphabetic()).find_map(channel)
+    words_of(name).find_map(channel)
 }
 
 /// The order of rows that no header explains. It is never guessed, only doubted.
