@@ -32,7 +32,7 @@ impl FloatType for f64 {}
 /// functions keep to an error on both, in units in the last place (ulp) of an `f32`. On a plain `f32`
 /// the emulator calls `std`'s method of the same name, which keeps to it too.
 ///
-/// Those marked *libm*, and those of an `f64`, come from that crate. They are within 4 ulp, and take
+/// Those of an `f64` come from the `libm` crate. They are within 4 ulp, and take
 /// some hundred instructions.
 pub trait GpuFloat:
     FloatType
@@ -87,7 +87,7 @@ pub trait GpuFloat:
     fn exp(self) -> Self;
     /// 2 to this power, within 4 ulp.
     fn exp2(self) -> Self;
-    /// `exp(self) − 1`; *libm*.
+    /// `exp(self) − 1`, within 4 ulp.
     fn exp_m1(self) -> Self;
     /// The natural logarithm, within 1 ulp.
     fn ln(self) -> Self;
@@ -95,7 +95,7 @@ pub trait GpuFloat:
     fn log2(self) -> Self;
     /// The logarithm to base 10, within 3 ulp.
     fn log10(self) -> Self;
-    /// `ln(1 + self)`; *libm*.
+    /// `ln(1 + self)`, within 4 ulp.
     fn ln_1p(self) -> Self;
     /// The sine, within 2 ulp.
     fn sin(self) -> Self;
@@ -103,29 +103,29 @@ pub trait GpuFloat:
     fn cos(self) -> Self;
     /// The tangent, within 4 ulp.
     fn tan(self) -> Self;
-    /// The arcsine; *libm*.
+    /// The arcsine, within 4 ulp.
     fn asin(self) -> Self;
-    /// The arccosine; *libm*.
+    /// The arccosine, within 4 ulp.
     fn acos(self) -> Self;
     /// The arctangent, within 3 ulp.
     fn atan(self) -> Self;
-    /// The hyperbolic sine; *libm*.
+    /// The hyperbolic sine, within 4 ulp.
     fn sinh(self) -> Self;
-    /// The hyperbolic cosine; *libm*.
+    /// The hyperbolic cosine, within 4 ulp.
     fn cosh(self) -> Self;
     /// The hyperbolic tangent, within 4 ulp.
     fn tanh(self) -> Self;
-    /// The cube root; *libm*.
+    /// The cube root, within 4 ulp.
     fn cbrt(self) -> Self;
     /// The error function, within 2 ulp. Call it as `GpuFloat::erf(x)`: `std` has reserved the name.
     fn erf(self) -> Self;
-    /// `1 − erf(self)`; *libm*. Call it likewise.
+    /// `1 − erf(self)`, within 4 ulp. Call it likewise.
     fn erfc(self) -> Self;
     /// The sine and the cosine, for the price of one.
     fn sin_cos(self) -> (Self, Self);
     /// The angle of the point (`x`, `self`), within 3 ulp.
     fn atan2(self, x: Self) -> Self;
-    /// The distance of the point (`self`, `other`) from zero; *libm*.
+    /// The distance of the point (`self`, `other`) from zero, within 4 ulp.
     fn hypot(self, other: Self) -> Self;
     /// `self` to the power of `exponent`, within 6 ulp.
     fn powf(self, exponent: Self) -> Self;
@@ -190,10 +190,6 @@ macro_rules! common {
         const NEG_INFINITY: Self = $type::NEG_INFINITY;
 
         native!($type; mul_add(a, b) sqrt() floor() ceil() trunc() round() round_ties_even());
-        from_libm! {
-            exp_m1 = expm1() ln_1p = log1p() cbrt = cbrt() hypot = hypot(other)
-            asin = asin() acos = acos() sinh = sinh() cosh = cosh() erfc = erfc()
-        }
         methods! {
             from_f64(value: f64) -> Self = value as $type;
             from_u32(value: u32) -> Self = value as $type;
@@ -225,6 +221,15 @@ impl GpuFloat for f32 {
         powf(self, exponent: Self) -> Self = single::powf(self, exponent);
         tanh(self) -> Self = single::tanh(self);
         erf(self) -> Self = single::erf(self);
+        erfc(self) -> Self = single::erfc(self);
+        exp_m1(self) -> Self = single::exp_m1(self);
+        ln_1p(self) -> Self = single::ln_1p(self);
+        asin(self) -> Self = single::asin(self);
+        acos(self) -> Self = single::acos(self);
+        sinh(self) -> Self = single::sinh(self);
+        cosh(self) -> Self = single::cosh(self);
+        cbrt(self) -> Self = single::cbrt(self);
+        hypot(self, other: Self) -> Self = single::hypot(self, other);
         fast_exp(self) -> Self = hardware::exp2_flushed(self * LOG2_E);
         fast_div(self, divisor: Self) -> Self = self * hardware::reciprocal_flushed(divisor);
         fast_ln(self) -> Self = hardware::log2_flushed(self) * LN_2;
@@ -241,6 +246,8 @@ impl GpuFloat for f64 {
     from_libm! {
         exp = exp() exp2 = exp2() ln = log() log2 = log2() log10 = log10() erf = erf()
         sin = sin() cos = cos() tan = tan() tanh = tanh()
+        exp_m1 = expm1() ln_1p = log1p() cbrt = cbrt() hypot = hypot(other)
+        asin = asin() acos = acos() sinh = sinh() cosh = cosh() erfc = erfc()
         atan = atan() atan2 = atan2(x) powf = pow(exponent)
         fast_ln = log() fast_powf = pow(exponent) fast_sin = sin() fast_cos = cos() fast_tanh = tanh()
     }

@@ -5,8 +5,9 @@ use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, PI};
 use super::GpuFloat;
 use super::special_function_unit as hardware;
 
-/// What rounding took off `LOG2_E`.
+/// What rounding took off `LOG2_E` and `LN_2`.
 const LOG2_E_REST: f32 = 1.925_963e-8;
+const LN_2_REST: f32 = -1.904_654_2e-9;
 
 /// Adding this rounds a small number to a whole one, which is then in the low bits of the sum.
 const ROUNDER: f32 = 12_582_912.0;
@@ -35,6 +36,44 @@ fn power_of_two(exponent: f32, rest: impl FnOnce(f32) -> f32) -> f32 {
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     power_of_two(x * LOG2_E, |n| fma(x, LOG2_E_REST, fma(x, LOG2_E, -n)))
+}
+
+/// `[2ⁿ⁺ˢ, m − 1]`, where eˣ = 2ⁿ·m and s is `shift`. The hardware's 2ʳ is too rough for m − 1.
+#[inline(always)]
+fn exp_parts(x: f32, shift: f32) -> [f32; 2] {
+    let rounder = ROUNDER + 127.0 + shift;
+    let biased = if x.abs() < 0.41 { rounder } else { fma(x, LOG2_E, rounder) };
+    let r = fma(rounder - biased, LN_2_REST, fma(rounder - biased, LN_2, x));
+    let series = [1.994_332_6e-4, 0.001_396_183_7, 0.008_333_215, 0.041_666_057, 0.166_666_67, 0.5];
+    [f32::from_bits(biased.to_bits() << 23), fma(polynomial(r, series) * r, r, r)]
+}
+
+#[inline(always)]
+pub fn exp_m1(x: f32) -> f32 {
+    // The power is halved, since 2¹²⁸ is no `f32`.
+    let [half, rest] = exp_parts(x.clamp(-20.0, 89.0), -1.0);
+    if x.abs() < 0.41 { rest } else { 2.0 * fma(half, rest, half - 0.5) }.copysign(x)
+}
+
+/// `(e^size + sign·e^−size) / 2`
+#[inline(always)]
+fn hyperbolic(size: f32, sign: f32) -> f32 {
+    let [power, rest] = exp_parts(if size > 89.5 { 89.5 } else { size }, -2.0);
+    let quarter = fma(power, rest, power);
+    fma(quarter, 2.0, 0.125 * sign * hardware::reciprocal_flushed(quarter))
+}
+
+#[inline(always)]
+pub fn sinh(x: f32) -> f32 {
+    let series = [2.817_439_5e-6, 1.983_606_6e-4, 0.008_333_351, 0.166_666_67];
+    let (size, square) = (x.abs(), x * x);
+    let near_zero = fma(polynomial(square, series) * square, size, size);
+    if size < 1.0 { near_zero } else { hyperbolic(size, -1.0) }.copysign(x)
+}
+
+#[inline(always)]
+pub fn cosh(x: f32) -> f32 {
+    hyperbolic(x.abs(), 1.0)
 }
 
 /// `[n, m − 1]`, where x = 2ⁿ·m and `least` ≤ m < 2·`least`, for a positive and finite x.
@@ -72,6 +111,15 @@ pub fn ln(x: f32) -> f32 {
 }
 
 #[inline(always)]
+pub fn ln_1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    let [n, rest] = logarithm_parts(sum);
+    // What rounding took off the sum, times the logarithm's slope.
+    let rest = fma(x - (sum - 1.0), hardware::reciprocal_flushed(sum), rest);
+    or_special(sum, fma(n, LN_2, rest)).copysign(x)
+}
+
+#[inline(always)]
 pub fn log2(x: f32) -> f32 {
     let [n, rest] = logarithm_parts(x);
     or_special(x, fma(rest, LOG2_E, n))
@@ -101,6 +149,29 @@ pub fn erf(x: f32) -> f32 {
     let near_zero = fma(polynomial(x * x, near_zero), size, size);
     let far = 1.0 - hardware::exp2_flushed(polynomial(size, far) * size);
     if size < 1.0 { near_zero } else { far }.copysign(x)
+}
+
+#[inline(always)]
+pub fn erfc(x: f32) -> f32 {
+    // That of erfc(x)·exp(x²)·(1 + 2x) − 1 in (x − 2) / (x + 2).
+    #[rustfmt::skip]
+    let series = [
+        -4.006_101e-4, -0.001_230_371_1, 0.001_313_250_4, 0.008_632_197, -0.008_059_605,
+        -0.054_204_5, 0.164_055_27, -0.166_031_39, -0.092_763_975, 0.276_978_4,
+    ];
+    let size = if x.abs() > 10.2 { 10.2 } else { x.abs() };
+    // Each quotient is corrected by its remainder, in which no sum has been rounded.
+    let reciprocal = hardware::reciprocal_flushed(size + 2.0);
+    let t = (size - 2.0) * reciprocal;
+    let fit = polynomial(fma(fma(-t, size, fma(t + 1.0, -2.0, size)), reciprocal, t), series);
+    let reciprocal = hardware::reciprocal_flushed(fma(size, 2.0, 1.0));
+    let scaled = fma(fit, reciprocal, reciprocal);
+    let scaled = fma(fit - scaled + fma(scaled, -2.0 * size, 1.0), reciprocal, scaled);
+    let square = size * size;
+    let [power, rest] = exp_parts(-square, 32.0);
+    let rest = fma(fma(-size, size, square), 1.0 + rest, rest);
+    let tail = fma(scaled, rest, scaled) * power * (1.0 / 4_294_967_296.0);
+    if x < 0.0 { 2.0 - tail } else { tail }
 }
 
 /// The quarter turns in x, and the angle that is left.
@@ -151,6 +222,54 @@ pub fn sin_cos(x: f32) -> (f32, f32) {
 pub fn tan(x: f32) -> f32 {
     let (sin, cos) = sin_cos(x);
     sin / cos
+}
+
+/// Within about half a unit, for zero or a normal number.
+#[inline(always)]
+fn root(x: f32) -> f32 {
+    let reciprocal = hardware::rsqrt(x.max(f32::MIN_POSITIVE));
+    let root = x * reciprocal;
+    fma(fma(-root, root, x), 0.5 * reciprocal, root)
+}
+
+/// The arcsine of a size up to a half. Past that, half of the arccosine.
+#[inline(always)]
+fn small_asin(size: f32) -> f32 {
+    let series = [0.042_218_566, 0.024_147_602, 0.045_477_1, 0.074_952_416, 0.166_667_54];
+    let far = fma(size, -0.5, 0.5);
+    let (sine, square) = if size > 0.5 { (root(far), far) } else { (size, size * size) };
+    if size > 1.0 { f32::NAN } else { fma(polynomial(square, series) * square, sine, sine) }
+}
+
+#[inline(always)]
+pub fn asin(x: f32) -> f32 {
+    let angle = small_asin(x.abs());
+    if x.abs() > 0.5 { fma(angle, -2.0, FRAC_PI_2) } else { angle }.copysign(x)
+}
+
+#[inline(always)]
+pub fn acos(x: f32) -> f32 {
+    let angle = small_asin(x.abs()).copysign(x);
+    if x.abs() > 0.5 { fma(angle, 2.0, if x < 0.0 { PI } else { 0.0 }) } else { FRAC_PI_2 - angle }
+}
+
+#[inline(always)]
+pub fn cbrt(x: f32) -> f32 {
+    let is_tiny = x.abs() < 1e-30;
+    let size = if is_tiny { x.abs() * 16_777_216.0 } else { x.abs() };
+    let guess = hardware::exp2_flushed(hardware::log2_flushed(size) * (1.0 / 3.0));
+    // One step of Newton's method.
+    let root = fma(fma(size, hardware::reciprocal_flushed(guess * guess), -guess), 1.0 / 3.0, guess);
+    if x + x == x { x } else { if is_tiny { root / 256.0 } else { root }.copysign(x) }
+}
+
+#[inline(always)]
+pub fn hypot(x: f32, y: f32) -> f32 {
+    // A power of two near the larger keeps the squares in range, and its reciprocal is normal too.
+    let more = x.abs().max(y.abs());
+    let power = more.to_bits() & 0x7e00_0000 | 0x0080_0000;
+    let [x, y] = [x, y].map(|side| side * f32::from_bits(0x7f00_0000 - power));
+    if more == f32::INFINITY { more } else { root(fma(x, x, y * y)) * f32::from_bits(power) }
 }
 
 /// For x from 0 to 1.

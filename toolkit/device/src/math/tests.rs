@@ -37,7 +37,7 @@ fn error(found: f32, exact: f64) -> f64 {
 #[test]
 fn each_function_of_an_f32_keeps_its_bound() {
     type Row = (&'static str, fn(f32) -> f32, fn(f64) -> f64, f64);
-    let functions: [Row; 12] = [
+    let functions: [Row; 20] = [
         ("exp", GpuFloat::exp, f64::exp, 4.0),
         ("exp2", GpuFloat::exp2, f64::exp2, 4.0),
         ("ln", GpuFloat::ln, f64::ln, 1.0),
@@ -49,6 +49,14 @@ fn each_function_of_an_f32_keeps_its_bound() {
         ("cos", GpuFloat::cos, f64::cos, 2.0),
         ("tan", GpuFloat::tan, f64::tan, 4.0),
         ("atan", GpuFloat::atan, f64::atan, 3.0),
+        ("erfc", GpuFloat::erfc, libm::erfc, 4.0),
+        ("exp_m1", GpuFloat::exp_m1, f64::exp_m1, 4.0),
+        ("ln_1p", GpuFloat::ln_1p, f64::ln_1p, 4.0),
+        ("asin", GpuFloat::asin, f64::asin, 4.0),
+        ("acos", GpuFloat::acos, f64::acos, 4.0),
+        ("sinh", GpuFloat::sinh, f64::sinh, 4.0),
+        ("cosh", GpuFloat::cosh, f64::cosh, 4.0),
+        ("cbrt", GpuFloat::cbrt, f64::cbrt, 4.0),
         ("rsqrt", GpuFloat::rsqrt, |x| x.sqrt().recip(), 2.0),
     ];
     let special = [0.0, -0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::NAN, 1e-45];
@@ -82,6 +90,8 @@ fn each_function_of_two_keeps_its_bound() {
             let power = error(GpuFloat::powf(a, b), f64::from(a).powf(b.into()));
             let angle = error(GpuFloat::atan2(b, a), f64::from(b).atan2(a.into()));
             assert!(power <= 6.0 && angle <= 3.0, "of {a:e} and {b:e}, off by {power} and {angle}");
+            let length = error(GpuFloat::hypot(a, b), f64::from(a).hypot(b.into()));
+            assert!(length <= 4.0, "hypot({a:e}, {b:e}) is off by {length}");
         }
     }
 }
