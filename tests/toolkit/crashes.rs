@@ -6,7 +6,7 @@ use std::process::Command;
 
 use warpsmith_kernels::specimens::faulty::{THREADS, faulty_alignment, faulty_assertion};
 use warpsmith_kernels::specimens::sound::specimen_add;
-use warpsmith_runtime::{Buffer, Context, Graph, Grid, Result, Stream, Tier};
+use warpsmith_runtime::{Buffer, Context, Event, Graph, Grid, Result, Stream, Tier};
 
 use crate::{PTX, Suite};
 
@@ -15,6 +15,7 @@ const REQUEST: &str = "--crash";
 pub fn register(suite: &mut Suite) {
     suite.on_gpu(a_panic_names_its_kernel_among_others);
     suite.on_gpu(a_panic_in_a_graph_names_its_kernel);
+    suite.on_gpu(the_wait_for_an_event_names_the_kernel);
     suite.on_gpu(blocking_launches_tell_suspects_apart);
 }
 
@@ -24,6 +25,10 @@ fn a_panic_names_its_kernel_among_others(stream: &Stream) -> Result<()> {
 
 fn a_panic_in_a_graph_names_its_kernel(stream: &Stream) -> Result<()> {
     assert_crash(stream, "graph", "0", "kernel faulty_assertion panicked")
+}
+
+fn the_wait_for_an_event_names_the_kernel(stream: &Stream) -> Result<()> {
+    assert_crash(stream, "event", "0", "kernel faulty_assertion panicked")
 }
 
 fn blocking_launches_tell_suspects_apart(stream: &Stream) -> Result<()> {
@@ -78,5 +83,5 @@ fn crash(how: &str, tier: Tier) -> Result<()> {
     } else {
         work()?;
     }
-    y.to_vec().map(drop)
+    if how == "event" { Event::record(&stream)?.synchronize() } else { y.to_vec().map(drop) }
 }

@@ -27,7 +27,8 @@ impl Event {
 
     /// `cudaEventQuery`: whether it has happened.
     pub fn is_done(&self) -> Result<bool> {
-        self.on_gpu().map_or(Ok(true), cuda::Event::is_done).map_err(|error| self.root_cause(error))
+        let is_done = self.on_gpu().map_or(Ok(true), cuda::Event::is_done);
+        is_done.map_err(|error| self.stream.root_cause(error))
     }
 
     /// `cudaEventSynchronize`: waits until it has.
@@ -35,7 +36,7 @@ impl Event {
         require_no_recording("wait")?;
         self.on_gpu()
             .map_or(Ok(()), cuda::Event::synchronize)
-            .map_err(|error| self.root_cause(error))
+            .map_err(|error| self.stream.root_cause(error))
     }
 
     /// `cudaEventElapsedTime`: waits for both, and gives the GPU's time from `start` to this, or zero
@@ -49,14 +50,6 @@ impl Event {
 
     pub(crate) fn on_gpu(&self) -> Option<&cuda::Event> {
         self.on_gpu.as_ref()
-    }
-
-    fn root_cause(&self, error: Error) -> Error {
-        self.stream
-            .synchronize()
-            .err()
-            .filter(|crash| matches!(crash, Error::Crash { .. }))
-            .unwrap_or(error)
     }
 }
 

@@ -208,12 +208,14 @@ impl Stream {
         if graph::is_recording_other_than(self) {
             return Err(refusal_in_graph(&format!("{action} on another stream")));
         }
-        self.exclusively(|| {
-            work().map_err(|error| match self.queue() {
-                Some(queue) => queue.root_cause(error),
-                None => error,
-            })
-        })
+        self.exclusively(|| work().map_err(|error| self.root_cause(error)))
+    }
+
+    pub(crate) fn root_cause(&self, error: Error) -> Error {
+        match self.queue() {
+            Some(queue) => queue.root_cause(error),
+            None => error,
+        }
     }
 }
 
