@@ -74,8 +74,8 @@ impl Layout {
     }
 
     /// A channels-last tensor in this layout.
-    pub(super) fn exported<T: Real>(self, tensor: Tensor<T>) -> Result<Tensor<T>> {
-        match self.outward(four_axes("a tensor", &tensor.shape)?, false) {
+    pub(super) fn exported<T: Real>(self, tensor: Tensor<T>, flip: bool) -> Result<Tensor<T>> {
+        match self.outward(four_axes("a tensor", &tensor.shape)?, flip) {
             Some(copy) => rearranged(&tensor, &copy),
             None => Ok(tensor),
         }

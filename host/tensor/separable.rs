@@ -1,6 +1,6 @@
 //! Depthwise-separable convolutions.
 
-use super::{Activation, Conv2d, Dense, Gradients, Tensor};
+use super::{Activation, Conv2d, Dense, Gradients, Layout, Tensor};
 use crate::error::require;
 use crate::geometry::{self, SeparableWeights};
 use crate::{Real, Result};
@@ -68,17 +68,21 @@ impl<'a, T: Real> Separable<'a, T> {
         y: &Tensor<T>,
         dy: &Tensor<T>,
     ) -> Result<SeparableGradients<T>> {
-        let (layout, (_, shape)) = (self.depthwise.layout, self.geometry(x)?);
+        let (Conv2d { layout, flipped, .. }, (_, shape)) = (self.depthwise, self.geometry(x)?);
         y.check("y", &layout.outer_shape(shape), x)?;
         dy.check("dy", &layout.outer_shape(shape), x)?;
-        let middle = self.depthwise.forward(x)?;
-        let [inner, y, dy] = [&middle, y, dy].map(|tensor| layout.import(tensor, false));
-        let second = self.pointwise.backward(&*inner?, &*y?, &*dy?)?;
-        let first = self.depthwise.backward(x, &middle, &layout.exported(second.input)?)?;
+        let filters = layout.import(self.depthwise.affine.weight, flipped)?;
+        let mut depthwise = self.depthwise.layout(Layout::Nhwc).flipped(false);
+        depthwise.affine.weight = &filters;
+        let x = layout.import(x, false)?;
+        let middle = depthwise.forward(&x)?;
+        let [y, dy] = [y, dy].map(|tensor| layout.import(tensor, false));
+        let second = self.pointwise.backward(&middle, &*y?, &*dy?)?;
+        let first = depthwise.backward(&x, &middle, &second.input)?;
         let Gradients { weight: pointwise_weight, bias: pointwise_bias, .. } = second;
         Ok(SeparableGradients {
-            input: first.input,
-            depthwise_weight: first.weight,
+            input: layout.exported(first.input, false)?,
+            depthwise_weight: layout.exported(first.weight, flipped)?,
             depthwise_bias: first.bias,
             pointwise_weight,
             pointwise_bias,
