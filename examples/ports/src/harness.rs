@@ -1,5 +1,6 @@
 //! Launches a kernel or its twin, checks its output, and on a GPU times it.
 
+use rayon::prelude::*;
 use warpsmith_device::{Kernel, Pod};
 use warpsmith_runtime::{Arguments, Buffer, Graph, Grid, Module, Profile, Result, Stream};
 
@@ -54,7 +55,7 @@ impl Harness<'_> {
         &self,
         (len, value): (u32, fn(T) -> f64),
         mut queue: impl FnMut(&mut Buffer<T>) -> Result<()>,
-        exact: impl Fn(usize) -> f64,
+        exact: impl Fn(usize) -> f64 + Sync,
     ) -> Result<Outcome> {
         let mut y = Buffer::zeros(self.stream, len as usize)?;
         let profile = match self.stream.context().card() {
@@ -62,8 +63,8 @@ impl Harness<'_> {
             None => Some(self.stream.profile(|| queue(&mut y))?),
         };
         let (found, mut difference, mut size) = (y.to_vec()?, 0.0, 0.0_f64);
-        for i in (0..found.len()).step_by((found.len() / MOST_CHECKED) | 1) {
-            let exact = exact(i);
+        let checked = (0..found.len()).into_par_iter().step_by((found.len() / MOST_CHECKED) | 1);
+        for (i, exact) in checked.map(|i| (i, exact(i))).collect::<Vec<_>>() {
             // In this order NaN is the greatest.
             difference =
                 std::cmp::max_by(difference, (value(found[i]) - exact).abs(), f64::total_cmp);
