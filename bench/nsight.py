@@ -15,8 +15,9 @@ from collections.abc import Iterator
 Counts = tuple[str, int, int]
 
 LOADED, STORED = (f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st"))
-# These two follow from the addresses alone. The hardware's own count of conflicts also has the
-# passes that a request lost to other users of the memory.
+# Both of Nsight's counts of conflicts can be too high, so the lower one counts. The passes beyond
+# the ideal include the parts of a wide request whose lanes share words. The hardware's counter
+# includes the passes that a request lost to other users of the memory.
 PASSES, LEAST_PASSES = "memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
 HARDWARE_CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
 
@@ -72,12 +73,13 @@ def main() -> None:
     flags = parser.parse_args()
     rows = [*ladder(flags.program, "conv1x1"), *ladder(flags.program, "depthwise")]
     rows += planted(flags.wasteful)
-    print("| Kernel | Sectors | Nsight's | Bank conflicts | Nsight's | The hardware's |")
+    print("| Kernel | Sectors | Nsight's | Bank conflicts | Excess passes | Hardware's counter |")
     print("|---|--:|--:|--:|--:|--:|")
     off = []
     for (name, sectors, conflicts), (moved, excess, hardware) in rows:
         print(f"| {name} | {sectors:,} | {moved:,} | {conflicts:,} | {excess:,} | {hardware:,} |")
-        if abs(sectors - moved) > TOLERANCE * moved or abs(conflicts - excess) > TOLERANCE * excess:
+        pairs = (sectors, moved), (conflicts, min(excess, hardware))
+        if any(abs(emulated - real) > TOLERANCE * real for emulated, real in pairs):
             off.append(name)
     if off:
         sys.exit(f"more than {TOLERANCE:.0%} off: {'; '.join(off)}")
