@@ -41,7 +41,7 @@ pub fn forward<T: Real>(
         _ => None,
     };
     let is_slow = match mma {
-        Some(_) => is_mostly_padding(gpu, separable),
+        Some((mma, _)) => is_wasteful(gpu, mma, separable),
         None => {
             let products = conv.output_pixels().saturating_mul(conv.weight_len());
             products.saturating_mul(separable.outputs.div_ceil(64)) > MOST_SIMT_PRODUCTS
@@ -107,13 +107,16 @@ fn first_stage<T: Real, U: Real>(
     }
 }
 
-/// Whether images fill less than half of their squares, in a layer that fills the GPU twice over.
-fn is_mostly_padding(gpu: &Gpu, separable: &Separable) -> bool {
+/// Whether a layer that fills the GPU would waste much work in the fused kernel: on images that fill
+/// less than half of their squares, or on repeating the depthwise stage for four tiles of outputs.
+fn is_wasteful(gpu: &Gpu, mma: MmaKind, separable: &Separable) -> bool {
     let (conv, side) = (&separable.depthwise, SIDE as usize);
     let squares =
         conv.batch * conv.height.outputs().div_ceil(side) * conv.width.outputs().div_ceil(side);
-    2 * conv.output_pixels() < squares * side * side
-        && squares / 2 * separable.outputs.div_ceil(128) >= 2 * gpu.multiprocessors()
+    let waves = squares / 2 * separable.outputs.div_ceil(128) / gpu.multiprocessors();
+    let widest_tile = if mma == MmaKind::Tf32 { 256 } else { 128 };
+    waves >= 2 && 2 * conv.output_pixels() < squares * side * side
+        || waves >= 1 && separable.outputs.div_ceil(widest_tile) >= 4
 }
 
 fn in_two_stages<T: Real>(

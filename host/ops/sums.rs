@@ -77,7 +77,8 @@ pub(super) fn reduction<T: Real>(
     // A second launch costs as much as about four rounds of loads.
     let rounds = terms.div_ceil(down * TERMS_IN_FLIGHT as usize);
     let useful = if rounds <= 4 { 1 } else { rounds };
-    let filling = (4 * gpu.multiprocessors()).div_ceil(tiling.tiles());
+    // One wave of blocks, of which fewer fit if each has several rows.
+    let filling = if tile_rows == 1 { 4 } else { 2 } * gpu.multiprocessors() / tiling.tiles();
     let scheduler =
         tiling.scheduler(useful.min(filling).max(terms.div_ceil(down * MAX_TERMS_PER_THREAD)));
     let grid = Grid::new(scheduler.count as usize, THREADS)

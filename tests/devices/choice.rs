@@ -15,9 +15,10 @@ pub fn register(suite: &mut Suite) {
     suite.on(|target| target.tier == Some(Tier::Hopper), large_first_layers_are_widened);
     suite.on(
         |target| target.tier == Some(Tier::Hopper),
-        tiny_images_take_their_separable_stages_in_turn,
+        tiny_images_and_wide_layers_take_their_separable_stages_in_turn,
     );
     suite.on(runs_kernels, large_separable_layers_without_tensor_cores_take_their_stages_in_turn);
+    suite.on(runs_kernels, every_direct_kernel_is_exact);
     suite.on(runs_kernels, a_stride_past_the_image_stays_a_small_product);
 }
 
@@ -59,7 +60,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([8, 8]).grouped(8), &["depthwise_3x3", "depthwise_weight_gradient"]),
         (layer([8, 8]).grouped(8).strided(2), &["depthwise_3x3_strided"]),
         (layer([8, 8]).grouped(2), &["grouped_", "grouped_weight_gradient"]),
-        (Case::dense(1, 128, 128), &["gemv_1_f32", "gemv_transposed_1_f32"]),
+        (Case::dense(1, 128, 128), &["gemv_1_f32", "gemv_transposed_1_f32", "outer_products_f32"]),
         (layer([3, 6]).grouped(3), &["direct_f32", "direct_weight_gradient_f32"]),
         (layer([68, 8]).separable(1), &[either("wgmma_separable_f32", "separable_")]),
         (layer([3, 8]).separable(2), &["separable_64_f32"]),
@@ -147,6 +148,32 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
     }
 }
 
+fn every_direct_kernel_is_exact(device: &Device) {
+    // Images whose sides are whole tiles of one variant.
+    let layer = |channels, groups, side, filter| {
+        Case::conv(filling(device, 2), [channels; 2], [side; 2], filter).grouped(groups)
+    };
+    for (case, expected) in [
+        (layer(64, 64, 4, 5), ["depthwise_4", "depthwise_weight_gradient_5"]),
+        (layer(64, 64, 7, 7), ["depthwise_7", "depthwise_weight_gradient_7"]),
+        (layer(62, 62, 7, 5), ["depthwise_pairs", "depthwise_weight_gradient_pairs"]),
+        (layer(64, 16, 4, 3), ["grouped_4", "grouped_weight_gradient_4"]),
+        (layer(64, 16, 7, 3), ["grouped_7", "grouped_weight_gradient_7"]),
+        (layer(62, 31, 7, 3), ["grouped_pairs", "grouped_weight_gradient_pairs"]),
+    ] {
+        assert_runs(device, Case { batch: 4 * case.batch, ..case }, &expected);
+    }
+    if device.tier() == Some(Tier::Hopper) {
+        let device = &device.with_precision(Precision::Tf32);
+        assert_runs(device, layer(32, 2, 4, 3), &["grouped_mma_4"]);
+        assert_runs(
+            device,
+            Case { batch: filling(device, 30), ..layer(32, 2, 7, 3) },
+            &["grouped_mma_7"],
+        );
+    }
+}
+
 fn large_tiles_are_exact(device: &Device) {
     let case = Case::dense(filling(device, 125), 140, 500);
     assert_forward_runs(device, Precision::F32, case, "gemm_simt_128_f32");
@@ -160,9 +187,11 @@ fn a_stride_past_the_image_stays_a_small_product(device: &Device) {
     );
 }
 
-fn tiny_images_take_their_separable_stages_in_turn(device: &Device) {
+fn tiny_images_and_wide_layers_take_their_separable_stages_in_turn(device: &Device) {
     let case = Case::conv(filling(device, 17), [8, 12], [3, 2], 3).separable(1);
     assert_forward_runs(device, Precision::F32, case, "dmma_f32_32");
+    let wide = Case::conv(filling(device, 2), [8, 388], [8, 7], 3).separable(1);
+    assert_forward_runs(device, Precision::F32, wide, "depthwise_3x3");
 }
 
 fn large_separable_layers_without_tensor_cores_take_their_stages_in_turn(device: &Device) {

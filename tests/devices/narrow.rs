@@ -4,7 +4,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use warpsmith::tensor::{Activation, Padding};
-use warpsmith::{Device, DeviceKind, Precision};
+use warpsmith::{Device, DeviceKind, Precision, Tier};
 
 use crate::case::Case;
 use crate::suite::{Suite, Target};
@@ -12,6 +12,7 @@ use crate::suite::{Suite, Target};
 pub fn register(suite: &mut Suite) {
     let runs_kernels = |target: &Target| target.tier.is_some();
     suite.on(runs_kernels, random_windows_are_exact);
+    suite.on(|target| target.tier == Some(Tier::Hopper), random_windows_are_exact_on_tensor_cores);
     suite.on(runs_kernels, large_filters_are_exact_and_accurate);
     suite.on(runs_kernels, all_groups_run_in_one_launch);
     suite.on(runs_kernels, products_with_few_rows_are_exact);
@@ -23,20 +24,30 @@ const fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: [usi
 }
 
 fn random_windows_are_exact(device: &Device) {
-    for seed in 0..if device.kind() == DeviceKind::Emulator { 40 } else { 400 } {
+    let per_group = [[1, 1], [1, 1], [1, 1], [1, 2], [1, 4], [2, 2], [4, 4], [8, 4], [3, 5]];
+    check_random_windows(device, 35, &per_group);
+    check_random_windows(&device.with_precision(Precision::F64), 5, &per_group);
+}
+
+fn random_windows_are_exact_on_tensor_cores(device: &Device) {
+    let device = &device.with_precision(Precision::Tf32);
+    check_random_windows(device, 6, &[[16, 16], [16, 16], [32, 16], [16, 48]]);
+    Case::conv(1, [32, 32], [5, 9], 3).grouped(2).check_accuracy(device);
+}
+
+/// A GPU takes ten times as many cases. `per_group` has choices of input and output channels.
+fn check_random_windows(device: &Device, cases: u64, per_group: &[[usize; 2]]) {
+    for seed in 0..if device.kind() == DeviceKind::Emulator { cases } else { 10 * cases } {
         let random = &mut Pcg64::seed_from_u64(seed);
         let mut pair = |sizes: &[usize]| [0; 2].map(|_| *sizes.choose(random).unwrap());
         let (filter, dilation) = (pair(&[1, 2, 3, 3, 5, 7, 9]), pair(&[1, 1, 1, 2, 3]));
         let (stride, size) = (pair(&[1, 1, 1, 2, 2, 3]), pair(&[1, 4, 7, 9, 15]));
-        let per_group = [[1, 1], [1, 1], [1, 1], [1, 2], [1, 4], [2, 2], [4, 4], [8, 4], [3, 5]];
         let [inputs, outputs] = *per_group.choose(random).unwrap();
         let groups = *[2, 3, 4, 4, 8, 36].choose(random).unwrap();
         let groups = if inputs > 1 { groups.min(3) } else { groups };
         let layer =
             Case::conv(random.random_range(1..=2), [inputs, outputs].map(|n| n * groups), size, 1);
-        let precision = if seed % 8 == 0 { Precision::F64 } else { Precision::F32 };
-        Case { filter, dilation, stride, ..layer.grouped(groups) }
-            .check_exact(&device.with_precision(precision));
+        Case { filter, dilation, stride, ..layer.grouped(groups) }.check_exact(device);
     }
 }
 
@@ -73,6 +84,7 @@ fn products_with_few_rows_are_exact(device: &Device) {
         (1, 131, 130),
         (3, 128, 133),
         (8, 260, 12),
+        (15, 132, 9),
         (9, 68, 132),
         (33, 300, 129),
         (2, 5, 2100),
@@ -87,8 +99,14 @@ fn products_with_few_rows_are_exact(device: &Device) {
 fn an_infinity_reaches_only_the_sums_that_it_is_in(device: &Device) {
     let grouped = Case::conv(1, [8, 8], [6, 9], 3).grouped(2);
     let dense = Case::dense(9, 68, 130);
-    for case in [depthwise(1, 4, [6, 9], [3, 3]), depthwise(1, 3, [7, 10], [5, 4]), grouped, dense]
-    {
+    let in_tf32 = &device.with_precision(Precision::Tf32);
+    for (device, case) in [
+        (device, depthwise(1, 4, [6, 9], [3, 3])),
+        (device, depthwise(1, 3, [7, 10], [5, 4])),
+        (device, grouped),
+        (device, dense),
+        (in_tf32, Case::conv(1, [32, 32], [4, 5], 3).grouped(2)),
+    ] {
         for stride in [1, 2] {
             // An activation has the GEMMs work their NaNs out again.
             let case = Case {

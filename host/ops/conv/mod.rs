@@ -17,13 +17,14 @@ use super::sums::MAX_TERMS_PER_THREAD;
 use super::{Epilogue, Gpu};
 use crate::geometry::Conv;
 use crate::{Precision, Real, Result};
+use direct::Layer;
 use reverse::Reversed;
 use widen::Widened;
 
 /// Whether a group would fill too little of a GEMM's tiles, so that the direct kernels are quicker.
 fn has_narrow_groups(conv: &Conv, main_loop: MainLoop) -> bool {
     let [inputs, outputs] = [conv.inputs, conv.outputs].map(|channels| channels / conv.groups);
-    let side = if main_loop == MainLoop::Simt { 64 } else { 32 };
+    let side = if main_loop == MainLoop::Simt { 64 } else { 24 };
     let is_narrow = inputs.min(outputs) < 8 || inputs * outputs < side * side;
     conv.groups > MAX_GROUPS || conv.groups > 1 && is_narrow
 }
@@ -37,8 +38,13 @@ pub fn forward<T: Real>(
     mut y: SliceMut<T>,
 ) -> Result<()> {
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.weight_len() / conv.outputs);
+    let (layer, into_y) =
+        (Layer { conv, is_input_gradient: false }, parameter(epilogue, y.reborrow()));
+    if let Some(outcome) = direct::on_tensor_cores(gpu, main_loop, layer, [x, w], into_y) {
+        return outcome;
+    }
     if has_narrow_groups(conv, main_loop) {
-        return direct::forward(gpu, conv, [x, w], parameter(epilogue, y));
+        return direct::convolve(gpu, layer, [x, w], into_y);
     }
     if let Some(outcome) =
         short_filter::forward(gpu, main_loop, conv, [x, w], parameter(epilogue, y.reborrow()))
@@ -83,8 +89,12 @@ pub fn input_gradient<T: Real>(
     let taps = conv.height.most_readers() * conv.width.most_readers();
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, taps * (conv.outputs / conv.groups));
     let epilogue = parameter(epilogue, dx);
+    let layer = Layer { conv, is_input_gradient: true };
+    if let Some(outcome) = direct::on_tensor_cores(gpu, main_loop, layer, [dy, w], epilogue) {
+        return outcome;
+    }
     if has_narrow_groups(conv, main_loop) {
-        return direct::input_gradient(gpu, conv, [dy, w], epilogue);
+        return direct::convolve(gpu, layer, [dy, w], epilogue);
     }
     if conv.is_pointwise() {
         let (dy, w) =
@@ -104,7 +114,7 @@ pub fn input_gradient<T: Real>(
     }
     match Reversed::new::<T>(conv, main_loop) {
         Some(reversed) => reversed.multiply(gpu, main_loop, [dy, w], epilogue),
-        None => direct::input_gradient(gpu, conv, [dy, w], epilogue),
+        None => direct::convolve(gpu, layer, [dy, w], epilogue),
     }
 }
 

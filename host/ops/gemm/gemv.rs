@@ -15,15 +15,24 @@ use crate::{Real, Result};
 /// With less, most of a warp's lanes would have no k.
 const LEAST_DEPTH: usize = 128;
 
+/// Up to this many elements in B, starting a pipeline takes much of a GEMM's time.
+const MOST_SMALL_LEN: usize = 1 << 21;
+
 /// The threads on a multiprocessor that keep its share of the memory busy.
 const BUSY_THREADS: usize = 1024;
 
 /// Whether these kernels can do the GEMM, and would beat `main_loop`, whose tiles would be mostly
 /// empty.
 pub fn is_worthwhile<T: Real>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
-    let (rows, depth) = a.size();
-    // A transposed B comes from memory again for each few rows.
-    let most_rows = if main_loop == MainLoop::Simt && !b.transposed { 32 } else { 8 };
+    let ((rows, depth), is_small) = (a.size(), b.data.len() <= MOST_SMALL_LEN);
+    let most_rows = match (main_loop, b.transposed) {
+        (MainLoop::Simt, false) => 32,
+        (_, false) if is_small => 16,
+        // A transposed B is read again for each four rows, and streams in better through TMA.
+        (MainLoop::Sm90(_), true) if is_small => 4,
+        (MainLoop::Sm90(_), true) => 1,
+        _ => 8,
+    };
     a.is_packed() && b.is_packed() && !a.transposed && depth >= LEAST_DEPTH && rows <= most_rows
 }
 

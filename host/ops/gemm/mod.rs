@@ -7,6 +7,7 @@ mod dmma;
 mod gemv;
 mod main_loop;
 mod operand_layout;
+mod outer;
 mod plan;
 
 use warpsmith_kernels::epilogue::EpilogueOp;
@@ -102,6 +103,9 @@ pub fn multiply<'a, T: Real>(
     mut b: Operand<'a, T>,
     mut result: Store<T>,
 ) -> Result<()> {
+    if outer::is_worthwhile(&a, &b, &result) {
+        return outer::multiply(gpu, a, b, result);
+    }
     let is_gemv = gemv::is_worthwhile(main_loop, &a, &b);
     if !is_gemv && !result.transposed && is_better_transposed(main_loop, &a, &b) {
         (a, b, result) = (b, a, store_transposed(result.epilogue, result.view));

@@ -6,6 +6,7 @@
 //! [`GemmEpilogue`]).
 
 pub mod gemv;
+pub mod outer;
 pub mod simt;
 pub mod sm90;
 

@@ -30,13 +30,18 @@ impl Layer<'_> {
         self.ordered([inputs / groups, outputs / groups])
     }
 
+    /// The products in a sum, counting those of the gaps that a stride leaves.
+    pub fn terms(&self) -> usize {
+        self.conv.weight_len() / self.conv.groups / self.group_channels()[1]
+    }
+
     /// Whether the variant can run it, given arrays that allow 16-byte accesses or not.
     pub fn suits<K>(&self, variant: &Variant<K>, is_aligned: bool) -> bool {
         let Conv { groups, height, width, .. } = *self.conv;
         let has_channels = match (variant.channels, variant.terms) {
             (1, _) => true,
             (run, 1) => is_aligned && self.group_channels() == [1, 1] && groups.is_multiple_of(run),
-            (run, _) => is_aligned && self.group_channels().iter().all(|n| n.is_multiple_of(run)),
+            (_, run) => is_aligned && self.group_channels().iter().all(|n| n.is_multiple_of(run)),
         };
         let has_filter = |stride: usize| {
             let fits =

@@ -205,10 +205,8 @@ fn convolve<
             if schedule.has_gaps {
                 sums = fix_nans([x, w], (&slider, index, channel), sums);
             }
-            let indices = from_fn(|pixel| slider.output(&tile, pixel as u32))
-                .map(|(index, exists)| exists.then_some(index));
             // SAFETY: each thread has its own channels of its own tiles.
-            unsafe { epilogue.store::<PIXELS, N>(indices, channel, sums) };
+            unsafe { epilogue.store(slider.outputs(&tile), channel, sums) };
         }
     }
 }
@@ -216,7 +214,7 @@ fn convolve<
 /// A zero that stands for a missing term makes NaN of an infinite weight. So any NaN is worked out
 /// again, without those terms.
 #[inline(always)]
-fn fix_nans<
+pub(super) fn fix_nans<
     T: Element,
     const N: usize,
     const TERMS: usize,
@@ -286,17 +284,14 @@ macro_rules! define_kernel {
 // N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
 variants! {
     FOR_F32: f32;
-    depthwise_3x3_2: 4, 1, 2, 3, 1, 16;
-    depthwise_3x3_4: 4, 1, 4, 3, 1, 12;
-    depthwise_3x3_7: 4, 1, 7, 3, 1, 12;
-    depthwise_3x3_strided_2: 4, 1, 2, 3, 2, 16;
-    depthwise_3x3_strided_4: 4, 1, 4, 3, 2, 12;
-    depthwise_2: 4, 1, 2, 7, 0, 16;
+    depthwise_3x3: 2, 1, 7, 3, 1, 20;
+    depthwise_3x3_strided: 2, 1, 4, 3, 2, 20;
     depthwise_4: 4, 1, 4, 7, 0, 16;
     depthwise_7: 4, 1, 7, 7, 0, 16;
-    grouped_2: 4, 4, 2, 3, 0, 20;
+    depthwise_pairs: 2, 1, 7, 7, 0, 24;
     grouped_4: 4, 4, 4, 3, 0, 20;
     grouped_7: 4, 4, 7, 3, 0, 16;
+    grouped_pairs: 2, 2, 7, 3, 0, 24;
     direct_f32: 1, 1, 7, 7, 0, 28;
 }
 

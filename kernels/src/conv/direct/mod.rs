@@ -1,20 +1,21 @@
 //! Direct convolutions, for groups too narrow for a GEMM: depthwise layers above all.
 //!
-//! Memory sets their pace, so they use no tensor cores. Neighbouring threads take neighbouring
-//! channels, which makes every access contiguous. Each thread slides a few taps along a few pixels
-//! in its registers, and the L1 cache shares the rows between threads.
+//! Memory sets the pace of most, so only the widest use [tensor cores](tensor_core). Neighbouring
+//! threads take neighbouring channels, which makes every access contiguous. Each thread slides a few
+//! taps along a few pixels in its registers, and the L1 cache shares the rows between threads.
 //!
 //! One source serves every filter, stride and dilation. Its const parameters are:
 //!
 //! | | |
 //! |---|---|
 //! | `N` | the output channels of a thread, and the input channels that it loads in one access |
-//! | `TERMS` | 1 if each of those outputs reads one of those inputs, and `N` if it reads them all |
+//! | `TERMS` | the input channels that each of those outputs reads in a step: 1, or all that were loaded |
 //! | `PIXELS` | the pixels of a thread's [tile](window) |
 //! | `TAPS` | the most taps of a [step](window) |
 //! | `STRIDE` | 0, or the one stride that [the kernel is for](window::Slider::new) |
 
 pub mod forward;
+pub mod tensor_core;
 pub mod weight_gradient;
 pub mod window;
 

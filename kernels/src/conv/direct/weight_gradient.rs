@@ -140,11 +140,12 @@ macro_rules! define_kernel {
 // N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
 variants! {
     FOR_F32: f32;
-    depthwise_weight_gradient_3: 4, 1, 7, 3, 0, 16;
-    depthwise_weight_gradient_4: 4, 1, 4, 7, 0, 16;
+    depthwise_weight_gradient_5: 4, 1, 7, 5, 0, 16;
     depthwise_weight_gradient_7: 4, 1, 7, 7, 0, 12;
+    depthwise_weight_gradient_pairs: 2, 1, 7, 7, 0, 21;
     grouped_weight_gradient_4: 4, 4, 4, 3, 0, 16;
     grouped_weight_gradient_7: 4, 4, 7, 3, 0, 12;
+    grouped_weight_gradient_pairs: 2, 2, 7, 3, 0, 24;
     direct_weight_gradient_f32: 1, 1, 7, 7, 0, 28;
 }
 

@@ -277,6 +277,13 @@ impl<const TAPS: usize, const TERMS: usize> Slider<TAPS, TERMS> {
         (index, tile.output_x + pixel * gap < x.outputs)
     }
 
+    /// The indices of those of a tile's pixels that exist.
+    #[inline(always)]
+    pub fn outputs<const PIXELS: usize>(&self, tile: &Tile) -> [Option<u32>; PIXELS] {
+        core::array::from_fn(|pixel| self.output(tile, pixel as u32))
+            .map(|(index, exists)| exists.then_some(index))
+    }
+
     /// Where the weight of a tap and an input channel lies, given where their step's start.
     #[inline(always)]
     pub fn weight(&self, first: u32, tap: u32, term: u32) -> u32 {

@@ -259,7 +259,8 @@ pub fn cbrt(x: f32) -> f32 {
     let size = if is_tiny { x.abs() * 16_777_216.0 } else { x.abs() };
     let guess = hardware::exp2_flushed(hardware::log2_flushed(size) * (1.0 / 3.0));
     // One step of Newton's method.
-    let root = fma(fma(size, hardware::reciprocal_flushed(guess * guess), -guess), 1.0 / 3.0, guess);
+    let root =
+        fma(fma(size, hardware::reciprocal_flushed(guess * guess), -guess), 1.0 / 3.0, guess);
     if x + x == x { x } else { if is_tiny { root / 256.0 } else { root }.copysign(x) }
 }
 

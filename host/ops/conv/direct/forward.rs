@@ -1,0 +1,135 @@
+//! The forward pass and the input gradient.
+
+use warpsmith_kernels::conv::direct::forward::{
+    self, STEP_BYTES, Schedule, THREADS, vectors_per_step,
+};
+use warpsmith_kernels::conv::direct::{Variant, tensor_core};
+use warpsmith_kernels::divisor::Divisor;
+use warpsmith_kernels::epilogue::Epilogue;
+use warpsmith_kernels::gemm::sm90::MmaKind;
+use warpsmith_runtime::{Grid, Slice};
+
+use super::cut::Cut;
+use super::window::Layer;
+use crate::ops::Gpu;
+use crate::ops::gemm::MainLoop;
+use crate::ops::sums::MAX_TERMS_PER_THREAD;
+use crate::real::DType;
+use crate::{Real, Result};
+
+/// The shared memory for a block's weights. The rest of a multiprocessor's is its L1 cache.
+const STAGE_BYTES: usize = 32 << 10;
+
+/// The bytes of a cache line.
+const LINE_BYTES: usize = 128;
+
+/// Wider groups are quicker on `wgmma`.
+const MOST_MMA_CHANNELS: usize = 48;
+
+pub fn convolve<T: Real>(
+    gpu: &Gpu,
+    layer: Layer,
+    operands: [Slice<T>; 2],
+    epilogue: Epilogue<T>,
+) -> Result<()> {
+    match T::DTYPE {
+        DType::F32 => {
+            convolve_with(gpu, forward::FOR_F32, layer, operands.map(Slice::cast), epilogue.cast())
+        }
+        DType::F64 => {
+            convolve_with(gpu, forward::FOR_F64, layer, operands.map(Slice::cast), epilogue.cast())
+        }
+    }
+}
+
+fn convolve_with<T: Real>(
+    gpu: &Gpu,
+    variants: &[Variant<forward::Kernel<T>>],
+    layer: Layer,
+    [x, w]: [Slice<T>; 2],
+    epilogue: Epilogue<T>,
+) -> Result<()> {
+    // Only the variants with one channel keep a long sum from drifting.
+    let cut @ Cut { variant, window } =
+        Cut::all(variants, layer, x.is_aligned() && epilogue.is_aligned())
+            .filter(|cut| cut.variant.channels == 1 || layer.terms() <= MAX_TERMS_PER_THREAD)
+            .min_by_key(|cut| (cut.variant.stride.is_none(), cut.forward_cycles(gpu)))
+            .expect("a variant with one channel suits every layer");
+
+    let vector_bytes = variant.channels * size_of::<T>();
+    let lanes = lanes(gpu, layer, &cut, vector_bytes);
+    let channel_blocks = cut.vectors().div_ceil(lanes);
+    // Rows that have no tile still help to stage the weights.
+    let busy_rows = cut.tiles().max(window.steps as usize * variant.terms);
+    let rows = busy_rows.min(THREADS as usize / lanes);
+    let step_bytes = STEP_BYTES as usize
+        + lanes * vectors_per_step(variant.taps, variant.terms) as usize * vector_bytes;
+    let staged_steps = (window.steps as usize).min(STAGE_BYTES / step_bytes);
+    let blocks = |turns| cut.tiles().div_ceil(rows * turns) * cut.phases() * channel_blocks;
+    let resident_blocks =
+        gpu.multiprocessors() * variant.resident_warps / (lanes * rows).div_ceil(32);
+    // A second turn saves staging the weights again, unless it leaves the last wave half empty.
+    let waves = blocks(1).div_ceil(resident_blocks);
+    let takes_two = 2 * blocks(1) > 3 * resident_blocks && (waves.is_multiple_of(2) || waves > 5);
+    let turns = if takes_two { 2 } else { 1 };
+    let schedule = Schedule {
+        lanes: Divisor::new(lanes),
+        rows: rows as u32,
+        turns: turns as u32,
+        channel_blocks: Divisor::new(channel_blocks),
+        staged_steps: staged_steps as u32,
+        has_gaps: layer.is_input_gradient,
+    };
+    let grid = Grid::new(blocks(turns), (lanes * rows) as u32)
+        .with_shared_bytes((staged_steps * step_bytes) as u32);
+    // SAFETY: the variant suits the arrays, which have the lengths that the layer gives them.
+    Ok(unsafe { gpu.stream.launch(variant.kernel, grid, (x, w, window, schedule, epilogue)) }?)
+}
+
+/// The threads that share a tile. As a rule they read one cache line of each pixel: with more, a
+/// block would stage more weights for fewer tiles.
+fn lanes<K: Copy>(gpu: &Gpu, layer: Layer, cut: &Cut<K>, vector_bytes: usize) -> usize {
+    let ([inputs, outputs], vectors) = (layer.group_channels(), cut.vectors());
+    let line = (LINE_BYTES / vector_bytes / inputs.div_ceil(outputs)).clamp(4, 16);
+    let evenly = |most: usize| vectors.div_ceil(vectors.div_ceil(most));
+    // Where pixels straddle lines, longer runs share fewer of those with another block.
+    let straddles = cut.variant.terms == 1 && 14 * vectors.next_multiple_of(line) > 15 * vectors;
+    let lanes = evenly(if straddles { (line * 5 / 2).min(32) } else { line });
+    let threads = cut.tiles().next_multiple_of(THREADS as usize / lanes) * cut.phases() * vectors;
+    // Few blocks finish sooner if each has less to stage.
+    let is_small = 2 * threads < gpu.multiprocessors() * THREADS as usize;
+    if is_small { lanes.div_ceil(2) } else { lanes }
+}
+
+/// Runs the layer on `mma.sync`, if it is in TF32 and that is quickest.
+pub fn on_tensor_cores<T: Real>(
+    gpu: &Gpu,
+    main_loop: MainLoop,
+    layer: Layer,
+    operands: [Slice<T>; 2],
+    epilogue: Epilogue<T>,
+) -> Option<Result<()>> {
+    let is_narrow = layer.conv.groups > 1
+        && layer.group_channels().iter().all(|&channels| channels <= MOST_MMA_CHANNELS)
+        && layer.terms() <= MAX_TERMS_PER_THREAD;
+    (main_loop == MainLoop::Sm90(MmaKind::Tf32) && is_narrow).then_some(())?;
+    let ([x, w], epilogue) = (operands.map(Slice::cast), epilogue.cast());
+    let is_aligned = x.is_aligned() && w.is_aligned() && epilogue.is_aligned();
+    let cut @ Cut { variant, window } = Cut::all(tensor_core::FOR_TF32, layer, is_aligned)
+        .min_by_key(|cut| cut.forward_cycles(gpu))?;
+
+    let (rows, channel_blocks) =
+        (THREADS / tensor_core::LANES, window.channels as usize / variant.terms);
+    let schedule = Schedule {
+        lanes: Divisor::new(tensor_core::LANES as usize),
+        rows,
+        turns: 1,
+        channel_blocks: Divisor::new(channel_blocks),
+        staged_steps: 0,
+        has_gaps: layer.is_input_gradient,
+    };
+    let blocks = cut.tiles().div_ceil(rows as usize) * cut.phases() * channel_blocks;
+    let (grid, arguments) = (Grid::new(blocks, THREADS), (x, w, window, schedule, epilogue));
+    // SAFETY: the variant suits the arrays, which have the lengths that the layer gives them.
+    Some(unsafe { gpu.stream.launch(variant.kernel, grid, arguments) }.map_err(Into::into))
+}
