@@ -172,7 +172,7 @@ fn convolve<
                     thread::sync_threads();
                 }
                 if channel < window.channels {
-                    let filter = (&slider, window.filter(channel));
+                    let filter = (&slider, window.filter(opaque(channel)));
                     stage.fill(w, filter, staged.clone(), [lane, row, schedule.rows]);
                 }
                 thread::sync_threads();
@@ -203,7 +203,7 @@ fn convolve<
         }
         if tile.exists {
             if schedule.has_gaps {
-                sums = fix_nans([x, w], (&slider, index, channel), sums);
+                sums = fix_nans([x, w], (&slider, index, opaque(channel)), sums);
             }
             // SAFETY: each thread has its own channels of its own tiles.
             unsafe { epilogue.store(slider.outputs(&tile), channel, sums) };
