@@ -9,8 +9,8 @@ fetch_tools() {
     [[ -x $tools/conda/bin/ptxas ]] ||
         micromamba create --quiet --yes --prefix "$tools/conda" --channel conda-forge --no-deps \
             rust-src=1.95.0 cuda-nvcc-tools=13.0.88 cuda-cuobjdump=13.0.85 cuda-nvdisasm=13.0.85
-    [[ -x $tools/python/bin/mypy ]] || {
+    [[ -x $tools/python/bin/mypy && -x $tools/python/bin/check-model ]] || {
         python3 -m venv "$tools/python"
-        "$tools/python/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
+        "$tools/python/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0 onnx==1.24.0 safetensors==0.8.0
     }
 }

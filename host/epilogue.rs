@@ -46,6 +46,30 @@ pub enum Activation {
 }
 
 impl Activation {
+    pub(crate) fn is_never_negative(self) -> bool {
+        match self {
+            Self::Identity => false,
+            Self::Relu | Self::Sigmoid => true,
+        }
+    }
+
+    /// Whether zero stays zero.
+    pub(crate) fn keeps_zero(self) -> bool {
+        match self {
+            Self::Identity | Self::Relu => true,
+            Self::Sigmoid => false,
+        }
+    }
+
+    /// Whether its gradient, taken from an output that dropout has changed, is still right but
+    /// for the scale.
+    pub(crate) fn survives_dropout(self) -> bool {
+        match self {
+            Self::Identity | Self::Relu => true,
+            Self::Sigmoid => false,
+        }
+    }
+
     pub(crate) fn forward<S>(self) -> EpilogueOp<S> {
         match self {
             Self::Identity => EpilogueOp::Keep,

@@ -3,6 +3,8 @@
 //! Activations are `[batch][height][width][channels]`. Weights are
 //! `[outputs][filter height][filter width][inputs / groups]`.
 
+pub use warpsmith_kernels::uneven_pool::Bins;
+
 use crate::Result;
 use crate::error::require;
 
@@ -293,6 +295,32 @@ impl Pool {
         element_count("the input", &self.input_shape())?;
         element_count("the output", &self.output_shape())?;
         Ok(())
+    }
+}
+
+/// An average pool whose windows do not all have one divisor.
+#[derive(Clone, Copy, Debug)]
+pub struct UnevenPool {
+    pub batch: usize,
+    pub channels: usize,
+    /// Down and across.
+    pub bins: [Bins; 2],
+}
+
+impl UnevenPool {
+    /// The lengths of the input and of the output, unless a shape is empty or too large.
+    pub fn check(&self) -> Result<[usize; 2]> {
+        for Bins { inputs, outputs, stride, taps, parts, before, .. } in self.bins {
+            let sizes = [inputs, outputs, stride, taps, parts, before.max(1)];
+            let fits = sizes.iter().all(|&size| (1..=MAX_EXTENT).contains(&(size as usize)));
+            require!(fits, "a pool's sizes must be from 1 to {MAX_EXTENT}");
+        }
+        let len = |size: fn(Bins) -> u32| {
+            let [height, width] = self.bins.map(|bins| size(bins) as usize);
+            element_count("a pool's tensor", &[self.batch, height, width, self.channels])
+        };
+        require!(self.batch > 0 && self.channels > 0, "a pool needs samples and channels");
+        Ok([len(|bins| bins.inputs)?, len(|bins| bins.outputs)?])
     }
 }
 

@@ -6,7 +6,7 @@
 //! | To | Use |
 //! |---|---|
 //! | run one operation, forward and backward | [`tensor`] |
-//! | build, load or save layers and their weights | [`Model`] |
+//! | build, load or save layers and their weights | [`Model`], and for branches [`ModelBuilder`] |
 //! | predict, or score on a [`Dataset`] | [`Network`] |
 //! | train by a [`Recipe`] | [`Trainer`] |
 //! | train in a loop of your own | [`Network::accumulate`] and [`Optimizer`] |
@@ -68,7 +68,8 @@ pub use explain::{Composite, Explainer, Explanation, Layers, Rule};
 pub use files::data::Part;
 pub use files::model::Overrides;
 pub use nn::{
-    Dataset, Init, Method, Model, Network, Optimizer, Recipe, Samples, Schedule, Shape, Trainer,
+    BatchNormMode, Dataset, Freeze, Init, Method, Model, ModelBuilder, Network, Optimizer, Recipe,
+    Samples, Schedule, Shape, Trainer, ValueId,
 };
 pub use real::Real;
 

@@ -1,7 +1,59 @@
-//! The arguments of training and relevance that the kernels and the CPU both take. Throughout, `S`
+//! The arguments of operations that the kernels and the CPU both take. Throughout, `S`
 //! is the kind of slice: one on any device, one in kernels' memory, or a plain one.
 
+use std::ops::Range;
+
+pub use warpsmith_kernels::activation::Function;
+pub use warpsmith_kernels::norm::batch as batch_norm;
+pub use warpsmith_kernels::train::augment::Augment;
+
 use crate::{Real, Result};
+
+/// `scale · (x − centre) + other[1] · other[0] + shift`. The coefficients have an element for each
+/// channel of each segment of `x`.
+#[derive(Clone, Copy)]
+pub struct Affine<S> {
+    pub x: S,
+    pub centre: Option<S>,
+    pub scale: S,
+    /// Another tensor, and its own scale.
+    pub other: Option<[S; 2]>,
+    pub shift: Option<S>,
+}
+
+impl<S> Affine<S> {
+    pub fn scaled(x: S, scale: S) -> Self {
+        Self { x, centre: None, scale, other: None, shift: None }
+    }
+
+    pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Affine<R>> {
+        let pair =
+            |[tensor, scale]: [S; 2]| -> Result<_> { Ok([convert(tensor)?, convert(scale)?]) };
+        Ok(Affine {
+            x: convert(self.x)?,
+            centre: self.centre.map(&convert).transpose()?,
+            scale: convert(self.scale)?,
+            other: self.other.map(pair).transpose()?,
+            shift: self.shift.map(&convert).transpose()?,
+        })
+    }
+}
+
+/// Which channels of each pixel go where.
+pub struct ChannelCopy {
+    pub source_channels: usize,
+    /// Channels may lie outside the source, which has zeros there.
+    pub source_first: isize,
+    pub target_channels: usize,
+    pub target: Range<usize>,
+}
+
+impl ChannelCopy {
+    /// All `channels` of the target, from those of the source that begin at `source_first`.
+    pub fn filling(channels: usize, source_channels: usize, source_first: isize) -> Self {
+        Self { source_channels, source_first, target_channels: channels, target: 0..channels }
+    }
+}
 
 /// Which samples make a batch.
 #[derive(Clone, Copy)]
@@ -12,12 +64,13 @@ pub struct Selection<S> {
     pub batch: usize,
     /// The label of every sample in the data set.
     pub labels: S,
+    pub augment: Augment,
 }
 
 impl<S> Selection<S> {
     pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Selection<R>> {
         let (order, labels) = (convert(self.order)?, convert(self.labels)?);
-        Ok(Selection { order, batch: self.batch, labels })
+        Ok(Selection { order, batch: self.batch, labels, augment: self.augment })
     }
 }
 
@@ -51,8 +104,8 @@ pub struct Update<S, T> {
     pub scale: T,
     pub clip: T,
     pub weight_decay: T,
-    /// A pair for each step, read round and round as the clock goes: the rate, and Adam's factor
-    /// on the root of the mean square.
+    /// Four for each step, read round and round as the clock goes: the rate, Adam's factor on the
+    /// root of the mean square, AdamW's factor on the parameters, and a gap.
     pub rates: S,
 }
 

@@ -37,10 +37,12 @@ pub fn logits_of<'a, T: Real>(
     let size =
         batch * UPLOAD.div_ceil(batch * model.input.elements()).min(MAX_BATCH.div_ceil(batch));
     let compute = |Batch { inputs, data }| {
-        let (data, mut logits) = (Resident::new(&network, data)?, vec![]);
-        Exam::whole(&network, &data)?.score_each(&mut network, &data, &mut |network, rows| {
-            memory::append(&mut logits, &network.read_logits(rows)?)
-        })?;
+        let (mut data, mut logits) = (Resident::new(&network, data)?, vec![]);
+        Exam::whole(&network, &data)?.score_each(
+            &mut network,
+            &mut data,
+            &mut |network, rows| memory::append(&mut logits, &network.read_logits(rows)?),
+        )?;
         Ok((inputs, logits))
     };
     pipeline::run(|| batches.next(size), compute, |(inputs, logits)| each_batch(&inputs, &logits))
@@ -65,8 +67,8 @@ fn score_in<T: Real>(
 ) -> Result<Score> {
     let batch = batch_for(device, model).min(data.sample_count());
     let mut network = Network::<T>::new(device, model, batch)?;
-    let data = Resident::new(&network, data)?;
-    Exam::whole(&network, &data)?.score_each(&mut network, &data, &mut |network, rows| {
+    let mut data = Resident::new(&network, data)?;
+    Exam::whole(&network, &data)?.score_each(&mut network, &mut data, &mut |network, rows| {
         let logits = widened(&network.read_logits(rows)?);
         logits.chunks_exact(logits.len() / rows).for_each(&mut *each_sample);
         Ok(())

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::model_flags::ModelFlags;
+use super::model_flags::{ModelFlags, read_aloud};
 use super::options::Options;
 use super::output;
 use crate::error::require;
 use crate::files::has_extension;
-use crate::files::model::{FOREIGN_EXTENSIONS, conv_text, mlp_text};
+use crate::files::model::{FOREIGN_EXTENSIONS, Overrides, conv_text, mlp_text};
 use crate::files::overwrite::{self, Contents};
 use crate::nn::Layer;
 use crate::{Error, Result};
@@ -24,7 +24,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Convert {
-    /// A safetensors model, an MLP weights file, or convolution layers as text
+    /// A safetensors or ONNX model, an MLP weights file, or convolution layers as text
     #[arg(value_name = "IN")]
     source: PathBuf,
     /// A model if it ends in .safetensors; otherwise the text format that suits the layers
@@ -43,8 +43,12 @@ impl Convert {
             target.display()
         );
         overwrite::check(target, Contents::Model, &model.files(source))?;
-        let model = model.read(source)?;
-        let format = if has_extension(target, &["safetensors"]) {
+        let is_safetensors = has_extension(target, &["safetensors"]);
+        let model = read_aloud(
+            source,
+            &Overrides { keep_batch_norms: is_safetensors, ..model.overrides()? },
+        )?;
+        let format = if is_safetensors {
             model.save(target)?;
             if let Some(tensor) = model.tensor_not_finite() {
                 output::note(format_args!("The model's `{tensor}` holds NaN or infinity"));
@@ -55,7 +59,7 @@ impl Convert {
             "convolution layers"
         } else if mlp_text::suits(&model) {
             mlp_text::write(target, &model)?;
-            if model.nodes.last().is_some_and(|node| node.layer != Layer::Sigmoid) {
+            if model.nodes.last().is_some_and(|node| node.layer != Layer::SIGMOID) {
                 output::note(
                     "The file's network ends in a sigmoid, which keeps the classes' order",
                 );

@@ -73,6 +73,7 @@ impl ModelFlags {
             modules: self.modules.iter().map(|module| module.trim().into()).collect(),
             reading: reading.iter().filter_map(|&(key, text)| Some((key, text.clone()?))).collect(),
             input: self.input,
+            keep_batch_norms: false,
             layers: self.layers.clone(),
             mean: self.mean.as_deref().map(parse_numbers).transpose()?,
             std: self.std.as_deref().map(parse_numbers).transpose()?,
@@ -94,14 +95,19 @@ impl ModelFlags {
 
     /// Reads a model as the flags describe it, and says what its file leaves to assumption.
     pub fn read(&self, path: &Path) -> Result<Model> {
-        let mut notes = vec![];
-        let model = model::read(path, &self.overrides()?, &mut notes);
-        notes.iter().for_each(output::note);
-        model
+        read_aloud(path, &self.overrides()?)
     }
 
     /// Every file that [`ModelFlags::read`] may open.
     pub fn files(&self, model: &Path) -> Vec<PathBuf> {
         model::files_of(model).into_iter().chain(self.file()).collect()
     }
+}
+
+/// Reads a model, and prints the reader's notes.
+pub fn read_aloud(path: &Path, overrides: &Overrides) -> Result<Model> {
+    let mut notes = vec![];
+    let model = model::read(path, overrides, &mut notes);
+    notes.iter().for_each(output::note);
+    model
 }

@@ -54,8 +54,9 @@ fn train<T: Real>(device: &Device, options: &Options) -> Result<(Value, Model)> 
     }
     let seconds = start.elapsed().as_secs_f64();
 
-    let test = Resident::new(trainer.network(), Dataset::load(DIGITS, Part::Test, Some(&model))?)?;
-    let score = trainer.score(&mut Exam::whole(trainer.network(), &test)?, &test)?;
+    let mut test =
+        Resident::new(trainer.network(), Dataset::load(DIGITS, Part::Test, Some(&model))?)?;
+    let score = trainer.score(&mut Exam::whole(trainer.network(), &test)?, &mut test)?;
     let (accuracy, unseen) = (score.accuracy(), score.samples);
     options.say(format_args!(
         "After {seconds:.1} s it reads {:.1}% of {unseen} unseen digits",

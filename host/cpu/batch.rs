@@ -4,7 +4,7 @@ use crate::Real;
 use crate::operands::Selection;
 
 /// Copies the samples and labels of batch number `step`.
-pub fn gather<S: Copy, T>(
+pub fn gather<S: Copy + Default, T>(
     stock: &[S],
     convert: impl Fn(S) -> T,
     selection: Selection<&[u32]>,
@@ -12,15 +12,16 @@ pub fn gather<S: Copy, T>(
     x: &mut [T],
     labels: &mut [u32],
 ) {
-    let Selection { order, batch, labels: all_labels } = selection;
+    let Selection { order, batch, labels: all_labels, augment } = selection;
     let first = step as usize % order.len().div_ceil(batch) * batch;
     let len = x.len() / labels.len();
     for (row, (x, label)) in x.chunks_exact_mut(len).zip(labels).enumerate() {
         let sample = order[(first + row).min(order.len() - 1)] as usize;
         let sample = sample.min(all_labels.len() - 1);
         *label = all_labels[sample];
-        for (value, &stocked) in x.iter_mut().zip(&stock[sample * len..]) {
-            *value = convert(stocked);
+        for (within, value) in (0..).zip(x) {
+            let source = augment.source(step, row as u32, within);
+            *value = convert(source.map_or(S::default(), |at| stock[sample * len + at as usize]));
         }
     }
 }

@@ -11,11 +11,12 @@ pub fn winner<T: Real>(row: &[T]) -> usize {
 pub fn cross_entropy<T: Real>(
     logits: &[T],
     labels: &[u32],
-    scale: T,
+    [scale, smoothing]: [T; 2],
     gradient: &mut [T],
     totals: &mut [f64],
 ) {
     let classes = logits.len() / labels.len();
+    let (kept, spread) = (1.0 - smoothing.widened(), smoothing.widened() / classes as f64);
     let rows = logits.chunks_exact(classes).zip(gradient.chunks_exact_mut(classes));
     for ((row, gradient), &label) in rows.zip(labels) {
         let (label, winner) = (label as usize, winner(row));
@@ -26,9 +27,14 @@ pub fn cross_entropy<T: Real>(
         }
         let sum: f64 = gradient.iter().map(|power| power.widened()).sum();
         for (class, value) in gradient.iter_mut().enumerate() {
-            *value = scale * T::of(value.widened() / sum - f64::from(class == label));
+            *value =
+                scale * T::of(value.widened() / sum - kept * f64::from(class == label) - spread);
         }
-        totals[0] += row.get(label).map_or(f64::NAN, |&own| sum.ln() + (largest - own).widened());
+        totals[0] +=
+            row.get(label).map_or(f64::NAN, |&own| sum.ln() + kept * (largest - own).widened());
+        if spread > 0.0 {
+            totals[0] += spread * row.iter().map(|&logit| (largest - logit).widened()).sum::<f64>();
+        }
         totals[1] += f64::from(winner == label);
         totals[2] += 1.0;
     }

@@ -6,7 +6,7 @@ use super::epilogue::{self, ELEMENTS_PER_TASK, HostEpilogue};
 use super::window::Windows;
 use crate::Real;
 use crate::epilogue::GenericEpilogue;
-use crate::geometry::{Pool, PoolKind};
+use crate::geometry::{Pool, PoolKind, UnevenPool};
 
 /// Stands for the winner of a window that lies wholly in the padding.
 const NOWHERE: u32 = u32::MAX;
@@ -59,6 +59,31 @@ pub fn backward<T: Real>(pool: &Pool, x: &[T], dy: &[T], epilogue: HostEpilogue<
             }
         },
     );
+}
+
+/// Both ways, each window shares its values with its inputs. A task takes one image.
+pub fn uneven<T: Real>(
+    &UnevenPool { batch, channels, bins: [down, across] }: &UnevenPool,
+    backward: bool,
+    source: &[T],
+    epilogue: HostEpilogue<T>,
+    out: &mut [T],
+) {
+    epilogue::in_parts(out, out.len() / batch, epilogue, &|start, out| {
+        let source = &source[start / out.len() * (source.len() / batch)..];
+        out.fill(T::zero());
+        for output in 0..down.outputs * across.outputs {
+            let (rows, height) = down.window(output / across.outputs);
+            let (columns, width) = across.window(output % across.outputs);
+            let divisor = T::of(f64::from(height) * f64::from(width));
+            for input in rows.flat_map(|y| columns.clone().map(move |x| y * across.inputs + x)) {
+                let (from, to) = if backward { (output, input) } else { (input, output) };
+                let values = &source[from as usize * channels..][..channels];
+                let sums = out[to as usize * channels..].iter_mut();
+                sums.zip(values).for_each(|(sum, &value)| *sum += value / divisor);
+            }
+        }
+    });
 }
 
 /// Each channel's largest value and the pixel that holds it: the first of a tie, or the last NaN.

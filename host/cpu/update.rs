@@ -16,8 +16,7 @@ pub fn update<T: Real>(
     clock: &mut u32,
 ) {
     let Update { gradients, scale, clip, weight_decay, rates } = update;
-    let pair = 2 * (*clock as usize % (rates.len() / 2));
-    let (rate, root_factor) = (rates[pair], rates[pair + 1]);
+    let [rate, root_factor, kept, _] = rates.as_chunks().0[*clock as usize % (rates.len() / 4)];
     *clock = clock.wrapping_add(1);
 
     let direction = move |parameter: T, gradient: T| {
@@ -27,7 +26,7 @@ pub fn update<T: Real>(
     match moments {
         Moments::None => chunks.for_each(|(parameters, gradients)| {
             for (parameter, &gradient) in parameters.iter_mut().zip(gradients) {
-                *parameter -= rate * direction(*parameter, gradient);
+                *parameter = kept * *parameter - rate * direction(*parameter, gradient);
             }
         }),
         Moments::Momentum { velocity, keep } => {
@@ -35,7 +34,7 @@ pub fn update<T: Real>(
             chunks.zip(velocity.par_chunks_mut(CHUNK)).for_each(|((parameters, gradients), v)| {
                 for ((parameter, &gradient), v) in parameters.iter_mut().zip(gradients).zip(v) {
                     *v = flushed(keep * *v + direction(*parameter, gradient));
-                    *parameter -= rate * *v;
+                    *parameter = kept * *parameter - rate * *v;
                 }
             });
         }
@@ -51,7 +50,8 @@ pub fn update<T: Real>(
                     let g = direction(*parameter, gradient);
                     *mean = flushed(*mean + take_mean * (g - *mean));
                     *square = flushed(*square + take_square * (g * g - *square));
-                    *parameter -= rate * *mean / (square.sqrt() * root_factor + epsilon);
+                    *parameter =
+                        kept * *parameter - rate * *mean / (square.sqrt() * root_factor + epsilon);
                 }
             });
         }

@@ -113,6 +113,35 @@ impl<'a, T: Storable> SliceMut<'a, T> {
         }
     }
 
+    pub fn as_slice(&self) -> Slice<'_, T> {
+        match self {
+            Self::Host(values) => Slice::Host(values),
+            Self::Kernels(slice) => Slice::Kernels(slice.as_slice()),
+        }
+    }
+
+    pub fn reborrow(&mut self) -> SliceMut<'_, T> {
+        match self {
+            Self::Host(values) => SliceMut::Host(values),
+            Self::Kernels(slice) => SliceMut::Kernels(slice.reborrow()),
+        }
+    }
+
+    /// The elements before `middle`, and those from it on.
+    pub fn split_at(self, middle: usize) -> (Self, Self) {
+        match self {
+            Self::Host(values) => {
+                let (first, second) = values.split_at_mut(middle);
+                (Self::Host(first), Self::Host(second))
+            }
+            Self::Kernels(slice) => {
+                // SAFETY: the handle owns nothing, and the two copies are cut to disjoint parts.
+                let (copy, len) = (unsafe { std::ptr::read(&slice) }, slice.len());
+                (Self::Kernels(copy.part(0..middle)), Self::Kernels(slice.part(middle..len)))
+            }
+        }
+    }
+
     /// Overwrites the elements with as many from the host.
     pub fn copy_from(self, source: &[T]) -> Result<()> {
         if source.len() != self.len() {

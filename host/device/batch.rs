@@ -1,8 +1,10 @@
 //! Gathering a batch from a data set that stays on the device.
 
+use super::checks::check_len;
 use super::{Array, Backend, Clock, Device, Slice, SliceMut};
 use crate::error::require;
-use crate::operands::Selection;
+use crate::geometry::element_count;
+use crate::operands::{Augment, Selection};
 use crate::{Real, Result, cpu, ops};
 
 /// The samples of a data set, one after the other, in NHWC.
@@ -43,6 +45,9 @@ impl Device {
             "cannot gather {rows} of {samples} samples into {} values",
             x.len()
         );
+        let Augment { channels, width, height, .. } = selection.augment;
+        let augmented = [channels.get(), width.get(), height].map(|size| size as usize);
+        check_len("a sample", stocked / samples, element_count("a sample", &augmented)?)?;
         match &self.backend {
             Backend::Kernels(gpu) => {
                 let batch = ops::train::Batch {

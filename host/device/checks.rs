@@ -2,12 +2,22 @@
 
 use super::Epilogue;
 use crate::error::require;
-use crate::geometry::Conv;
+use crate::geometry::{Conv, element_count};
 use crate::{Real, Result};
 
 pub fn check_len(name: &str, len: usize, expected: usize) -> Result<()> {
     require!(len == expected, "{name} has {len} elements, but this shape needs {expected}");
     Ok(())
+}
+
+/// The number of rows that `len` elements make, which must be whole and at least one.
+pub fn check_rows(len: usize, channels: usize) -> Result<usize> {
+    element_count("a tensor", &[len])?;
+    require!(
+        len > 0 && len.is_multiple_of(channels),
+        "{len} elements do not make rows of {channels} channels"
+    );
+    Ok(len / channels)
 }
 
 /// Checks that `epilogue` suits an output of `len` elements with `channels` channels.

@@ -1,6 +1,6 @@
 //! Convolutions, which include dense layers, forward and backward.
 
-use super::checks::{check_conv, check_epilogue, check_len};
+use super::checks::{check_conv, check_epilogue, check_len, check_rows};
 use super::{Backend, Device, Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{Conv, Separable, SeparableWeights};
@@ -181,10 +181,7 @@ impl Device {
         y: SliceMut<T>,
     ) -> Result<()> {
         let len = x.len();
-        require!(
-            len > 0 && len.is_multiple_of(channels),
-            "{len} elements do not make rows of {channels} channels"
-        );
+        check_rows(len, channels)?;
         check_len("the output", y.len(), len)?;
         check_epilogue(epilogue, len, channels)?;
         match &self.backend {

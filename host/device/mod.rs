@@ -1,8 +1,10 @@
 //! A place to compute. Each operation checks its shapes here, once, and then goes to the kernels
 //! or to the CPU.
 
+mod activation;
 mod array;
 mod batch;
+mod channels;
 mod checks;
 mod conv;
 mod cuda_std;
@@ -10,6 +12,7 @@ mod dropout;
 mod head;
 mod ladder;
 mod loss;
+mod norm;
 mod pool;
 mod rearrange;
 mod relevance;

@@ -3,7 +3,7 @@
 use super::checks::{check_epilogue, check_len};
 use super::{Backend, Device, Epilogue, Slice, SliceMut};
 use crate::error::require;
-use crate::geometry::Pool;
+use crate::geometry::{Pool, UnevenPool};
 use crate::{Real, Result, cpu, ops};
 
 fn check_pool(pool: &Pool, input: usize, output: usize) -> Result<()> {
@@ -51,6 +51,33 @@ impl Device {
             Backend::Cpu => {
                 let epilogue = epilogue.try_map(Slice::on_host)?;
                 cpu::pool::backward(pool, x.on_host()?, dy.on_host()?, epilogue, dx.on_host()?);
+                Ok(())
+            }
+        }
+    }
+
+    /// `out = epilogue(each window's mean)` or, going `backward` from the output's gradient,
+    /// `epilogue(∂loss/∂x)`.
+    pub(crate) fn uneven_pool<T: Real>(
+        &self,
+        pool: &UnevenPool,
+        backward: bool,
+        source: Slice<T>,
+        epilogue: Epilogue<T>,
+        out: SliceMut<T>,
+    ) -> Result<()> {
+        let lengths = pool.check()?;
+        check_len("the source", source.len(), lengths[usize::from(backward)])?;
+        check_len("the result", out.len(), lengths[usize::from(!backward)])?;
+        check_epilogue(epilogue, out.len(), pool.channels)?;
+        match &self.backend {
+            Backend::Kernels(gpu) => {
+                let (source, epilogue) = (source.on(gpu)?, epilogue.on(gpu)?);
+                ops::pool::uneven(gpu, pool, backward, source, epilogue, out.on(gpu)?)
+            }
+            Backend::Cpu => {
+                let (source, epilogue) = (source.on_host()?, epilogue.try_map(Slice::on_host)?);
+                cpu::pool::uneven(pool, backward, source, epilogue, out.on_host()?);
                 Ok(())
             }
         }

@@ -37,7 +37,7 @@ impl Device {
     ) -> Result<()> {
         let (len, rates) = (parameters.len(), update.rates.len());
         require!(len > 0 && len.is_multiple_of(4), "{len} parameters do not make groups of four");
-        require!(rates > 0 && rates.is_multiple_of(2), "{rates} rates do not make pairs");
+        require!(rates > 0 && rates.is_multiple_of(4), "{rates} rates do not make rows of four");
         require!(update.gradients.len() == len, "there is not one gradient for each parameter");
         let moments = moments.try_map(|moment| {
             require!(moment.len() == len, "the optimiser belongs to a network of another size");

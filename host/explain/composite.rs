@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::rule::{RULE_NAMES, Rule, Settings, plain};
 use crate::error::require;
-use crate::nn::{Layer, Model, Node};
+use crate::nn::{Convolution, Layer, Model, Node};
 use crate::{Error, Result};
 
 /// Named composites, spelled out. Every layer that an entry leaves alone gets `epsilon`.
@@ -13,7 +13,7 @@ const COMPOSITES: [(&str, &str); 5] = [
     ("epsilon-plus-flat", "conv=zplus,first=flat"),
     ("epsilon-gamma-box", "conv=gamma,first-conv=box"),
     ("epsilon-alpha2-beta1", "conv=alpha-beta"),
-    ("epsilon-plus-flat-spread", "conv=zplus,shortcuts=spread,first=flat"),
+    ("epsilon-plus-flat-spread", "conv=zplus,shortcuts=spread,first=flat,norms=epsilon"),
 ];
 
 /// Some of a model's layers with weights.
@@ -30,6 +30,9 @@ pub enum Layers {
     Shortcuts,
     /// The dense layers.
     Dense,
+    /// The batch norms and scales that could not be folded, as in a DenseNet. No other choice includes
+    /// them, and they take only [`Rule::Epsilon`]; without it they pass relevance unchanged.
+    Norms,
     /// The first layer with weights.
     First,
     /// The first layer with weights, if it is a convolution.
@@ -46,6 +49,7 @@ impl Layers {
             "depthwise" => Self::Depthwise,
             "shortcuts" => Self::Shortcuts,
             "dense" => Self::Dense,
+            "norms" => Self::Norms,
             "first" => Self::First,
             "firstconv" => Self::FirstConvolution,
             _ => Self::Key(text.trim().into()),
@@ -53,30 +57,34 @@ impl Layers {
     }
 
     fn include(&self, node: &Node, is_first: bool) -> bool {
-        let is_dense = matches!(node.layer, Layer::Dense { .. });
+        let is_dense = matches!(node.layer, Layer::Dense(_));
         match self {
             Self::All => true,
             Self::Convolutions => !is_dense,
             Self::Depthwise => match (node.layer, node.weight_shape.as_deref()) {
-                (Layer::Conv { groups, .. }, Some([_, inputs, ..])) => groups > 1 && *inputs == 1,
+                (
+                    Layer::Conv(Convolution { outputs: Some(_), groups, .. }),
+                    Some([_, inputs, ..]),
+                ) => groups > 1 && *inputs == 1,
                 _ => !is_dense,
             },
             Self::Shortcuts => {
-                matches!(node.layer, Layer::Conv { window, .. } if window.size == [1; 2] && window.stride != [1; 2])
+                matches!(node.layer, Layer::Conv(Convolution { outputs: Some(_), window, .. }) if window.size == [1; 2] && window.stride != [1; 2])
             }
             Self::Dense => is_dense,
+            Self::Norms => false,
             Self::First => is_first,
             Self::FirstConvolution => is_first && !is_dense,
-            Self::Key(key) => (node.key.strip_prefix(key))
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
+            Self::Key(key) => node.is_under(key),
         }
     }
 }
 
-/// A [`Rule`] for every layer with weights, or else the plain gradient.
+/// A [`Rule`] for every convolution and dense layer, or else the plain gradient.
 ///
-/// Under any rules, activations pass relevance unchanged, a max-pool gives all to its winner, and
-/// average pools and residual sums share it in proportion to their terms.
+/// Under any rules, activations and batch norms pass relevance unchanged, a max-pool gives all to its
+/// winner and a gate all to its signal, and average pools, residual sums and layer norms share it in proportion
+/// to their terms.
 ///
 /// ```
 /// use warpsmith::{Composite, Layers, Rule};
@@ -124,10 +132,13 @@ impl Composite {
 
     /// The text of a composite that gives a telling picture for this kind of model.
     pub(crate) fn suited_to(model: &Model) -> &'static str {
-        let mut weighted = model.nodes.iter().filter(|node| node.weight_shape.is_some());
-        if model.nodes.iter().any(|node| node.layer == Layer::Add) {
+        let mut weighted = model.nodes.iter().filter(|node| node.layer.is_linear());
+        // After a layer norm half of all sums are negative, and `zplus` has no regard for that.
+        let has_layer_norm =
+            model.nodes.iter().any(|node| matches!(node.layer, Layer::LayerNorm(_)));
+        if !has_layer_norm && model.nodes.iter().any(|node| node.inputs.len() > 1) {
             "epsilon-plus-flat-spread"
-        } else if weighted.all(|node| matches!(node.layer, Layer::Dense { .. })) {
+        } else if weighted.all(|node| matches!(node.layer, Layer::Dense(_))) {
             "epsilon"
         } else {
             "epsilon-gamma-box"
@@ -167,19 +178,29 @@ impl Composite {
         self.rules.is_empty()
     }
 
-    /// The rule of each node that has weights.
+    /// The rule of each node that has one.
     pub(crate) fn assign(&self, model: &Model) -> Result<Vec<Option<Rule>>> {
-        let weighted = || model.nodes.iter().enumerate().filter(|(_, n)| n.weight_shape.is_some());
+        let weighted = || model.nodes.iter().enumerate().filter(|(_, n)| n.layer.is_linear());
         let first = weighted().next().map(|(index, _)| index);
         let mut assigned = vec![None; model.nodes.len()];
         for (layers, rule) in &self.rules {
             rule.check()?;
+            if *layers == Layers::Norms {
+                require!(
+                    matches!(rule, Rule::Epsilon(_)),
+                    "norms take epsilon or lrp0, not {rule}"
+                );
+                let nodes = assigned.iter_mut().zip(&model.nodes);
+                nodes
+                    .filter(|(_, node)| node.layer.is_foldable())
+                    .for_each(|(own, _)| *own = Some(*rule));
+            }
             let mut chosen =
                 weighted().filter(|&(i, n)| layers.include(n, Some(i) == first)).peekable();
             if let (Layers::Key(key), None) = (layers, chosen.peek()) {
                 let keys: Vec<&str> = weighted().map(|(_, node)| node.key.as_str()).collect();
                 return Err(Error::Invalid(format!(
-                    "`{key}` names no layer with weights; use all, conv, depthwise, shortcuts, dense, \
+                    "`{key}` names no layer with weights; use all, conv, depthwise, shortcuts, dense, norms, \
                      first, first-conv, or a key: {}",
                     keys.join(", ")
                 )));
@@ -281,6 +302,7 @@ mod tests {
             ("box", "layer 2 cannot take the box rule"),
             ("gamma:-1", "gamma must be from 0"),
             ("alpha-beta:nan", "alpha must be from 1"),
+            ("norms=zplus", "norms take epsilon or lrp0"),
             ("zplus,flat", "`flat` would replace all before it"),
         ] {
             let message = rules(text, &small()).unwrap_err().to_string();

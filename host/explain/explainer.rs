@@ -1,5 +1,6 @@
 //! A network that explains its answers.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use rand::{Rng, SeedableRng};
@@ -12,7 +13,7 @@ use super::{Composite, Rule};
 use crate::device::{Array, PREDICTED, Replay};
 use crate::error::require;
 use crate::geometry::Rearrangement;
-use crate::nn::{Init, Model, Network, Pass, Shape, TensorId};
+use crate::nn::{Deltas, Init, Model, Network, Pass, Shape, TensorId};
 use crate::{Device, Real, Result, memory};
 
 /// Explains a [`Model`]'s answers on a [`Device`], by Layer-wise Relevance Propagation.
@@ -36,11 +37,10 @@ pub struct Explainer<T: Real> {
     /// The model without its weights.
     outline: Model,
     capacity: usize,
-    /// One for each step of the network.
+    /// One for each step that relevance reaches, last to first.
     stages: Vec<Stage<T>>,
     is_gradient: bool,
-    /// One for each of the network's tensors.
-    relevance: Vec<Array<T>>,
+    relevance: Deltas<T>,
     scratch: Scratch<T>,
     /// For each sample, the position of the logit to explain or [`PREDICTED`], and what it came to.
     asked: Array<u32>,
@@ -77,20 +77,24 @@ pub struct Account {
 
 impl<T: Real> Explainer<T> {
     /// Copies `model` to `device` and prepares its weights for the rules, with room for `batch`
-    /// samples at once. Calls may bring any number of samples.
+    /// samples at once. Calls may bring any number of samples. Batch norms are folded first.
     pub fn new(
         device: &Device,
         model: &Model,
         composite: &Composite,
         batch: usize,
     ) -> Result<Self> {
-        let network = Network::new(device, model, batch)?;
-        let lengths = || network.plan().shapes.iter().map(|shape| batch * shape.elements());
+        let mut model = Cow::Borrowed(model);
+        if model.can_fold() {
+            model.to_mut().fold_batch_norms()?;
+        }
+        let (network, model) = (Network::new(device, &model, batch)?, &*model);
+        let lengths = network.plan().shapes.iter().map(|shape| batch * shape.elements());
         Ok(Self {
             stages: stage::prepare(device, &network, model, batch, composite)?,
             is_gradient: composite.is_gradient(),
-            relevance: lengths().map(|len| device.zeros(len)).collect::<Result<_>>()?,
-            scratch: Scratch::new(device, lengths().max().unwrap_or(0))?,
+            relevance: Deltas::new(device, network.plan(), 0, batch)?,
+            scratch: Scratch::new(device, lengths.max().unwrap_or(0))?,
             asked: device.filled(batch, PREDICTED)?,
             chosen: device.zeros(batch)?,
             channels_first: device.zeros(batch * model.input.elements())?,
@@ -199,7 +203,7 @@ impl<T: Real> Explainer<T> {
     /// the way back. It neither allocates nor waits, so it can be replayed as a graph.
     pub(crate) fn queue(&mut self, rows: usize) -> Result<()> {
         self.queue_seed(rows)?;
-        (0..self.stages.len()).rev().try_for_each(|index| self.queue_step(index, rows))
+        (0..self.stages.len()).try_for_each(|index| self.queue_step(index, rows))
     }
 
     fn queue_seed(&mut self, rows: usize) -> Result<()> {
@@ -207,14 +211,20 @@ impl<T: Real> Explainer<T> {
         let output = self.network.plan().output();
         let logits = self.network.activation(output, rows);
         let (asked, chosen) = (self.asked.all().part(0..rows), self.chosen.all_mut().part(0..rows));
-        let seed = self.relevance[output].all_mut().part(0..logits.len());
+        let seed = self.relevance.get_mut(output, rows);
         self.device.seed_relevance(logits, asked, chosen, seed)
     }
 
     fn queue_step(&mut self, index: usize, rows: usize) -> Result<()> {
         let Self { device, network, stages, relevance, scratch, .. } = self;
-        let step = StepBack { device, network, stage: &stages[index], index, rows };
-        if self.is_gradient { step.gradient(relevance) } else { step.relevance(relevance, scratch) }
+        let stage = &stages[index];
+        if self.is_gradient {
+            return network.pass_gradient(&stage.visit, rows, Pass::Record, relevance);
+        }
+        if stage.recomputes {
+            scratch.recompute(network, stage.visit.step, rows)?;
+        }
+        StepBack { device, network, stage, rows }.relevance(relevance, scratch)
     }
 
     /// The input's relevance from the last explanation, in PyTorch's layout.
@@ -223,7 +233,7 @@ impl<T: Real> Explainer<T> {
         let copy = Rearrangement::to_channels_first([rows, height, width, channels], false);
         let used = || 0..rows * input.elements();
         let rearranged = self.channels_first.all_mut().part(used());
-        self.device.rearrange(&copy, self.relevance[0].all().part(used()), rearranged)?;
+        self.device.rearrange(&copy, self.relevance.get(0, rows), rearranged)?;
         self.channels_first.all().part(used()).copy_to(maps)
     }
 
@@ -233,16 +243,18 @@ impl<T: Real> Explainer<T> {
         self.load(x, &asked)?;
         self.queue_seed(1)?;
         // The relevance in each tensor that has yet to pass it on.
-        let mut held = vec![0.0; self.relevance.len()];
-        held[self.stages.len()] = self.total(self.stages.len())?;
+        let output = self.network.plan().output();
+        let mut held = vec![0.0; output + 1];
+        held[output] = self.total(output)?;
         let mut accounts = vec![];
-        for index in (0..self.stages.len()).rev() {
+        for index in 0..self.stages.len() {
             let before: f64 = held.iter().sum();
             self.queue_step(index, 1)?;
-            let step = &self.network.plan().steps[index];
-            held[index + 1] = 0.0;
-            for tensor in step.addend.into_iter().chain([step.input]) {
-                held[tensor] = self.total(tensor)?;
+            let visit = &self.stages[index].visit;
+            let step = &self.network.plan().steps[visit.step];
+            held[visit.step + 1] = 0.0;
+            for arrival in visit.arrivals() {
+                held[arrival.tensor] = self.total(arrival.tensor)?;
             }
             let (node, kept) = (&self.outline.nodes[step.node], held.iter().sum());
             let (key, layer, rule) =
@@ -253,8 +265,7 @@ impl<T: Real> Explainer<T> {
     }
 
     fn total(&self, tensor: TensorId) -> Result<f64> {
-        let first_sample = 0..self.network.plan().shapes[tensor].elements();
-        let values = self.relevance[tensor].all().part(first_sample).to_vec()?;
+        let values = self.relevance.get(tensor, 1).to_vec()?;
         Ok(values.into_iter().map(T::widened).sum())
     }
 

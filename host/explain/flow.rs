@@ -4,7 +4,7 @@ use super::Rule;
 use crate::device::{Array, Epilogue, Slice};
 use crate::epilogue::EpilogueOp;
 use crate::geometry::{Axis, Conv, Rearrangement};
-use crate::nn::{Linear, Network};
+use crate::nn::{Network, Step};
 use crate::operands::Gains;
 use crate::{Device, Real, Result, memory};
 
@@ -12,6 +12,8 @@ use crate::{Device, Real, Result, memory};
 pub enum Flow<T: Real> {
     /// As a gradient would: through a copy, to a max-pool's winners, or in the plain gradient.
     Gradient,
+    /// Element for element, to the first input.
+    Unchanged,
     /// In proportion to the operation's own terms, with this ε.
     Proportional(f64),
     /// In proportion to products of other inputs and weights.
@@ -93,12 +95,11 @@ pub struct Preparer<'a, T: Real> {
 }
 
 impl<T: Real> Preparer<'_, T> {
-    pub fn flow(&self, product: &Linear, rule: Rule, known: Known) -> Result<Flow<T>> {
+    pub fn flow(&self, step: &Step, conv: Conv, rule: Rule, known: Known) -> Result<Flow<T>> {
         let (positive, negative) = (Gains::positive(), Gains::negative());
         let all = self.network.parameters();
-        let bias = product.bias.clone().map(|bias| all.part(bias));
-        let layer =
-            Filter { conv: product.conv(1), weight: all.part(product.weight.clone()), bias };
+        let bias = step.bias.clone().map(|bias| all.part(bias));
+        let layer = Filter { conv, weight: all.part(step.weight.clone()), bias };
         match rule {
             Rule::Epsilon(epsilon) => Ok(Flow::Proportional(epsilon)),
             Rule::ZPlus | Rule::AlphaBeta(1.0) => {

@@ -5,7 +5,7 @@ use super::stage::Stage;
 use crate::device::{Array, Epilogue, Slice, SliceMut};
 use crate::epilogue::EpilogueOp;
 use crate::geometry::Conv;
-use crate::nn::{Network, Operation, Step, TensorId};
+use crate::nn::{Arrival, Deltas, Network, Pass, Step, TensorId};
 use crate::operands::SumParts;
 use crate::{Device, Real, Result};
 
@@ -35,6 +35,12 @@ impl<T: Real> Scratch<T> {
         };
         Ok(Self { recomputed: room()?, own: [room()?, room()?], rule })
     }
+
+    /// Works out a step's sums before its activation, for a stage that `recomputes` them.
+    pub fn recompute(&mut self, network: &mut Network<T>, step: usize, rows: usize) -> Result<()> {
+        let sums = start_mut(&mut self.recomputed, network.activation(step + 1, rows).len());
+        network.forward_step(step, rows, Pass::Record, Some(sums))
+    }
 }
 
 fn start<T: Real>(array: &Array<T>, len: usize) -> Slice<'_, T> {
@@ -50,85 +56,85 @@ pub struct StepBack<'a, T: Real> {
     pub device: &'a Device,
     pub network: &'a Network<T>,
     pub stage: &'a Stage<T>,
-    pub index: usize,
     pub rows: usize,
 }
 
 impl<T: Real> StepBack<'_, T> {
     fn step(&self) -> &Step {
-        &self.network.plan().steps[self.index]
+        &self.network.plan().steps[self.stage.visit.step]
     }
 
     fn activation(&self, tensor: TensorId) -> Slice<'_, T> {
         self.network.activation(tensor, self.rows)
     }
 
-    /// Plain backpropagation. `gradients` has, for each tensor, the one before its activation.
-    pub fn gradient(&self, gradients: &mut [Array<T>]) -> Result<()> {
-        let Self { device, network, stage, index, rows } = *self;
-        let (earlier, later) = gradients.split_at_mut(index + 1);
-        let dy = start(&later[0], self.activation(index + 1).len());
-        let arriving_at = |tensor: TensorId, accumulate| {
-            let made_by = tensor.checked_sub(1).map(|step| network.plan().steps[step].activation);
-            let op = made_by.map_or(EpilogueOp::Keep, |made_by| {
-                made_by.activation_gradient(self.activation(tensor))
-            });
-            Epilogue { op, accumulate, ..Epilogue::plain() }
-        };
-        if let Some(addend) = self.step().addend {
-            let epilogue = arriving_at(addend, stage.addend_is_reached);
-            device.apply(dy, 1, epilogue, start_mut(&mut earlier[addend], dy.len()))?;
-        }
-        let input = self.step().input;
-        let dx = start_mut(&mut earlier[input], self.activation(input).len());
-        network.input_gradient(index, rows, dy, arriving_at(input, stage.input_is_reached), dx)
-    }
-
-    /// Shares the relevance of the step's output between its addend and its input.
-    pub fn relevance(&self, relevance: &mut [Array<T>], scratch: &mut Scratch<T>) -> Result<()> {
-        let Self { device, network, stage, index, rows } = *self;
-        let (x, mut sums) = (self.activation(self.step().input), self.activation(index + 1));
-        let (earlier, later) = relevance.split_at_mut(index + 1);
-        let len = sums.len();
-        let mut arriving = start(&later[0], len);
-        if stage.recomputes {
-            self.recompute(start_mut(&mut scratch.recomputed, len))?;
+    /// Shares the relevance of the step's output between its addend and its inputs.
+    pub fn relevance(&self, relevance: &mut Deltas<T>, scratch: &mut Scratch<T>) -> Result<()> {
+        let (visit, rows) = (&self.stage.visit, self.rows);
+        let mut sums = self.activation(visit.step + 1);
+        let (len, mut own) = (sums.len(), None);
+        if self.stage.recomputes {
             sums = start(&scratch.recomputed, len);
         }
-        if let Some(addend) = self.step().addend {
+        if let Some(addend @ Arrival { tensor, accumulate }) = visit.addend {
             let [own_sums, own_relevance] = &mut scratch.own;
+            let (arriving, addend_relevance) = relevance.pair(visit, addend, rows);
             let parts = SumParts {
                 rest: start_mut(own_sums, len),
                 rest_relevance: start_mut(own_relevance, len),
-                addend_relevance: start_mut(&mut earlier[addend], len),
-                accumulate: stage.addend_is_reached,
+                addend_relevance,
+                accumulate,
             };
-            device.split_sum(arriving, sums, self.activation(addend), parts)?;
-            (sums, arriving) = (start(own_sums, len), start(own_relevance, len));
+            self.device.split_sum(arriving, sums, self.activation(tensor), parts)?;
+            (sums, own) = (start(own_sums, len), Some(start(own_relevance, len)));
         }
+        visit.inputs.iter().try_for_each(|&(input, arrival)| {
+            let (arriving, target) = relevance.pair(visit, arrival, rows);
+            self.share(
+                input,
+                [own.unwrap_or(arriving), sums],
+                &mut scratch.rule,
+                target,
+                arrival.accumulate,
+            )
+        })
+    }
 
-        let (target, scratch) = (&mut earlier[self.step().input], &mut scratch.rule);
-        let epilogue = Epilogue { accumulate: stage.input_is_reached, ..Epilogue::plain() };
+    /// Gives one input its share of the relevance of the layer's own sums.
+    fn share(
+        &self,
+        input: usize,
+        [arriving, sums]: [Slice<T>; 2],
+        scratch: &mut RuleScratch<T>,
+        mut target: SliceMut<T>,
+        accumulate: bool,
+    ) -> Result<()> {
+        let Self { device, network, stage, rows } = *self;
+        let epilogue = Epilogue { accumulate, ..Epilogue::plain() };
+        let back = |dy, epilogue, dx| {
+            network.input_gradient(
+                (stage.visit.step, input),
+                rows,
+                Pass::Relevance,
+                dy,
+                epilogue,
+                dx,
+            )
+        };
         match &stage.flow {
-            Flow::Gradient => {
-                network.input_gradient(index, rows, arriving, epilogue, start_mut(target, x.len()))
-            }
+            Flow::Gradient => back(arriving, epilogue, target),
+            Flow::Unchanged => device.apply(arriving, 1, epilogue, target),
             Flow::Proportional(epsilon) => {
-                device.divide(
-                    arriving,
-                    sums,
-                    T::of(*epsilon),
-                    start_mut(&mut scratch.quotients, len),
-                )?;
-                let (quotients, op) = (start(&scratch.quotients, len), EpilogueOp::Times(x));
-                let target = start_mut(target, x.len());
-                network.input_gradient(index, rows, quotients, Epilogue { op, ..epilogue }, target)
+                let quotients = &mut scratch.quotients;
+                device.divide(arriving, sums, T::of(*epsilon), start_mut(quotients, sums.len()))?;
+                let op = EpilogueOp::Times(self.activation(self.step().inputs[input]));
+                back(start(quotients, sums.len()), Epilogue { op, ..epilogue }, target)
             }
-            Flow::Fixed(fixed) => self.fixed(fixed, arriving, scratch, start_mut(target, x.len())),
+            Flow::Fixed(fixed) => self.fixed(fixed, arriving, scratch, epilogue, target),
             Flow::Modified { filters, branches } => {
                 self.take_views(&branches[0], &mut scratch.views)?;
                 for (number, branch) in branches.iter().enumerate() {
-                    let accumulate = stage.input_is_reached || number > 0;
+                    let (target, accumulate) = (target.reborrow(), accumulate || number > 0);
                     self.branch(branch, filters, [arriving, sums], scratch, target, accumulate)?;
                 }
                 Ok(())
@@ -136,28 +142,9 @@ impl<T: Real> StepBack<'_, T> {
         }
     }
 
-    /// The step's sums before its activation.
-    fn recompute(&self, sums: SliceMut<T>) -> Result<()> {
-        let (step, parameters) = (self.step(), self.network.parameters());
-        let (x, addend) = (self.activation(step.input), step.addend.map(|at| self.activation(at)));
-        let epilogue = Epilogue { addend, ..Epilogue::plain() };
-        let Operation::Linear(product) = &step.operation else {
-            return self.device.apply(x, 1, epilogue, sums);
-        };
-        let weight = parameters.part(product.weight.clone());
-        let bias = product.bias.clone().map(|bias| parameters.part(bias));
-        self.device.conv_forward(
-            &product.conv(self.rows),
-            x,
-            weight,
-            Epilogue { bias, ..epilogue },
-            sums,
-        )
-    }
-
     /// A rule's branches all see the input in the same ways.
     fn take_views(&self, branch: &Branch<T>, views: &mut [Array<T>; 2]) -> Result<()> {
-        let x = self.activation(self.step().input);
+        let x = self.activation(self.step().inputs[0]);
         for ((view, _), room) in branch.terms.iter().zip(views) {
             let room = start_mut(room, x.len());
             match view {
@@ -180,14 +167,14 @@ impl<T: Real> StepBack<'_, T> {
         filters: &[Modified<T>],
         [arriving, sums]: [Slice<T>; 2],
         scratch: &mut RuleScratch<T>,
-        target: &mut Array<T>,
+        mut target: SliceMut<T>,
         accumulate: bool,
     ) -> Result<()> {
         let (device, len) = (self.device, arriving.len());
         let conv = Conv { batch: self.rows, ..filters[0].conv };
         let RuleScratch { views, gated, first_term, quotients } = scratch;
         let term = |number: usize| match &branch.terms[number] {
-            (View::Whole, index) => (self.activation(self.step().input), &filters[*index]),
+            (View::Whole, index) => (self.activation(self.step().inputs[0]), &filters[*index]),
             (_, index) => (start(&views[number], conv.input_len()), &filters[*index]),
         };
         let mut arriving = arriving;
@@ -219,7 +206,7 @@ impl<T: Real> StepBack<'_, T> {
                 accumulate,
                 ..Epilogue::plain()
             };
-            let (quotients, target) = (start(quotients, len), start_mut(target, x.len()));
+            let (quotients, target) = (start(quotients, len), target.reborrow());
             match &filter.turned {
                 Some((back, turned)) => {
                     let back = Conv { batch: self.rows, ..*back };
@@ -242,6 +229,7 @@ impl<T: Real> StepBack<'_, T> {
         fixed: &Fixed<T>,
         arriving: Slice<T>,
         scratch: &mut RuleScratch<T>,
+        epilogue: Epilogue<T>,
         target: SliceMut<T>,
     ) -> Result<()> {
         let (device, conv) = (self.device, Conv { batch: self.rows, ..fixed.conv });
@@ -256,7 +244,6 @@ impl<T: Real> StepBack<'_, T> {
             }
             None => device.apply(arriving, 1, dividing, quotients)?,
         }
-        let epilogue = Epilogue { accumulate: self.stage.input_is_reached, ..Epilogue::plain() };
         let quotients = start(&scratch.quotients, len);
         device.conv_input_gradient(&conv, quotients, fixed.weights.all(), epilogue, target)
     }

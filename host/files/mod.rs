@@ -87,14 +87,15 @@ fn blame(path: &Path, cause: Cause) -> Error {
     }
 }
 
-/// Refuses a file whose format is not in the version that this release `knows`.
-pub fn check_version(path: &Path, stated: &str, knows: u32) -> Result<()> {
+/// Refuses a file whose format is not in a version from 1 to the latest that this release `knows`.
+pub fn check_version(path: &Path, stated: &str, knows: u32) -> Result<u32> {
     let advice = match stated.parse::<u32>() {
-        Ok(version) if version == knows => return Ok(()),
+        Ok(version) if (1..=knows).contains(&version) => return Ok(version),
         Ok(version) if version > knows => "a newer warpsmith wrote it, so upgrade",
         _ => "no warpsmith wrote it",
     };
     let (stated, own) = (excerpt(stated.as_bytes()), env!("CARGO_PKG_VERSION"));
-    let cause = format!("has format version {stated}, but warpsmith {own} reads {knows}; {advice}");
+    let cause =
+        format!("has format version {stated}, but warpsmith {own} reads up to {knows}; {advice}");
     Err(Error::file(path, cause))
 }

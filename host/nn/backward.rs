@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::network::{Network, Pass, by_key};
-use super::plan::{HeadParameters, Operation, Plan, Step, TensorId};
+use super::network::{Network, Pass, Reads};
+use super::op::{Operands, ParameterGradients};
+use super::plan::{HeadParameters, Plan, TensorId};
+use super::{Arrival, Deltas, Flowing, Visit};
 use crate::device::{self, Array, Clock, Epilogue, Metrics, Score, Slice, SliceMut};
 use crate::epilogue::Activation;
 use crate::error::require;
-use crate::geometry::Pool;
 use crate::operands::Mask;
 use crate::{Error, Real, Result};
 
@@ -17,8 +18,9 @@ pub(super) struct Learning<T: Real> {
     pub gradients: Array<T>,
     /// The samples seen since the last update.
     pub samples: usize,
-    /// For each step, ∂loss/∂(its result before the activation).
-    deltas: Vec<Array<T>>,
+    /// For each tensor, ∂loss/∂(its step's result before the activation).
+    deltas: Deltas<T>,
+    walk: Vec<Visit>,
     /// For each sample of the batch, the position of its class's logit.
     pub labels: Array<u32>,
     pub metrics: Metrics,
@@ -42,7 +44,8 @@ impl<T: Real> Learning<T> {
 
 impl<T: Real> Network<T> {
     /// Adds the gradients of the samples in `x` to those since the last update, with dropout on,
-    /// and tells how well these samples were classified.
+    /// and tells how well these samples were classified. A batch norm takes the statistics of as many
+    /// samples at a time as the network has room for.
     ///
     /// Samples or labels that do not fit change nothing. Any other error may come halfway, so it
     /// clears all gradients since the last update.
@@ -65,12 +68,13 @@ impl<T: Real> Network<T> {
         outcome.and(score).inspect_err(|_| self.clear_gradients())
     }
 
-    /// The gradient of the mean loss over all samples since the last update, under the keys of
-    /// [`Network::weights`].
+    /// The gradient of the mean loss over all samples since the last update, under the keys
+    /// that [`Network::weights`] gives the weights and biases.
     pub fn gradients(&self) -> Result<BTreeMap<String, Vec<T>>> {
         match &self.learning {
             Some(Learning { gradients, samples: samples @ 1.., .. }) => {
-                by_key(&self.unpacked(gradients.all())?, *samples as f64)
+                let mean = |sum: T| T::of(sum.widened() / *samples as f64);
+                self.plan.parameters.unpack(&self.outline, &gradients.all().to_vec()?, mean)
             }
             _ => Err(Error::Invalid(NO_GRADIENTS.into())),
         }
@@ -103,11 +107,10 @@ impl<T: Real> Network<T> {
         let learning = match self.learning.take() {
             Some(learning) => learning,
             None => Learning {
-                gradients: device.zeros(self.plan.parameters)?,
+                gradients: device.zeros(self.plan.parameters.len)?,
                 samples: 0,
-                deltas: (self.activations[1..].iter())
-                    .map(|activation| device.zeros(activation.len()))
-                    .collect::<Result<_>>()?,
+                deltas: Deltas::new(device, &self.plan, self.frozen + 1, self.capacity)?,
+                walk: self.plan.walk_back(self.frozen + 1, Flowing::Gradient),
                 labels: device.zeros(self.capacity)?,
                 metrics: Metrics::new(device)?,
                 clock: Clock::new(device)?,
@@ -119,6 +122,7 @@ impl<T: Real> Network<T> {
     /// Queues the forward pass, the loss and the backward pass for the loaded samples and labels.
     pub(super) fn backpropagate(&mut self, rows: usize) -> Result<()> {
         let (device, head, output) = (self.device.clone(), self.plan.head(), self.plan.output());
+        let head = head.filter(|_| self.label_smoothing == 0.0 && self.frozen + 2 <= output);
         let metrics = &self.learning()?.metrics;
         let head = head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), metrics));
         self.forward_to(output - usize::from(head.is_some()), rows, Pass::Train)?;
@@ -146,9 +150,10 @@ impl<T: Real> Network<T> {
     fn loss(&self, rows: usize, learning: &mut Learning<T>) -> Result<()> {
         let output = self.plan.output();
         let logits = self.activation(output, rows);
-        let delta = learning.deltas[output - 1].all_mut().part(0..logits.len());
+        let delta = learning.deltas.get_mut(output, rows);
         let labels = learning.labels.all().part(0..rows);
-        self.device.cross_entropy(logits, labels, T::one(), delta, &mut learning.metrics)
+        let factors = [T::one(), T::of(self.label_smoothing)];
+        self.device.cross_entropy(logits, labels, factors, delta, &mut learning.metrics)
     }
 
     /// All of the last step, and the bias gradient of the one before it.
@@ -170,84 +175,122 @@ impl<T: Real> Network<T> {
             labels: learning.labels.all().part(0..rows),
             logits: logits.all_mut().part(0..rows * head.bias.len()),
             dx: (
-                activation_gradient(&self.plan.steps[hidden - 1], x),
-                learning.deltas[hidden - 1].all_mut().part(0..x.len()),
+                activation_gradient(&self.plan, hidden, x, Pass::Train),
+                learning.deltas.get_mut(hidden, rows),
             ),
             gradients: (summing, learning.gradients.all_mut().part(head.with_hidden_bias.clone())),
         };
         self.device.head(tensors, &mut learning.metrics)
     }
 
-    fn backward(&self, rows: usize, after_head: bool, learning: &mut Learning<T>) -> Result<()> {
-        let (device, plan, summing) = (&self.device, &self.plan, learning.summing());
-        let used = |tensor: TensorId| 0..rows * plan.shapes[tensor].elements();
-        let output = plan.output() - usize::from(after_head);
-        // Where branches fork, the first gradient to arrive overwrites and the others add.
-        let mut reached = vec![false; output + 1];
-        let mut arriving_at = |tensor: TensorId| Epilogue {
-            accumulate: std::mem::replace(&mut reached[tensor], true),
-            ..activation_gradient(&plan.steps[tensor - 1], self.activation(tensor, rows))
-        };
-        for (index, step) in plan.steps[..output].iter().enumerate().rev() {
-            let mask = learning.mask(plan, index + 1, self.dropout_seed);
-            let (earlier, later) = learning.deltas.split_at_mut(index);
-            if let Some(mask) = mask.filter(|_| step.activation == Activation::Identity) {
-                device.dropout(mask, &learning.clock, later[0].all_mut().part(used(index + 1)))?;
+    fn backward(
+        &mut self,
+        rows: usize,
+        after_head: bool,
+        learning: &mut Learning<T>,
+    ) -> Result<()> {
+        for at in usize::from(after_head)..learning.walk.len() {
+            let index = learning.walk[at].step;
+            let mask = learning.mask(&self.plan, index + 1, self.dropout_seed);
+            if let Some(mask) =
+                mask.filter(|_| self.plan.steps[index].activation == Activation::Identity)
+            {
+                self.device.dropout(
+                    mask,
+                    &learning.clock,
+                    learning.deltas.get_mut(index + 1, rows),
+                )?;
             }
-            let (x, dy) = (self.activation(step.input, rows), later[0].all().part(used(index + 1)));
-
-            if let Operation::Linear(product) = &step.operation {
-                let dw = learning.gradients.all_mut().part(product.weight.clone());
-                device.conv_weight_gradient(&product.conv(rows), x, dy, summing, dw)?;
-                let head_summed_the_bias = after_head && index + 1 == output;
-                if let Some(bias) = product.bias.clone().filter(|_| !head_summed_the_bias) {
-                    device.bias_gradient(dy, summing, learning.gradients.all_mut().part(bias))?;
-                }
-            }
-            // Tensor 0 is the input, which needs no gradient.
-            if let Some(addend @ 1..) = step.addend {
-                let delta = earlier[addend - 1].all_mut().part(used(addend));
-                device.apply(dy, 1, arriving_at(addend), delta)?;
-            }
-            if step.input > 0 {
-                let dx = earlier[step.input - 1].all_mut().part(used(step.input));
-                self.input_gradient(index, rows, dy, arriving_at(step.input), dx)?;
-            }
+            self.parameter_gradients(index, rows, after_head && at == 1, learning)?;
+            self.pass_gradient(&learning.walk[at], rows, Pass::Train, &mut learning.deltas)?;
         }
         Ok(())
     }
 
-    /// `dx = epilogue(∂loss/∂input)` for one step, given the gradient before its activation.
+    fn parameter_gradients(
+        &mut self,
+        index: usize,
+        rows: usize,
+        has_bias_already: bool,
+        learning: &mut Learning<T>,
+    ) -> Result<()> {
+        let (step, summing) = (&self.plan.steps[index], learning.summing());
+        if step.weight.is_empty() {
+            return Ok(());
+        }
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, &self.activations, rows);
+        let on = reads.operands(index, self.is_training(index, Pass::Train));
+        let end = step.weight.end;
+        let (before, after) = learning.gradients.all_mut().split_at(end);
+        let bias = step.bias.as_ref().filter(|_| !has_bias_already);
+        let gradients = ParameterGradients {
+            summing,
+            weight: before.part(step.weight.clone()),
+            bias: bias.map(|bias| after.part(bias.start - end..bias.end - end)),
+        };
+        let saved = self.saved.0.all_mut().part(reads.saved(index, &self.saved.1));
+        step.layer.compute().parameter_gradients(
+            &on,
+            saved,
+            learning.deltas.get(index + 1, rows),
+            gradients,
+        )
+    }
+
+    /// Takes the gradient before a step's activation back to before those of its inputs and addend.
+    pub(crate) fn pass_gradient(
+        &self,
+        visit: &Visit,
+        rows: usize,
+        pass: Pass,
+        deltas: &mut Deltas<T>,
+    ) -> Result<()> {
+        let arriving = |Arrival { tensor, accumulate }| Epilogue {
+            accumulate,
+            ..activation_gradient(&self.plan, tensor, self.activation(tensor, rows), pass)
+        };
+        if let Some(addend) = visit.addend {
+            let (dy, dx) = deltas.pair(visit, addend, rows);
+            self.device.apply(dy, 1, arriving(addend), dx)?;
+        }
+        visit.inputs.iter().try_for_each(|&(input, arrival)| {
+            let (dy, dx) = deltas.pair(visit, arrival, rows);
+            self.input_gradient((visit.step, input), rows, pass, dy, arriving(arrival), dx)
+        })
+    }
+
+    /// `dx = epilogue(∂loss/∂input)` for one input of a step, given the gradient before the step's
+    /// activation.
     pub(crate) fn input_gradient(
         &self,
-        step: usize,
+        (index, input): (usize, usize),
         rows: usize,
+        pass: Pass,
         dy: Slice<T>,
         epilogue: Epilogue<T>,
         dx: SliceMut<T>,
     ) -> Result<()> {
-        let step = &self.plan.steps[step];
-        match &step.operation {
-            Operation::Linear(product) => {
-                let w = self.parameters().part(product.weight.clone());
-                self.device.conv_input_gradient(&product.conv(rows), dy, w, epilogue, dx)
-            }
-            Operation::Pool(pool) => {
-                let x = self.activation(step.input, rows);
-                self.device.pool_backward(&Pool { batch: rows, ..*pool }, x, dy, epilogue, dx)
-            }
-            Operation::Copy => self.device.apply(dy, 1, epilogue, dx),
-        }
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, &self.activations, rows);
+        let on = reads.operands(index, self.is_training(index, pass));
+        let on = Operands { is_linearized: pass == Pass::Relevance, ..on };
+        let saved = self.saved.0.all().part(reads.saved(index, &self.saved.1));
+        self.plan.steps[index].layer.compute().input_gradient(&on, input, saved, dy, epilogue, dx)
     }
 }
 
-/// Takes a gradient back through the activation with which `step` made `y`, in a training pass.
-fn activation_gradient<'a, T: Real>(step: &Step, y: Slice<'a, T>) -> Epilogue<'a, T> {
-    // A dropped value is zero, so a ReLU's mask is the dropout's too.
-    let dropout = if step.activation == Activation::Relu { step.dropout } else { 0.0 };
+/// Takes a gradient back through the activation with which a pass made `y`, a tensor's values.
+fn activation_gradient<'a, T: Real>(
+    plan: &Plan,
+    tensor: TensorId,
+    y: Slice<'a, T>,
+    pass: Pass,
+) -> Epilogue<'a, T> {
+    let Some(step) = plan.steps[..tensor].last() else { return Epilogue::plain() };
+    // A dropped value is zero, so an activation's mask is the dropout's too.
+    let masks = pass == Pass::Train && step.activation != Activation::Identity;
     Epilogue {
         op: step.activation.activation_gradient(y),
-        scale: T::of(1.0 / (1.0 - dropout)),
+        scale: T::of(if masks { 1.0 / (1.0 - step.dropout) } else { 1.0 }),
         ..Epilogue::plain()
     }
 }

@@ -1,16 +1,20 @@
 //! Samples and their labels, on the host.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::{Model, Shape, channels_first, channels_last};
 use crate::error::require;
-use crate::geometry::element_count;
+use crate::geometry::MAX_ELEMENTS;
 use crate::{Real, Result, memory};
 
 /// The most classes that labels may name.
 pub const MAX_CLASSES: usize = 1_000_000;
+
+/// The most values in a data set.
+const MAX_VALUES: usize = 256_000_000_000;
 
 /// Every sample of a data set, as `[sample][height][width][channel]`.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,13 +53,17 @@ impl Dataset {
     /// Checks that `samples` holds whole samples of `shape`, with a label each if any has one.
     pub fn new(shape: Shape, samples: Samples, labels: Option<Vec<u32>>) -> Result<Self> {
         shape.check()?;
-        let elements = element_count("the data set", &[samples.elements()])?;
+        let elements = Self::checked_len(&[samples.elements()])?;
         require!(elements > 0, "the data set has no samples");
         require!(
             elements.is_multiple_of(shape.elements()),
             "{elements} values do not make whole samples of shape {shape}"
         );
         let data = Self { shape, samples, labels, classes: vec![] };
+        require!(
+            data.sample_count() <= MAX_ELEMENTS,
+            "the data set is past the limit of {MAX_ELEMENTS} samples"
+        );
         if let Some(labels) = &data.labels {
             let (labels, samples) = (labels.len(), data.sample_count());
             require!(labels == samples, "there are {labels} labels for {samples} samples");
@@ -65,12 +73,27 @@ impl Dataset {
         Ok(data)
     }
 
+    /// The values in a data set of this shape, unless they are too many.
+    pub(crate) fn checked_len(sizes: &[usize]) -> Result<usize> {
+        let len = sizes.iter().fold(1_usize, |len, &size| len.saturating_mul(size));
+        require!(
+            len <= MAX_VALUES,
+            "a data set of shape {sizes:?} is past the limit of {MAX_VALUES} values"
+        );
+        Ok(len)
+    }
+
     /// Names the classes, in the order of their labels.
     pub fn with_classes(mut self, classes: Vec<String>) -> Result<Self> {
         self.classes.clear();
         let (names, needed) = (classes.len(), self.class_count());
         require!(names >= needed, "{names} class names are too few for the label {}", needed - 1);
         Ok(Self { classes, ..self })
+    }
+
+    /// The classes that some sample belongs to.
+    pub(crate) fn classes_present(&self) -> HashSet<u32> {
+        self.labels.iter().flatten().copied().collect()
     }
 
     /// Keeps the first `samples` samples.

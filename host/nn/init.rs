@@ -1,10 +1,12 @@
 //! The weights that training starts from.
 
+use std::iter::repeat_n;
+
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 
-use super::Model;
+use super::{Convolution, Layer, Model, Role};
 use crate::{Result, memory};
 
 /// How first weights are drawn. Biases start at zero.
@@ -22,25 +24,49 @@ pub enum Init {
 
 impl Model {
     /// Draws new weights for every layer. The same seed gives the same weights. A layer that had
-    /// no bias gets one.
+    /// no bias gets one, unless it is a `scale` or says `nobias`. Norms start as PyTorch's do.
     pub fn initialize(&mut self, init: Init, seed: u64) -> Result<()> {
+        self.initialize_from(0, init, seed)
+    }
+
+    /// As [`Model::initialize`], for the nodes from `first` on.
+    pub(super) fn initialize_from(&mut self, first: usize, init: Init, seed: u64) -> Result<()> {
         let mut random = Pcg64::seed_from_u64(seed);
         // Nothing is replaced until all has found room.
         let mut drawn = vec![];
-        for shape in self.nodes.iter().filter_map(|node| node.weight_shape.as_ref()) {
-            let taps: usize = shape[2..].iter().product();
-            let (inputs, outputs) = ((shape[1] * taps) as f64, (shape[0] * taps) as f64);
-            let draw = |_| match init {
-                Init::He => random.sample::<f64, _>(StandardNormal) * (2.0 / inputs).sqrt(),
-                Init::Xavier => random.random_range(-1.0..1.0) * (6.0 / (inputs + outputs)).sqrt(),
-                Init::Lecun => random.sample::<f64, _>(StandardNormal) / inputs.sqrt(),
-            };
-            let weight = memory::collect((0..shape.iter().product()).map(draw))?;
-            drawn.push((weight, Some(memory::zeros(shape[0])?)));
+        for (index, node) in self.nodes.iter().enumerate().skip(first) {
+            let has_bias = node.bias.is_some()
+                || !matches!(
+                    node.layer,
+                    Layer::Scale | Layer::Conv(Convolution { has_bias: false, .. })
+                );
+            for role in Role::ALL.into_iter().filter(|&role| has_bias || role != Role::Bias) {
+                let Some(shape) = node.tensor_shape(role) else { continue };
+                let len = shape.iter().product();
+                let values = match role {
+                    Role::Weight if node.layer.is_linear() => {
+                        memory::collect((0..len).map(|_| init.draw(shape, &mut random)))?
+                    }
+                    Role::Weight | Role::RunningVariance => memory::collect(repeat_n(1.0, len))?,
+                    Role::Bias | Role::RunningMean => memory::zeros(len)?,
+                };
+                drawn.push((index, role, values));
+            }
         }
-        let weighted = self.nodes.iter_mut().filter(|node| node.weight_shape.is_some());
-        weighted.zip(drawn).for_each(|(node, tensors)| (node.weight, node.bias) = tensors);
+        drawn.into_iter().for_each(|(index, role, values)| self.nodes[index].set(role, values));
         Ok(())
+    }
+}
+
+impl Init {
+    fn draw(self, shape: &[usize], random: &mut Pcg64) -> f64 {
+        let taps: usize = shape[2..].iter().product();
+        let (inputs, outputs) = ((shape[1] * taps) as f64, (shape[0] * taps) as f64);
+        match self {
+            Self::He => random.sample::<f64, _>(StandardNormal) * (2.0 / inputs).sqrt(),
+            Self::Xavier => random.random_range(-1.0..1.0) * (6.0 / (inputs + outputs)).sqrt(),
+            Self::Lecun => random.sample::<f64, _>(StandardNormal) / inputs.sqrt(),
+        }
     }
 }
 

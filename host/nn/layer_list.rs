@@ -3,12 +3,14 @@
 use std::fmt;
 
 use super::model::MAX_LAYERS;
+use super::op::SYNTAX;
 use super::{Layer, Padding, Window};
 use crate::error::require;
 use crate::{Error, Result};
 
-const KNOWN: &str = "conv:OUT:kK, depthwise:kK, dense:OUT, relu, sigmoid, dropout:P, maxpool:K, \
-                     avgpool:K, globalavgpool, flatten, batchnorm";
+fn known() -> String {
+    format!("the layers are {}", SYNTAX.map(|(syntax, _)| syntax).join(", "))
+}
 
 /// Reads a list of layers separated by commas. Letter case and spaces do not matter.
 pub fn parse_layers(list: &str) -> Result<Vec<Layer>> {
@@ -20,63 +22,60 @@ pub fn parse_layers(list: &str) -> Result<Vec<Layer>> {
     let layers: Vec<Layer> = entries
         .enumerate()
         .map(|(index, entry)| {
-            parse_layer(&entry.to_lowercase())
+            parse_layer(entry)
                 .map_err(|cause| Error::Invalid(format!("layer {index} (`{entry:.60}`): {cause}")))
         })
         .collect::<Result<_>>()?;
-    require!(!layers.is_empty(), "the layer list is empty; the layers are {KNOWN}");
+    require!(!layers.is_empty(), "the layer list is empty; {}", known());
     Ok(layers)
 }
 
-fn parse_layer(entry: &str) -> Result<Layer> {
+pub fn parse_layer(entry: &str) -> Result<Layer> {
+    let entry = entry.to_lowercase();
     let fields: Vec<&str> = entry.split(':').map(str::trim).collect();
-    Ok(match fields[..] {
-        ["relu"] => Layer::Relu,
-        ["sigmoid"] => Layer::Sigmoid,
-        ["flatten"] => Layer::Flatten,
-        ["globalavgpool"] => Layer::GlobalAvgPool,
-        ["batchnorm"] => Layer::BatchNorm,
-        ["dense", outputs] => Layer::Dense { outputs: whole(outputs)? },
-        ["dropout", share] => {
-            let probability = share.parse().unwrap_or(f64::NAN);
-            require!(
-                (0.0..1.0).contains(&probability),
-                "the share to drop must be at least 0 and below 1"
-            );
-            Layer::Dropout(probability)
-        }
-        ["conv", outputs, ref rest @ ..] => {
-            let (outputs, options) = (whole(outputs)?, Options::parse(rest, "kspdg")?);
-            let groups = options.get('g').map_or(Ok(1), whole)?;
-            Layer::Conv { outputs, groups, window: options.filter()? }
-        }
-        ["depthwise", ref rest @ ..] => Layer::Depthwise(Options::parse(rest, "kspd")?.filter()?),
-        ["maxpool", size, ref rest @ ..] => Layer::MaxPool(Options::parse(rest, "sp")?.pool(size)?),
-        ["avgpool", size, ref rest @ ..] => Layer::AvgPool(Options::parse(rest, "sp")?.pool(size)?),
-        _ => return Err(Error::Invalid(format!("not a layer; the layers are {KNOWN}"))),
-    })
+    let layer = SYNTAX.iter().find_map(|(_, parse)| parse(&fields).transpose());
+    layer.unwrap_or_else(|| Err(Error::Invalid(format!("not a layer; {}", known()))))
 }
 
-fn whole(text: &str) -> Result<usize> {
+pub(super) fn number(text: &str) -> Result<f64> {
+    let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or_else(|| Error::Invalid(format!("`{text:.30}` is not a number")))
+}
+
+pub(super) fn whole(text: &str) -> Result<usize> {
     let text = text.trim();
     text.parse().map_err(|_| Error::Invalid(format!("`{text:.30}` is not a whole number in range")))
 }
 
 /// `N` or `HxW`.
-fn pair(text: &str) -> Result<[usize; 2]> {
+pub(super) fn pair(text: &str) -> Result<[usize; 2]> {
     let (height, width) = text.split_once('x').unwrap_or((text, text));
     Ok([whole(height)?, whole(width)?])
 }
 
-/// Fields such as `k3` and `s1x2`, in any order.
-struct Options<'a>(&'a [&'a str]);
+/// As [`pair`], where each may be `BEFORE+AFTER`.
+fn padding(text: &str) -> Result<Padding> {
+    let sides = |text: &str| {
+        let parts = text.split_once('+').filter(|(before, _)| !before.trim().is_empty());
+        let (before, after) = parts.unwrap_or((text, text));
+        Ok::<_, Error>([whole(before)?, whole(after)?])
+    };
+    let (height, width) = text.split_once('x').unwrap_or((text, text));
+    Ok(Padding::of([sides(height)?, sides(width)?]))
+}
+
+/// Fields such as `k3`, `s1x2` and `ceil`, in any order.
+pub(super) struct Options<'a>(&'a [&'a str]);
 
 impl<'a> Options<'a> {
-    fn parse(fields: &'a [&'a str], letters: &str) -> Result<Self> {
-        for (index, field) in fields.iter().enumerate() {
+    /// Each field is one of `words`, none of which starts with one of `letters`, or starts so.
+    pub fn parse(fields: &'a [&'a str], letters: &str, words: &[&str]) -> Result<Self> {
+        for (index, field) in fields.iter().enumerate().filter(|(_, field)| !words.contains(field))
+        {
             let Some(letter) = letters.chars().find(|&letter| field.starts_with(letter)) else {
-                let known: Vec<String> = letters.chars().map(String::from).collect();
-                let known = known.join(", ");
+                let known =
+                    letters.chars().map(String::from).chain(words.iter().map(|&word| word.into()));
+                let known = Vec::from_iter(known).join(", ");
                 return Err(Error::Invalid(format!("`{field:.30}` starts with none of {known}")));
             };
             require!(Self(&fields[..index]).get(letter).is_none(), "`{letter}` is given twice");
@@ -84,16 +83,20 @@ impl<'a> Options<'a> {
         Ok(Self(fields))
     }
 
-    fn get(&self, letter: char) -> Option<&'a str> {
+    pub fn get(&self, letter: char) -> Option<&'a str> {
         self.0.iter().find_map(|field| field.strip_prefix(letter)).map(str::trim)
     }
 
-    fn filter(&self) -> Result<Window> {
+    pub fn has(&self, word: &str) -> bool {
+        self.0.contains(&word)
+    }
+
+    pub fn filter(&self) -> Result<Window> {
         let missing = || Error::Invalid("the filter's size is missing; add one such as :k3".into());
         self.window(pair(self.get('k').ok_or_else(missing)?)?, [1; 2])
     }
 
-    fn pool(&self, size: &str) -> Result<Window> {
+    pub fn pool(&self, size: &str) -> Result<Window> {
         let size = pair(size.strip_prefix('k').unwrap_or(size))?;
         self.window(size, size)
     }
@@ -106,18 +109,22 @@ impl<'a> Options<'a> {
             padding: match self.get('p') {
                 Some("same") => Padding::Same,
                 Some("same-upper" | "same_upper") => Padding::SameUpper,
-                padding => Padding::Each(padding.map_or(Ok([0; 2]), pair)?),
+                text => padding(text.unwrap_or("0"))?,
             },
         })
     }
 }
 
-fn write_pair(f: &mut fmt::Formatter, prefix: &str, [height, width]: [usize; 2]) -> fmt::Result {
+pub(super) fn write_pair(
+    f: &mut fmt::Formatter,
+    prefix: &str,
+    [height, width]: [usize; 2],
+) -> fmt::Result {
     write!(f, ":{prefix}{height}")?;
     if width != height { write!(f, "x{width}") } else { Ok(()) }
 }
 
-fn write_window(f: &mut fmt::Formatter, window: &Window, is_pool: bool) -> fmt::Result {
+pub(super) fn write_window(f: &mut fmt::Formatter, window: &Window, is_pool: bool) -> fmt::Result {
     write_pair(f, if is_pool { "" } else { "k" }, window.size)?;
     if window.stride != if is_pool { window.size } else { [1; 2] } {
         write_pair(f, "s", window.stride)?;
@@ -125,48 +132,13 @@ fn write_window(f: &mut fmt::Formatter, window: &Window, is_pool: bool) -> fmt::
     match window.padding {
         Padding::Each([0, 0]) => {}
         Padding::Each(padding) => write_pair(f, "p", padding)?,
+        Padding::Uneven([[top, bottom], [left, right]]) => {
+            write!(f, ":p{top}+{bottom}x{left}+{right}")?
+        }
         Padding::Same => f.write_str(":psame")?,
         Padding::SameUpper => f.write_str(":psame-upper")?,
     }
     if window.dilation != [1; 2] { write_pair(f, "d", window.dilation) } else { Ok(()) }
-}
-
-impl Layer {
-    /// The word that the layer's entry in a list starts with.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Conv { .. } => "conv",
-            Self::Depthwise(_) => "depthwise",
-            Self::Dense { .. } => "dense",
-            Self::Relu => "relu",
-            Self::Sigmoid => "sigmoid",
-            Self::Dropout(_) => "dropout",
-            Self::MaxPool(_) => "maxpool",
-            Self::AvgPool(_) => "avgpool",
-            Self::GlobalAvgPool => "globalavgpool",
-            Self::Flatten => "flatten",
-            Self::BatchNorm => "batchnorm",
-            Self::Add => "add",
-        }
-    }
-}
-
-impl fmt::Display for Layer {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())?;
-        match self {
-            Self::Conv { outputs, groups, window } => {
-                write!(f, ":{outputs}")?;
-                write_window(f, window, false)?;
-                if *groups != 1 { write!(f, ":g{groups}") } else { Ok(()) }
-            }
-            Self::Depthwise(window) => write_window(f, window, false),
-            Self::MaxPool(window) | Self::AvgPool(window) => write_window(f, window, true),
-            Self::Dense { outputs } => write!(f, ":{outputs}"),
-            Self::Dropout(probability) => write!(f, ":{probability}"),
-            _ => Ok(()),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -180,7 +152,9 @@ mod tests {
     #[test]
     fn every_layer_prints_as_it_was_written() {
         let list = "conv:8:k3x5:s1x2:p1:d2:g2,batchnorm,relu,depthwise:k4:psame,maxpool:3:s2:p1,\
-                    avgpool:2x1:psame-upper,sigmoid,globalavgpool,flatten,dropout:0.25,dense:10";
+                    avgpool:2x1:psame-upper,sigmoid,globalavgpool,flatten,dropout:0.25,dense:10,\
+                    conv:2:k3:p0+1x2+2:nobias,avgpool:3:ceil:exclude-pad,adaptiveavgpool:2x3,\
+                    batchnorm:e1e-3:m0.01,layernorm:e1e-6,leakyrelu:0.2,gelu-tanh,slice:1:3,scale";
         assert_eq!(reprint(list), list);
     }
 
@@ -195,7 +169,7 @@ mod tests {
     #[test]
     fn a_bad_entry_is_named_with_its_cause() {
         for (list, cause) in [
-            ("relu,tanh", "layer 1 (`tanh`): not a layer"),
+            ("relu,mish", "layer 1 (`mish`): not a layer"),
             ("conv:8", "size is missing"),
             ("conv:8:k3:k5", "`k` is given twice"),
             ("maxpool:2:d2", "`d2` starts with none of s, p"),

@@ -1,5 +1,8 @@
 //! A network as files hold it: on the host, under PyTorch's keys and in PyTorch's layouts.
 
+use std::collections::HashSet;
+
+use super::op::Layout;
 use super::{Dataset, Layer, Reading, Shape, parse_layers, probabilities, ranking};
 use crate::error::require;
 use crate::{Error, Result, memory};
@@ -16,13 +19,35 @@ pub type Value = usize;
 /// The model's input.
 pub const INPUT: Value = 0;
 
+/// One of a node's tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Weight,
+    Bias,
+    RunningMean,
+    RunningVariance,
+}
+
+impl Role {
+    pub const ALL: [Self; 4] = [Self::Weight, Self::Bias, Self::RunningMean, Self::RunningVariance];
+
+    /// PyTorch's.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Weight => "weight",
+            Self::Bias => "bias",
+            Self::RunningMean => "running_mean",
+            Self::RunningVariance => "running_var",
+        }
+    }
+}
+
 /// A layer in its place in a model.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     /// PyTorch's name for the module: its tensors are `KEY.weight` and `KEY.bias`.
     pub key: String,
     pub layer: Layer,
-    /// Two values for [`Layer::Add`], otherwise one.
     pub inputs: Vec<Value>,
     pub output: Shape,
     /// PyTorch's shape for the weight, if the layer has one.
@@ -30,8 +55,52 @@ pub struct Node {
     /// Empty until it is read or drawn.
     pub weight: Vec<f64>,
     pub bias: Option<Vec<f64>>,
+    /// A batch norm's buffers: its running means and variances.
+    pub running: Option<[Vec<f64>; 2]>,
     /// Whether a flatten or a dense layer has made the output a vector.
-    is_vector: bool,
+    pub is_vector: bool,
+    /// The output's shape in memory: that of the image, if it is a flattened one.
+    pub stored: Shape,
+}
+
+impl Node {
+    pub fn tensor(&self, role: Role) -> Option<&[f64]> {
+        match role {
+            Role::Weight => self.weight_shape.as_ref().map(|_| &self.weight[..]),
+            Role::Bias => self.bias.as_deref(),
+            Role::RunningMean => Some(&self.running.as_ref()?[0]),
+            Role::RunningVariance => Some(&self.running.as_ref()?[1]),
+        }
+    }
+
+    /// PyTorch's shape for a tensor, if the layer can have it.
+    pub fn tensor_shape(&self, role: Role) -> Option<&[usize]> {
+        let shape = self.weight_shape.as_deref()?;
+        match role {
+            Role::Weight => Some(shape),
+            Role::Bias => Some(&shape[..1]),
+            Role::RunningMean | Role::RunningVariance => self.running.as_ref().map(|_| shape),
+        }
+    }
+
+    pub fn set(&mut self, role: Role, values: Vec<f64>) {
+        match role {
+            Role::Weight => self.weight = values,
+            Role::Bias => self.bias = Some(values),
+            Role::RunningMean => self.running.get_or_insert_default()[0] = values,
+            Role::RunningVariance => self.running.get_or_insert_default()[1] = values,
+        }
+    }
+
+    /// Whether its key is this one, or that of a module under it.
+    pub fn is_under(&self, key: &str) -> bool {
+        self.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// The key of one of its tensors, such as `conv1.weight`.
+    pub fn key_of(&self, role: Role) -> String {
+        format!("{}.{}", self.key, role.name())
+    }
 }
 
 /// The layers of a network and their weights, on the host.
@@ -73,11 +142,14 @@ impl Model {
     ///
     /// | Layer | Options |
     /// |---|---|
-    /// | `conv:OUT:kK`, `depthwise:kK` | stride `:s2`, padding `:p1`, `:psame` or PyTorch's `:psame-upper`, dilation `:d2`; for `conv`, groups `:g4` |
-    /// | `maxpool:K`, `avgpool:K` | stride (by default `K`) and padding |
-    /// | `dense:OUT`, `dropout:P`, `relu`, `sigmoid`, `flatten`, `globalavgpool` | |
+    /// | `conv:OUT:kK`, `depthwise:kK` | stride `:s2`, padding `:p1`, `:p0+1`, `:psame` or PyTorch's `:psame-upper`, dilation `:d2`, `:nobias`; for `conv`, groups `:g4` |
+    /// | `maxpool:K`, `avgpool:K` | stride (by default `K`), padding, `:ceil`; for `avgpool`, `:exclude-pad` |
+    /// | `batchnorm`, `layernorm` | epsilon `:e1e-3`; for `batchnorm`, momentum `:m0.01` |
+    /// | `relu`, `relu6`, `leakyrelu:SLOPE`, `sigmoid`, `tanh`, `silu`, `gelu`, `gelu-tanh`, `hardsigmoid`, `hardswish` | |
+    /// | `dense:OUT`, `dropout:P`, `flatten`, `globalavgpool`, `adaptiveavgpool:K`, `scale`, `slice:FROM:TO`, `identity` | |
     ///
     /// A filter's size, stride, padding and dilation may each be a pair, as in `k3x5`.
+    /// [`ModelBuilder`](crate::ModelBuilder) makes a model with branches.
     pub fn sequential(input: Shape, layers: &str) -> Result<Self> {
         let mut model = Self::empty(input)?;
         for (index, layer) in parse_layers(layers)?.into_iter().enumerate() {
@@ -91,7 +163,7 @@ impl Model {
         require!(self.nodes.len() < MAX_LAYERS, "a model may have at most {MAX_LAYERS} layers");
         let node = self
             .node(key.clone(), layer, inputs)
-            .map_err(|cause| Error::Invalid(format!("layer {key} (`{layer}`): {cause}")))?;
+            .map_err(|cause| Error::Invalid(format!("layer {key:.200} (`{layer}`): {cause}")))?;
         self.nodes.push(node);
         let weights = self.parameter_count();
         require!(
@@ -103,25 +175,62 @@ impl Model {
     }
 
     fn node(&self, key: String, layer: Layer, inputs: &[Value]) -> Result<Node> {
-        let arity = if layer == Layer::Add { 2 } else { 1 };
+        let (op, properties) = (layer.op(), layer.properties());
+        require!(self.nodes.iter().all(|node| node.key != key), "another layer has that key");
+        let (fewest, most) = properties.inputs.clone().into_inner();
         require!(
-            inputs.len() == arity && inputs.iter().all(|&value| value <= self.nodes.len()),
-            "it needs {arity} inputs from earlier layers"
+            properties.inputs.contains(&inputs.len()),
+            "it takes {fewest}{} inputs, not {}",
+            if most > fewest { " or more" } else { "" },
+            inputs.len()
         );
-        let (input, other) = (self.shape(inputs[0]), self.shape(inputs[arity - 1]));
-        require!(input == other, "it cannot add the shapes {input} and {other}");
-        let takes_vector = inputs.iter().any(|&v| v != INPUT && self.nodes[v - 1].is_vector);
-        require!(!(takes_vector && layer.needs_image()), "it needs an image, but gets a vector");
+        require!(
+            inputs.iter().all(|&value| value <= self.nodes.len()),
+            "its inputs must be earlier layers"
+        );
+        let shapes = Vec::from_iter(inputs.iter().map(|&value| self.shape(value)));
+        let takes_vector = self.is_vector(inputs[0]);
+        require!(
+            !(takes_vector && properties.layout == Layout::Image),
+            "it needs an image, but gets a vector"
+        );
+        let output = op.output_shape(&shapes)?;
+        output.check()?;
         Ok(Node {
             key,
             layer,
             inputs: inputs.to_vec(),
-            output: layer.output_shape(input)?,
-            weight_shape: layer.weight_shape(input)?,
+            output,
+            weight_shape: op.weight_shape(shapes[0])?,
             weight: vec![],
             bias: None,
-            is_vector: takes_vector || matches!(layer, Layer::Flatten | Layer::Dense { .. }),
+            running: matches!(layer, Layer::BatchNorm(_)).then(Default::default),
+            is_vector: takes_vector || properties.layout == Layout::ToVector,
+            stored: self.stored_shape(layer, inputs, output)?,
         })
+    }
+
+    /// How a layer's `output` lies in memory. Refuses inputs that lie in an order that it cannot take.
+    fn stored_shape(&self, layer: Layer, inputs: &[Value], output: Shape) -> Result<Shape> {
+        let permuted = |&value: &Value| {
+            Some(self.stored(value))
+                .filter(|&stored| stored != self.shape(value) && stored.depends_on_layout())
+        };
+        let first = permuted(&inputs[0]);
+        match layer.properties().layout {
+            Layout::Kept => {
+                let agree = inputs.iter().all(|value| permuted(value) == first);
+                require!(agree, "it can join a flattened image only with another of that shape");
+                Ok(self.stored(inputs[0]))
+            }
+            Layout::ToVector if layer == Layer::Flatten => Ok(self.stored(inputs[0])),
+            Layout::ToVector | Layout::Image => Ok(output),
+            Layout::Ordered => {
+                let is_ordered = inputs.iter().all(|value| permuted(value).is_none());
+                require!(is_ordered, "it cannot take a flattened image; put it before the flatten");
+                Ok(output)
+            }
+        }
     }
 
     /// Takes out a node that keeps its input's shape, such as a folded batch norm. Keys stay.
@@ -142,6 +251,7 @@ impl Model {
             weight_shape: node.weight_shape.clone(),
             weight: vec![],
             bias: None,
+            running: node.running.as_ref().map(|_| Default::default()),
             ..*node
         };
         Self {
@@ -156,6 +266,37 @@ impl Model {
 
     pub(crate) fn shape(&self, value: Value) -> Shape {
         if value == INPUT { self.input } else { self.nodes[value - 1].output }
+    }
+
+    pub(super) fn stored(&self, value: Value) -> Shape {
+        if value == INPUT { self.input } else { self.nodes[value - 1].stored }
+    }
+
+    pub(crate) fn is_vector(&self, value: Value) -> bool {
+        value != INPUT && self.nodes[value - 1].is_vector
+    }
+
+    /// Whether each layer takes the one before it, and nothing else.
+    pub(crate) fn is_chain(&self) -> bool {
+        self.nodes.iter().enumerate().all(|(index, node)| node.inputs == [index])
+    }
+
+    pub(crate) fn has_batch_norms(&self) -> bool {
+        self.nodes.iter().any(|node| node.running.is_some())
+    }
+
+    /// `wanted` or, if a layer has that key, the first of `wanted_2`, `wanted_3`, … that none has.
+    pub(crate) fn unused_key(&self, wanted: &str) -> String {
+        let taken: HashSet<&str> = self.nodes.iter().map(|node| &node.key[..]).collect();
+        let mut keys = [wanted.into()].into_iter().chain((2..).map(|n| format!("{wanted}_{n}")));
+        keys.find(|key: &String| !taken.contains(&key[..])).expect("some key is free")
+    }
+
+    /// Every tensor, with its node.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (&Node, Role, &[f64])> {
+        self.nodes.iter().flat_map(|node| {
+            Role::ALL.into_iter().filter_map(move |role| Some((node, role, node.tensor(role)?)))
+        })
     }
 
     /// The shape of one input sample.
@@ -182,11 +323,13 @@ impl Model {
         if !self.has_one_logit() {
             return Ok(());
         }
-        self.nodes.pop_if(|node| node.layer == Layer::Sigmoid);
-        let last = self.nodes.pop_if(|node| matches!(node.layer, Layer::Dense { .. }));
+        self.nodes.pop_if(|node| node.layer == Layer::SIGMOID);
+        let last = self.nodes.pop_if(|node| matches!(node.layer, Layer::Dense(_)));
         let (key, input, weight, bias) = match last {
             Some(node) => (node.key, node.inputs[0], node.weight, node.bias),
-            None => ("logits".into(), self.nodes.len(), vec![1.0], None),
+            None => {
+                (self.unused_key(&self.nodes.len().to_string()), self.nodes.len(), vec![1.0], None)
+            }
         };
         let halves = |all: Vec<f64>| {
             [-0.5, 0.5]
@@ -195,7 +338,7 @@ impl Model {
                 .flatten()
                 .collect()
         };
-        let value = self.push(key, Layer::Dense { outputs: 2 }, &[input])?;
+        let value = self.push(key, Layer::dense(2), &[input])?;
         (self.nodes[value - 1].weight, self.nodes[value - 1].bias) =
             (halves(weight), bias.map(halves));
         Ok(())
@@ -204,17 +347,18 @@ impl Model {
     /// The shape that PyTorch gives one sample's result.
     pub(crate) fn output_dimensions(&self) -> Vec<usize> {
         let Shape { channels, height, width } = self.output_shape();
-        let is_vector = self.nodes.last().is_some_and(|node| node.is_vector);
-        if is_vector { vec![channels] } else { vec![channels, height, width] }
+        if self.is_vector(self.nodes.len()) {
+            vec![channels]
+        } else {
+            vec![channels, height, width]
+        }
     }
 
     /// The key of the first tensor that holds NaN or infinity, if one does.
     pub(crate) fn tensor_not_finite(&self) -> Option<String> {
-        self.nodes.iter().find_map(|Node { key, weight, bias, .. }| {
-            let tensors = [("weight", &weight[..]), ("bias", bias.as_deref().unwrap_or_default())];
-            let (name, _) = tensors.iter().find(|(_, all)| !all.iter().all(|v| v.is_finite()))?;
-            Some(format!("{key}.{name}"))
-        })
+        let (node, role, _) =
+            self.tensors().find(|(.., all)| !all.iter().all(|v| v.is_finite()))?;
+        Some(node.key_of(role))
     }
 
     /// The number of weights and biases.
@@ -226,35 +370,24 @@ impl Model {
         self.nodes.iter().map(count).sum()
     }
 
-    /// Replaces the tensor with a PyTorch key such as `0.weight` or `0.bias`, in PyTorch's layout.
+    /// Replaces the tensor with a PyTorch key such as `0.weight` or `1.running_var`, in PyTorch's layout.
     ///
     /// [`Model::save`] rounds it to `f32`, unless the model came from an `f64` file or network.
     pub fn set_tensor(&mut self, key: &str, values: &[f64]) -> Result<()> {
         let unknown = || Error::Invalid(format!("the model has no tensor `{key}`"));
         let (layer, name) = key.rsplit_once('.').ok_or_else(unknown)?;
         let node = self.nodes.iter_mut().find(|node| node.key == layer).ok_or_else(unknown)?;
-        let len = match (name, &node.weight_shape) {
-            ("weight", Some(shape)) => shape.iter().product(),
-            ("bias", Some(shape)) => shape[0],
-            _ => return Err(unknown()),
-        };
+        let role = Role::ALL.into_iter().find(|role| role.name() == name).ok_or_else(unknown)?;
+        let len = node.tensor_shape(role).ok_or_else(unknown)?.iter().product::<usize>();
         require!(values.len() == len, "`{key}` takes {len} values, not {}", values.len());
-        let values = memory::collect(values.iter().copied())?;
-        if name == "bias" {
-            node.bias = Some(values);
-        } else {
-            node.weight = values;
-        }
+        node.set(role, memory::collect(values.iter().copied())?);
         Ok(())
     }
 
     /// The layers as a list, unless the graph has branches. The list implies keys by position.
     pub fn layer_list(&self) -> Option<String> {
-        let entry = |(index, node): (usize, &Node)| {
-            (node.inputs == [index]).then(|| node.layer.to_string())
-        };
-        let entries: Option<Vec<String>> = self.nodes.iter().enumerate().map(entry).collect();
-        entries.map(|entries| entries.join(","))
+        let entries = self.nodes.iter().map(|node| node.layer.to_string());
+        self.is_chain().then(|| Vec::from_iter(entries).join(","))
     }
 
     /// The name of a class, or its index if the model has no names.
@@ -269,7 +402,7 @@ impl Model {
 
     /// What a lone output, a logit or its sigmoid, makes the probability of each of two classes.
     pub(crate) fn binary_probabilities(&self, output: f64) -> Vec<f64> {
-        let is_sigmoid = self.nodes.last().is_some_and(|node| node.layer == Layer::Sigmoid);
+        let is_sigmoid = self.nodes.last().is_some_and(|node| node.layer == Layer::SIGMOID);
         if is_sigmoid { vec![1.0 - output, output] } else { probabilities(&[0.0, output]) }
     }
 
@@ -320,20 +453,19 @@ impl Model {
     /// Refuses a model that cannot run: one with missing weights or inconsistent metadata.
     pub(crate) fn check(&self) -> Result<()> {
         require!(!self.nodes.is_empty(), "the model has no layers");
-        for Node { key, layer, weight_shape, weight, bias, .. } in &self.nodes {
+        for (node, role, values) in self.tensors() {
+            let (Node { key, layer, .. }, name) = (node, node.key_of(role));
+            let shape = node.tensor_shape(role).unwrap_or_default();
             require!(
-                *layer != Layer::BatchNorm,
-                "layer {key}: a batchnorm can only be loaded with its statistics, not trained"
+                !node.weight.is_empty(),
+                "layer {key} has no weights yet; initialize or set them"
             );
-            let Some(shape) = weight_shape else { continue };
-            require!(!weight.is_empty(), "layer {key} has no weights yet; initialize or set them");
             require!(
-                weight.len() == shape.iter().product::<usize>(),
-                "{key}.weight has {} values, but `{layer}` needs the shape {shape:?}",
-                weight.len()
+                values.len() == shape.iter().product::<usize>(),
+                "{name} has {} values, but `{layer}` needs the shape {shape:?}",
+                values.len()
             );
-            let biases = bias.as_ref().map_or(shape[0], Vec::len);
-            require!(biases == shape[0], "{key}.bias has {biases} values, not {}", shape[0]);
+            require!(node.running.is_none() || node.bias.is_some(), "{key}.bias has not been set");
         }
         self.check_normalization(&self.mean, &self.std)?;
         self.check_classes(&self.classes)
@@ -384,7 +516,7 @@ mod tests {
     fn same_padding_rounds_up_for_even_filters_too() {
         let model = Model::sequential(Shape::new(1, 7, 8), "conv:2:k4x3:s2x3:psame").unwrap();
         assert_eq!(model.output_shape(), Shape::new(2, 4, 3));
-        let conv = model.nodes[0].layer.product(1, model.input).unwrap().unwrap();
+        let conv = model.nodes[0].layer.op().conv(model.input).unwrap().unwrap();
         assert_eq!((conv.height.before, conv.width.before), (2, 1));
     }
 
@@ -395,7 +527,7 @@ mod tests {
         {
             let input = Shape::new(1, 7, 8);
             let model = Model::sequential(input, &format!("conv:2:{options}:psame-upper")).unwrap();
-            let conv = model.nodes[0].layer.product(1, input).unwrap().unwrap();
+            let conv = model.nodes[0].layer.op().conv(input).unwrap().unwrap();
             assert_eq!(
                 [conv.height, conv.width].map(|axis| (axis.before, axis.after)),
                 [height, width]
@@ -427,6 +559,8 @@ mod tests {
             ("conv:8:k3:s0", "stride is zero"),
             ("conv:8:k3,conv:8:k3:g3", "3 groups do not divide"),
             ("flatten,maxpool:1", "needs an image"),
+            ("relu,add", "it takes 2 inputs, not 1"),
+            ("conv:2:k3,flatten,slice:0:4", "cannot take a flattened image"),
             ("maxpool:2:p2", "padding up to 1"),
             ("dense:100000,dense:10000", "past the limit"),
             ("conv:8:k18446744073709551615:d7:psame", "past the limit"),

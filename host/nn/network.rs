@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-
-use rayon::prelude::*;
+use std::ops::Range;
 
 use super::backward::Learning;
-use super::plan::{Linear, Operation, Plan, TensorId};
+use super::op::{Operands, State};
+use super::plan::{Plan, TensorId};
 use super::{Model, Shape, channels_first, channels_last};
 use crate::device::{Array, Epilogue, Slice, SliceMut};
+use crate::epilogue::EpilogueOp;
 use crate::error::require;
-use crate::geometry::{MAX_ELEMENTS, Pool, SeparableWeights, element_count};
-use crate::real::{DType, widened};
+use crate::geometry::{Conv, MAX_ELEMENTS, SeparableWeights, element_count};
+use crate::real::DType;
 use crate::{Device, Real, Result, memory};
 
 /// The most values in all the activations of one batch.
 const MAX_ACTIVATIONS: usize = 4 * MAX_ELEMENTS;
-
-/// Weights are reordered about this many at a time, which stay in a core's cache.
-const WEIGHTS_PER_TASK: usize = 1 << 13;
 
 /// A [`Model`] on a [`Device`], ready to predict and to learn.
 ///
@@ -32,20 +30,41 @@ pub struct Network<T: Real> {
     pub(super) capacity: usize,
     /// Every weight and bias, where the plan puts it, so that one launch updates them all.
     pub(super) parameters: Array<T>,
+    /// The batch norms' running statistics, likewise.
+    pub(super) buffers: Array<T>,
+    /// What the steps save for the way back, and where each one's part starts.
+    pub(super) saved: (Array<T>, Vec<usize>),
     /// One for each [`TensorId`], in NHWC.
     pub(super) activations: Vec<Array<T>>,
     pub(super) dropout_seed: u64,
+    batch_norm: BatchNormMode,
+    pub(super) label_smoothing: f64,
+    /// So many steps, from the first, do not learn.
+    pub(super) frozen: usize,
     /// Allocated when the first gradient is asked for.
     pub(super) learning: Option<Learning<T>>,
 }
 
-/// What a forward pass is for.
+/// Which statistics batch norms take in training. Their weights and biases learn either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BatchNormMode {
+    /// Each batch's own, which the running statistics follow: PyTorch's `train()`.
+    #[default]
+    Train,
+    /// The running statistics, which stay as they are: PyTorch's `eval()`.
+    Frozen,
+}
+
+/// What a pass is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
     /// Only the logits are wanted.
     Predict,
     /// Every activation is kept.
     Record,
+    /// Relevance goes back through what was recorded.
+    Relevance,
     /// Every activation is kept, after dropout.
     Train,
 }
@@ -65,14 +84,24 @@ impl<T: Real> Network<T> {
             "a batch of {batch} is past the limit of {MAX_ACTIVATIONS} activations; use a smaller one"
         );
         let activations = plan.shapes.iter().map(|shape| device.zeros(batch * shape.elements()));
+        let (mut saved, mut starts) = (0, vec![]);
+        for step in &plan.steps {
+            starts.push(saved);
+            saved += step.layer.op().saved_len(step.shapes[0], batch).next_multiple_of(4);
+        }
         Ok(Self {
-            parameters: device.adopt(packed(&plan, model)?)?,
+            parameters: device.adopt(plan.parameters.pack(model, None)?)?,
+            buffers: device.adopt(plan.buffers.pack(model, None)?)?,
+            saved: (device.zeros(saved)?, starts),
             activations: activations.collect::<Result<_>>()?,
             device: device.clone(),
             outline: model.without_weights(),
             plan,
             capacity: batch,
             dropout_seed: 0,
+            batch_norm: BatchNormMode::default(),
+            label_smoothing: 0.0,
+            frozen: 0,
             learning: None,
         })
     }
@@ -82,7 +111,19 @@ impl<T: Real> Network<T> {
         Self { dropout_seed: seed, ..self }
     }
 
-    /// The logits of the samples in `x`, without dropout.
+    /// Chooses the statistics that batch norms take in [`Network::accumulate`].
+    pub fn with_batch_norm(self, batch_norm: BatchNormMode) -> Self {
+        Self { batch_norm, ..self }
+    }
+
+    /// Spreads this share of each label over all classes in [`Network::accumulate`], as
+    /// `CrossEntropyLoss(label_smoothing=…)` does.
+    pub fn with_label_smoothing(self, share: f64) -> Result<Self> {
+        require!((0.0..=1.0).contains(&share), "the label smoothing is {share}, not from 0 to 1");
+        Ok(Self { label_smoothing: share, ..self })
+    }
+
+    /// The logits of the samples in `x`, without dropout and with batch norms' running statistics.
     pub fn logits(&mut self, x: &[T]) -> Result<Vec<T>> {
         let mut logits = Vec::new();
         for chunk in self.batches_of(x)? {
@@ -95,29 +136,22 @@ impl<T: Real> Network<T> {
 
     /// The model with the weights as they are now.
     pub fn to_model(&self) -> Result<Model> {
-        let mut model = self.unpacked(self.parameters.all())?;
+        let mut model = self.outline.clone();
+        self.plan.parameters.fill(&mut model, &self.parameters.all().to_vec()?)?;
+        self.plan.buffers.fill(&mut model, &self.buffers.all().to_vec()?)?;
         model.is_f64 = T::DTYPE == DType::F64;
         Ok(model)
     }
 
-    /// Every weight and bias under its PyTorch key, such as `0.weight`.
+    /// Every weight, bias and running statistic under its PyTorch key, such as `0.weight`.
     pub fn weights(&self) -> Result<BTreeMap<String, Vec<T>>> {
-        by_key(&self.to_model()?, 1.0)
-    }
-
-    /// A model whose weights are `flat`, an array laid out as the parameters are.
-    pub(super) fn unpacked(&self, flat: Slice<T>) -> Result<Model> {
-        let (flat, mut model) = (flat.to_vec()?, self.outline.clone());
-        for step in &self.plan.steps {
-            let Operation::Linear(Linear { weight, bias, filter, .. }) = step.operation.clone()
-            else {
-                continue;
-            };
-            let node = &mut model.nodes[step.node];
-            node.weight = channels_first(&flat[weight], filter.0, filter.1, T::widened)?;
-            node.bias = bias.map(|bias| widened(&flat[bias]));
+        let mut tensors = BTreeMap::new();
+        for (packing, array) in
+            [(&self.plan.parameters, &self.parameters), (&self.plan.buffers, &self.buffers)]
+        {
+            tensors.extend(packing.unpack(&self.outline, &array.all().to_vec()?, |value| value)?);
         }
-        Ok(model)
+        Ok(tensors)
     }
 
     /// Refuses values that are not one or more whole samples.
@@ -160,7 +194,7 @@ impl<T: Real> Network<T> {
         &self.plan
     }
 
-    /// The flat array that the plan's [`Linear`]s point into.
+    /// The flat array that the plan's steps point into.
     pub(crate) fn parameters(&self) -> Slice<'_, T> {
         self.parameters.all()
     }
@@ -182,48 +216,121 @@ impl<T: Real> Network<T> {
 
     /// As [`Network::forward`], as far as one tensor.
     pub(super) fn forward_to(&mut self, last: TensorId, rows: usize, pass: Pass) -> Result<()> {
-        let Self { device, plan, activations, .. } = self;
-        let parameters = self.parameters.all();
-        let weight = |product: &Linear| parameters.part(product.weight.clone());
-        let bias = |product: &Linear| product.bias.clone().map(|bias| parameters.part(bias));
-        let used = |tensor: TensorId| 0..rows * plan.shapes[tensor].elements();
-        let mut first = 0;
-        while first < last {
-            let separable = (pass == Pass::Predict).then(|| plan.separable(first, rows)).flatten();
-            let output = first + if separable.is_some() { 2 } else { 1 };
-            let step = &plan.steps[output - 1];
-            let (earlier, later) = activations.split_at_mut(output);
-            let read = |tensor: TensorId| earlier[tensor].all().part(used(tensor));
-            let (x, y) = (read(plan.steps[first].input), later[0].all_mut().part(used(output)));
-            let (addend, op) = (step.addend.map(read), step.activation.forward());
-            let epilogue = Epilogue { addend, op, ..Epilogue::plain() };
-            match (separable, &step.operation) {
-                (Some((separable, [depthwise, pointwise])), _) => {
-                    let weights = SeparableWeights {
-                        depthwise: weight(depthwise),
-                        depthwise_bias: bias(depthwise),
-                        pointwise: weight(pointwise),
-                    };
-                    let epilogue = Epilogue { bias: bias(pointwise), ..epilogue };
-                    device.separable_forward(&separable, x, weights, epilogue, y)?;
-                }
-                (None, Operation::Linear(product)) => {
-                    let epilogue = Epilogue { bias: bias(product), ..epilogue };
-                    device.conv_forward(&product.conv(rows), x, weight(product), epilogue, y)?;
-                }
-                (None, Operation::Pool(pool)) => {
-                    device.pool_forward(&Pool { batch: rows, ..*pool }, x, y)?;
-                }
-                (None, Operation::Copy) => device.apply(x, 1, epilogue, y)?,
+        let mut index = 0;
+        while index < last {
+            if pass == Pass::Predict && self.separable_step(index, rows)? {
+                index += 2;
+                continue;
             }
+            self.forward_step(index, rows, pass, None)?;
+            index += 1;
             if let (Pass::Train, Some(learning)) = (pass, &self.learning)
-                && let Some(mask) = learning.mask(plan, output, self.dropout_seed)
+                && let Some(mask) = learning.mask(&self.plan, index, self.dropout_seed)
             {
-                device.dropout(mask, &learning.clock, later[0].all_mut().part(used(output)))?;
+                let used = 0..rows * self.plan.shapes[index].elements();
+                self.device.dropout(
+                    mask,
+                    &learning.clock,
+                    self.activations[index].all_mut().part(used),
+                )?;
             }
-            first = output;
         }
         Ok(())
+    }
+
+    /// Whether a step's batch norm takes the batch's statistics in this pass.
+    pub(super) fn is_training(&self, step: usize, pass: Pass) -> bool {
+        pass == Pass::Train && self.batch_norm == BatchNormMode::Train && step >= self.frozen
+    }
+
+    /// Runs a step but for its dropout. Given room for its `sums`, it stops before the activation,
+    /// and leaves its output as it is.
+    pub(crate) fn forward_step(
+        &mut self,
+        index: usize,
+        rows: usize,
+        pass: Pass,
+        sums: Option<SliceMut<T>>,
+    ) -> Result<()> {
+        let (is_training, step) = (self.is_training(index, pass), &self.plan.steps[index]);
+        let (earlier, later) = self.activations.split_at_mut(index + 1);
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, earlier, rows);
+        let on = reads.operands(index, is_training);
+        let op = if sums.is_some() { EpilogueOp::Keep } else { step.activation.forward() };
+        let addend = step.addend.map(|tensor| reads.activation(tensor));
+        let state = State {
+            saved: self.saved.0.all_mut().part(reads.saved(index, &self.saved.1)),
+            running: self.buffers.all_mut().part(step.running.clone()),
+        };
+        let y = later[0].all_mut().part(0..rows * self.plan.shapes[index + 1].elements());
+        let epilogue = Epilogue { bias: on.bias, addend, op, ..Epilogue::plain() };
+        step.layer.compute().forward(&on, state, epilogue, sums.unwrap_or(y))
+    }
+
+    /// Runs steps `index` and `index + 1` in one launch, if they make a separable convolution.
+    fn separable_step(&mut self, index: usize, rows: usize) -> Result<bool> {
+        let Some(separable) = self.plan.separable(index, rows) else { return Ok(false) };
+        let (earlier, later) = self.activations.split_at_mut(index + 2);
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, earlier, rows);
+        let [first, second] = [index, index + 1].map(|index| reads.operands(index, false));
+        let weights = SeparableWeights {
+            depthwise: first.weight,
+            depthwise_bias: first.bias,
+            pointwise: second.weight,
+        };
+        let step = &self.plan.steps[index + 1];
+        let (addend, op) =
+            (step.addend.map(|tensor| reads.activation(tensor)), step.activation.forward());
+        let epilogue = Epilogue { bias: second.bias, addend, op, ..Epilogue::plain() };
+        let y = later[0].all_mut().part(0..rows * self.plan.shapes[index + 2].elements());
+        self.device.separable_forward(&separable, first.inputs[0], weights, epilogue, y)?;
+        Ok(true)
+    }
+}
+
+/// What steps read of a network, borrowed apart from what they write.
+pub(super) struct Reads<'a, T: Real> {
+    device: &'a Device,
+    plan: &'a Plan,
+    parameters: Slice<'a, T>,
+    activations: &'a [Array<T>],
+    rows: usize,
+}
+
+impl<'a, T: Real> Reads<'a, T> {
+    pub fn new(
+        device: &'a Device,
+        plan: &'a Plan,
+        parameters: &'a Array<T>,
+        activations: &'a [Array<T>],
+        rows: usize,
+    ) -> Self {
+        Self { device, plan, parameters: parameters.all(), activations, rows }
+    }
+
+    fn activation(&self, tensor: TensorId) -> Slice<'a, T> {
+        self.activations[tensor].all().part(0..self.rows * self.plan.shapes[tensor].elements())
+    }
+
+    pub fn operands(&self, index: usize, is_training: bool) -> Operands<'a, T> {
+        let (step, rows) = (&self.plan.steps[index], self.rows);
+        Operands {
+            device: self.device,
+            rows,
+            conv: step.conv.map(|conv| Conv { batch: rows, ..conv }),
+            inputs: step.inputs.iter().map(|&tensor| self.activation(tensor)).collect(),
+            shapes: &step.shapes,
+            weight: self.parameters.part(step.weight.clone()),
+            bias: step.bias.clone().map(|bias| self.parameters.part(bias)),
+            is_training,
+            is_linearized: false,
+        }
+    }
+
+    /// As much of a step's part of the saved array as these rows use.
+    pub fn saved(&self, index: usize, starts: &[usize]) -> Range<usize> {
+        let (step, start) = (&self.plan.steps[index], starts[index]);
+        start..start + step.layer.op().saved_len(step.shapes[0], self.rows)
     }
 }
 
@@ -236,39 +343,4 @@ impl<T: Real> fmt::Debug for Network<T> {
             .field("batch", &self.capacity)
             .finish_non_exhaustive()
     }
-}
-
-/// The model's weights as one array. Reordering a dense layer's weights here, once, is what lets a
-/// flatten do nothing.
-fn packed<T: Real>(plan: &Plan, model: &Model) -> Result<Vec<T>> {
-    let mut flat = memory::zeros(plan.parameters)?;
-    for step in &plan.steps {
-        let Operation::Linear(Linear { weight, bias, filter, .. }) = step.operation.clone() else {
-            continue;
-        };
-        let node = &model.nodes[step.node];
-        let part = WEIGHTS_PER_TASK.next_multiple_of(filter.0 * filter.1);
-        let parts = flat[weight].par_chunks_mut(part).zip(node.weight.par_chunks(part));
-        parts.try_for_each(|(to, from)| {
-            channels_last(from, filter.0, filter.1, T::of).map(|part| to.copy_from_slice(&part))
-        })?;
-        for (place, &value) in bias.into_iter().flatten().zip(node.bias.iter().flatten()) {
-            flat[place] = T::of(value);
-        }
-    }
-    Ok(flat)
-}
-
-/// A model's tensors under their keys, each value divided by `divisor`.
-pub(super) fn by_key<T: Real>(model: &Model, divisor: f64) -> Result<BTreeMap<String, Vec<T>>> {
-    let mut tensors = BTreeMap::new();
-    for node in model.nodes.iter().filter(|node| node.weight_shape.is_some()) {
-        for (name, values) in [("weight", Some(&node.weight)), ("bias", node.bias.as_ref())] {
-            if let Some(values) = values {
-                let values = memory::collect(values.iter().map(|value| T::of(value / divisor)))?;
-                tensors.insert(format!("{}.{name}", node.key), values);
-            }
-        }
-    }
-    Ok(tensors)
 }

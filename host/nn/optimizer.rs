@@ -24,15 +24,17 @@ pub enum Method {
     /// `torch.optim.Adam` with its default betas and epsilon.
     #[default]
     Adam,
+    /// `torch.optim.AdamW`: the same, but the weight decay shrinks the weights directly.
+    AdamW,
 }
 
 impl Method {
-    /// How many numbers it keeps for each weight.
-    pub(crate) fn moments(self) -> usize {
+    /// PyTorch's names for the numbers that it keeps for each weight.
+    pub(crate) fn moments(self) -> &'static [&'static str] {
         match self {
-            Self::Sgd => 0,
-            Self::Momentum => 1,
-            Self::Adam => 2,
+            Self::Sgd => &[],
+            Self::Momentum => &["momentum_buffer"],
+            Self::Adam | Self::AdamW => &["exp_avg", "exp_avg_sq"],
         }
     }
 }
@@ -58,7 +60,7 @@ pub struct Optimizer<T: Real> {
     clip: f64,
     /// None, the velocity, or Adam's mean and mean square; each laid out as the parameters are.
     pub(super) moments: Vec<Array<T>>,
-    /// Two factors for each step of a period; see [`Update::rates`].
+    /// The factors of each step of a period; see [`Update::rates`].
     rates: Array<T>,
     /// The updates that [`Optimizer::step`] has made.
     steps: u32,
@@ -73,19 +75,20 @@ impl<T: Real> Optimizer<T> {
     /// An optimiser that is told the rates of `period` steps at a time.
     pub(super) fn with_period(network: &Network<T>, method: Method, period: usize) -> Result<Self> {
         let Network { device, plan, .. } = network;
-        require!(plan.parameters > 0, "the model has no weights to train");
-        let moments = method.moments();
+        require!(plan.parameters.len > 0, "the model has no weights to train");
+        let moments = method.moments().iter().map(|_| device.zeros(plan.parameters.len));
         Ok(Self {
             method,
             weight_decay: 0.0,
             clip: f64::INFINITY,
-            moments: (0..moments).map(|_| device.zeros(plan.parameters)).collect::<Result<_>>()?,
-            rates: device.zeros(2 * period)?,
+            moments: moments.collect::<Result<_>>()?,
+            rates: device.zeros(4 * period)?,
             steps: 0,
         })
     }
 
-    /// Adds `decay` times each weight and bias to its gradient, after any clipping.
+    /// Adds `decay` times each weight and bias to its gradient, after any clipping. Under
+    /// [`Method::AdamW`] each step takes the rate times that off the weight instead.
     pub fn with_weight_decay(self, decay: f64) -> Result<Self> {
         require!(decay >= 0.0 && decay.is_finite(), "the weight decay is {decay}, not 0 or more");
         Ok(Self { weight_decay: decay, ..self })
@@ -107,17 +110,23 @@ impl<T: Real> Optimizer<T> {
 
     /// Sets the learning rates of the period that begins after `done` steps.
     pub(super) fn set_rates(&mut self, done: u32, rates: &[f64]) -> Result<()> {
-        let mut table = Vec::with_capacity(2 * rates.len());
+        let mut table = Vec::with_capacity(4 * rates.len());
         for (step, &rate) in (u64::from(done) + 1..).zip(rates) {
             check_rate(rate)?;
             // Adam's averages start at zero; dividing by these undoes that bias.
             let [first, second] = match self.method {
-                Method::Adam => ADAM_BETAS.map(|beta| 1.0 - beta.powf(step as f64)),
+                Method::Adam | Method::AdamW => ADAM_BETAS.map(|beta| 1.0 - beta.powf(step as f64)),
                 _ => [1.0; 2],
             };
-            table.extend([T::of(rate / first), T::of(second.sqrt().recip())]);
+            let kept = 1.0 - rate * (self.weight_decay - self.coupled_decay());
+            table.extend([rate / first, second.sqrt().recip(), kept, 0.0].map(T::of));
         }
         self.rates.all_mut().copy_from(&table)
+    }
+
+    /// The weight decay that goes through the gradient.
+    fn coupled_decay(&self) -> f64 {
+        if self.method == Method::AdamW { 0.0 } else { self.weight_decay }
     }
 
     /// Queues the update. It neither allocates nor waits.
@@ -126,27 +135,38 @@ impl<T: Real> Optimizer<T> {
         else {
             return Err(Error::Invalid(NO_GRADIENTS.into()));
         };
+        let mut steps = network.plan.steps[network.frozen..].iter();
+        let first = steps.find(|step| !step.weight.is_empty()).map_or(0, |step| step.weight.start);
+        let (learned, weight_decay) =
+            (first..network.parameters.len(), T::of(self.coupled_decay()));
+        require!(
+            self.moments.iter().all(|moment| moment.len() == learned.end),
+            "the optimiser belongs to a network of another size"
+        );
         let moments = match &mut self.moments[..] {
-            [velocity] => Moments::Momentum { velocity: velocity.all_mut(), keep: MOMENTUM },
+            [velocity] => Moments::Momentum {
+                velocity: velocity.all_mut().part(learned.clone()),
+                keep: MOMENTUM,
+            },
             [mean, square] => Moments::Adam {
-                mean: mean.all_mut(),
-                square: square.all_mut(),
+                mean: mean.all_mut().part(learned.clone()),
+                square: square.all_mut().part(learned.clone()),
                 keep: ADAM_BETAS,
                 epsilon: ADAM_EPSILON,
             },
             _ => Moments::None,
         };
         let update = Update {
-            gradients: learning.gradients.all(),
+            gradients: learning.gradients.all().part(learned.clone()),
             scale: T::of(1.0 / learning.samples as f64),
             clip: T::of(self.clip),
-            weight_decay: T::of(self.weight_decay),
+            weight_decay,
             rates: self.rates.all(),
         };
         network.device.update(
             update,
             moments,
-            network.parameters.all_mut(),
+            network.parameters.all_mut().part(learned),
             &mut learning.clock,
         )?;
         learning.samples = 0;

@@ -1,56 +1,56 @@
-//! Groups a model's layers into steps, each of which is one launch, and places their weights.
+//! The fusing pass: groups a model's layers into steps, and places their tensors.
 
 use std::ops::Range;
 
-use super::{Layer, Model, Node, Shape};
+use super::op::Fusion;
+use super::{Layer, Model, Role, Shape};
 use crate::Result;
 use crate::epilogue::Activation;
-use crate::error::require;
-use crate::geometry::{Conv, Pool, PoolKind, Separable};
+use crate::geometry::{Conv, Separable};
 
 /// Names an activation: 0 for the input, `i + 1` for what step `i` gives.
 pub type TensorId = usize;
 
-/// A convolution or a dense layer. The ranges are places in the flat array of parameters.
-#[derive(Clone, Debug)]
-pub struct Linear {
-    /// For one sample; see [`Linear::conv`].
-    single: Conv,
-    /// `[outputs][height][width][inputs / groups]`. For a dense layer, in its input's NHWC order.
-    pub weight: Range<usize>,
-    pub bias: Option<Range<usize>>,
-    /// The `channels` and `pixels` of one output's weights, to reorder them for PyTorch.
-    pub filter: (usize, usize),
-}
-
-impl Linear {
-    pub fn conv(&self, batch: usize) -> Conv {
-        Conv { batch, ..self.single }
-    }
-}
-
-/// The main work of a step.
-#[derive(Clone, Debug)]
-pub enum Operation {
-    Linear(Linear),
-    /// For one sample.
-    Pool(Pool),
-    /// Carries a sum, an activation or a dropout that no earlier step could take.
-    Copy,
-}
-
-/// `output = dropout(activation(operation(input) + addend))`.
+/// `output = dropout(activation(layer(inputs) + addend))`.
 #[derive(Clone, Debug)]
 pub struct Step {
-    /// The model's node that the operation comes from.
+    /// The model's node that the step began with.
     pub node: usize,
-    pub operation: Operation,
-    pub input: TensorId,
+    /// That node's, or the identity if its work is the addend, the activation or the dropout.
+    pub layer: Layer,
+    /// For one sample, if the layer is linear.
+    pub conv: Option<Conv>,
+    pub inputs: Vec<TensorId>,
+    /// The inputs' shapes, as the layer sees them.
+    pub shapes: Vec<Shape>,
+    /// In the flat array of parameters; empty without a weight. A linear layer's is
+    /// `[outputs][height][width][inputs / groups]`, and a dense one's in its input's NHWC order.
+    pub weight: Range<usize>,
+    pub bias: Option<Range<usize>>,
+    /// In the flat array of buffers: a batch norm's running means and then variances.
+    pub running: Range<usize>,
     pub addend: Option<TensorId>,
     pub activation: Activation,
-    /// The probability of dropping a value in training. Zero after a sigmoid, whose slope needs
-    /// the output as it was.
+    /// The probability of dropping a value in training.
     pub dropout: f64,
+}
+
+/// Where one of a model's tensors lies in a flat array.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub node: usize,
+    pub role: Role,
+    pub range: Range<usize>,
+    /// It is made of images with so many channels and pixels, which PyTorch has channels first.
+    pub order: (usize, usize),
+}
+
+/// Tensors in one array, so that one launch updates them all.
+#[derive(Clone, Debug, Default)]
+pub struct Packing {
+    pub places: Vec<Place>,
+    /// Gaps included.
+    pub len: usize,
 }
 
 /// A last dense layer, and where its parameters lie.
@@ -69,89 +69,118 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Each tensor's shape in memory. A flatten moves nothing, so its result is still an image.
     pub shapes: Vec<Shape>,
-    /// The length of the flat array of parameters, gaps included.
-    pub parameters: usize,
+    /// In the order of the steps.
+    pub parameters: Packing,
+    pub buffers: Packing,
+}
+
+impl Packing {
+    /// Places tensors of `len` elements end to end. Kernels load four elements at a time from
+    /// arrays that start at a multiple of four.
+    fn reserve(
+        &mut self,
+        node: usize,
+        roles: &[Role],
+        len: usize,
+        order: (usize, usize),
+    ) -> Range<usize> {
+        let start = self.len;
+        for (index, &role) in roles.iter().enumerate() {
+            let range = start + index * len..start + (index + 1) * len;
+            self.places.push(Place { node, role, range, order });
+        }
+        self.len += (roles.len() * len).next_multiple_of(4);
+        start..start + roles.len() * len
+    }
 }
 
 impl Plan {
     pub fn new(model: &Model) -> Result<Self> {
         let mut readers = vec![0; model.nodes.len() + 1];
         model.nodes.iter().flat_map(|node| &node.inputs).for_each(|&value| readers[value] += 1);
-        let mut plan = Self { steps: vec![], shapes: vec![model.input], parameters: 0 };
+        let (parameters, buffers) = Default::default();
+        let mut plan = Self { steps: vec![], shapes: vec![model.input], parameters, buffers };
         // Where each value lies, and whether its one reader is all that will see that tensor.
         let mut places: Vec<(TensorId, bool)> = vec![(0, false)];
         for (index, node) in model.nodes.iter().enumerate() {
             let inputs: Vec<_> = node.inputs.iter().map(|&value| places[value]).collect();
-            let tensor = plan.add(index, node, &inputs)?;
-            let still_shared = node.layer == Layer::Flatten && !inputs[0].1;
-            places.push((tensor, readers[index + 1] == 1 && !still_shared));
+            let (tensor, is_private) = match node.layer.properties().fusion {
+                Fusion::Open | Fusion::Closed => (plan.begin(model, index, &inputs)?, true),
+                Fusion::Free => inputs[0],
+                fusion => (plan.fuse(index, fusion, &inputs), true),
+            };
+            places.push((tensor, is_private && readers[index + 1] == 1));
         }
         let result = places[model.nodes.len()].0;
         let is_plain =
             plan.steps.last().is_some_and(|step| step.activation == Activation::Identity);
         if result != plan.steps.len() || !is_plain {
-            plan.push(model.nodes.len() - 1, Operation::Copy, result, plan.shapes[result]);
+            plan.copy(model.nodes.len() - 1, result);
         }
         Ok(plan)
     }
 
-    fn add(&mut self, index: usize, node: &Node, inputs: &[(TensorId, bool)]) -> Result<TensorId> {
-        let (input, is_private) = *inputs.iter().max().expect("a node has an input");
-        let shape = self.shapes[input];
-        if let Some(single) = node.layer.product(1, shape)? {
-            let weight = self.reserve(single.weight_len());
-            let bias = node.bias.as_ref().map(|bias| self.reserve(bias.len()));
-            let filter = match node.layer {
-                Layer::Dense { .. } => (shape.channels, shape.pixels()),
-                _ => (single.inputs / single.groups, single.height.taps * single.width.taps),
-            };
-            let product = Operation::Linear(Linear { single, weight, bias, filter });
-            return Ok(self.push(index, product, input, node.output));
-        }
-        if let Some([height, width]) = node.layer.pool_axes(shape)? {
-            let is_max = matches!(node.layer, Layer::MaxPool(_));
-            let kind = if is_max { PoolKind::Max } else { PoolKind::Average };
-            let pool = Pool { kind, batch: 1, channels: shape.channels, height, width };
-            return Ok(self.push(index, Operation::Pool(pool), input, node.output));
-        }
-        if node.layer == Layer::Flatten {
-            return Ok(input);
-        }
-        let fuses = is_private && self.steps[input - 1].can_take(node.layer);
-        let tensor = if fuses { input } else { self.push(index, Operation::Copy, input, shape) };
-        let step = &mut self.steps[tensor - 1];
-        match node.layer {
-            Layer::Relu => step.activation = Activation::Relu,
-            Layer::Sigmoid => step.activation = Activation::Sigmoid,
-            Layer::Dropout(probability) => step.dropout = probability,
-            Layer::Add => {
-                let earlier = inputs[0].0.min(inputs[1].0);
-                require!(self.shapes[earlier] == shape, "layer {} adds unlike images", node.key);
-                step.addend = Some(earlier);
-            }
-            _ => unreachable!("a checked model has no `{}`", node.layer),
-        }
-        Ok(tensor)
-    }
-
-    fn push(
+    /// Gives a node a step of its own.
+    fn begin(
         &mut self,
-        node: usize,
-        operation: Operation,
-        input: TensorId,
-        shape: Shape,
-    ) -> TensorId {
-        let activation = Activation::Identity;
-        self.steps.push(Step { node, operation, input, addend: None, activation, dropout: 0.0 });
-        self.shapes.push(shape);
-        self.steps.len()
+        model: &Model,
+        index: usize,
+        inputs: &[(TensorId, bool)],
+    ) -> Result<TensorId> {
+        let node = &model.nodes[index];
+        let shapes = Vec::from_iter(node.inputs.iter().map(|&value| model.shape(value)));
+        let (conv, stored) = (node.layer.op().conv(shapes[0])?, self.shapes[inputs[0].0]);
+        let mut step = Step {
+            layer: node.layer,
+            conv,
+            inputs: inputs.iter().map(|&(tensor, _)| tensor).collect(),
+            shapes,
+            ..Step::copy(index, 0, stored)
+        };
+        if let Some(shape) = &node.weight_shape {
+            let order = match shape[..] {
+                [_, channels, height, width] => (channels, height * width),
+                [.., len] if len == stored.elements() => (stored.channels, stored.pixels()),
+                _ => (shape[0], 1),
+            };
+            let per_output = if conv.is_some() { (shape[0], 1) } else { order };
+            step.weight =
+                self.parameters.reserve(index, &[Role::Weight], shape.iter().product(), order);
+            if node.bias.is_some() {
+                step.bias =
+                    Some(self.parameters.reserve(index, &[Role::Bias], shape[0], per_output));
+            }
+            if node.running.is_some() {
+                let roles = [Role::RunningMean, Role::RunningVariance];
+                step.running = self.buffers.reserve(index, &roles, shape[0], per_output);
+            }
+        }
+        self.steps.push(step);
+        self.shapes.push(node.stored);
+        Ok(self.steps.len())
     }
 
-    /// Kernels load four elements at a time from tensors that start at a multiple of four.
-    fn reserve(&mut self, len: usize) -> Range<usize> {
-        let start = self.parameters;
-        self.parameters += len.next_multiple_of(4);
-        start..start + len
+    /// Adds a node's work to the step that made its latest input or, failing that, to a copy.
+    fn fuse(&mut self, index: usize, fusion: Fusion, inputs: &[(TensorId, bool)]) -> TensorId {
+        let (input, is_private) = *inputs.iter().max().expect("a node has an input");
+        let fuses = is_private && self.steps[input - 1].can_take(fusion);
+        let tensor = if fuses { input } else { self.copy(index, input) };
+        let step = &mut self.steps[tensor - 1];
+        match fusion {
+            Fusion::Activation(activation) => step.activation = activation,
+            Fusion::Dropout(probability) => step.dropout = probability,
+            Fusion::Addend => step.addend = inputs.iter().map(|&(tensor, _)| tensor).min(),
+            Fusion::Open | Fusion::Closed | Fusion::Free => {
+                unreachable!("{fusion:?} joins no step")
+            }
+        }
+        tensor
+    }
+
+    fn copy(&mut self, node: usize, input: TensorId) -> TensorId {
+        self.steps.push(Step::copy(node, input, self.shapes[input]));
+        self.shapes.push(self.shapes[input]);
+        self.steps.len()
     }
 
     /// The tensor that holds the logits.
@@ -174,57 +203,70 @@ impl Plan {
     /// between them at most an activation, which then carries any dropout.
     pub fn head(&self) -> Option<HeadParameters> {
         let [.., hidden, last] = &self.steps[..] else { return None };
-        let (Operation::Linear(before), Operation::Linear(product)) =
-            (&hidden.operation, &last.operation)
-        else {
-            return None;
-        };
-        let (hidden_bias, bias) = (before.bias.clone()?, product.bias.clone()?);
-        let fits = last.input == self.output() - 1
+        let (hidden_bias, bias) = (hidden.conv.and(hidden.bias.clone())?, last.bias.clone()?);
+        let fits = last.inputs == [self.output() - 1]
             && (last.addend, last.dropout) == (None, 0.0)
             && (hidden.activation != Activation::Identity || hidden.dropout == 0.0)
-            && hidden_bias.len() == self.shapes[last.input].elements()
-            && product.single == Conv::dense(1, hidden_bias.len(), bias.len());
+            && hidden_bias.len() == self.shapes[last.inputs[0]].elements()
+            && last.conv == Some(Conv::dense(1, hidden_bias.len(), bias.len()));
         fits.then(|| HeadParameters {
             inputs: hidden_bias.len(),
-            weight: product.weight.clone(),
+            weight: last.weight.clone(),
             bias,
-            with_hidden_bias: hidden_bias.start..self.parameters,
+            with_hidden_bias: hidden_bias.start..self.parameters.len,
         })
     }
 
     /// Steps `index` and `index + 1` as one operation, if they are a depthwise and a 1×1
     /// convolution and nothing else reads what passes between them.
-    pub fn separable(&self, index: usize, batch: usize) -> Option<(Separable, [&Linear; 2])> {
+    pub fn separable(&self, index: usize, batch: usize) -> Option<Separable> {
         let [first, second, later @ ..] = &self.steps[index..] else { return None };
-        let (Operation::Linear(a), Operation::Linear(b)) = (&first.operation, &second.operation)
-        else {
-            return None;
+        let (depthwise, pointwise, between) =
+            (Conv { batch, ..first.conv? }, second.conv?, index + 1);
+        let relu_between = match first.activation {
+            Activation::Identity => false,
+            Activation::Relu => true,
+            Activation::Sigmoid => return None,
         };
-        let (depthwise, pointwise, between) = (a.conv(batch), b.conv(batch), index + 1);
         let fits = depthwise.groups > 1
             && depthwise.groups == depthwise.inputs
             && first.addend.is_none()
-            && first.activation != Activation::Sigmoid
-            && second.input == between
+            && second.inputs == [between]
             && second.addend != Some(between)
             && pointwise.is_pointwise()
             && (pointwise.groups, pointwise.inputs) == (1, depthwise.outputs)
-            && later.iter().all(|step| step.input != between && step.addend != Some(between));
-        let relu_between = first.activation == Activation::Relu;
-        fits.then_some((Separable { depthwise, relu_between, outputs: pointwise.outputs }, [a, b]))
+            && later
+                .iter()
+                .all(|step| !step.inputs.contains(&between) && step.addend != Some(between));
+        fits.then_some(Separable { depthwise, relu_between, outputs: pointwise.outputs })
     }
 }
 
 impl Step {
-    /// Whether `layer` can join the end of this step.
-    fn can_take(&self, layer: Layer) -> bool {
-        let has_epilogue = !matches!(self.operation, Operation::Pool(_));
+    fn copy(node: usize, input: TensorId, shape: Shape) -> Self {
+        Self {
+            node,
+            layer: Layer::Identity,
+            conv: None,
+            inputs: vec![input],
+            shapes: vec![shape],
+            weight: 0..0,
+            bias: None,
+            running: 0..0,
+            addend: None,
+            activation: Activation::Identity,
+            dropout: 0.0,
+        }
+    }
+
+    /// Whether such work can join the end of this step.
+    fn can_take(&self, fusion: Fusion) -> bool {
+        let has_epilogue = self.layer.properties().fusion != Fusion::Closed;
         let is_linear = has_epilogue && self.activation == Activation::Identity;
         self.dropout == 0.0
-            && match layer {
-                Layer::Dropout(_) => self.activation != Activation::Sigmoid,
-                Layer::Add => is_linear && self.addend.is_none(),
+            && match fusion {
+                Fusion::Dropout(_) => self.activation.survives_dropout(),
+                Fusion::Addend => is_linear && self.addend.is_none(),
                 _ => is_linear,
             }
     }
@@ -250,9 +292,9 @@ mod tests {
 
     #[test]
     fn every_parameter_tensor_is_aligned() {
-        for step in plan("conv:5:k3,dense:7,dense:3").steps {
-            let Operation::Linear(product) = step.operation else { panic!("{step:?}") };
-            assert_eq!((product.weight.start % 4, product.bias.unwrap().start % 4), (0, 0));
+        for step in plan("conv:5:k3,batchnorm,dense:7,batchnorm,dense:3").steps {
+            let starts = [step.weight, step.bias.unwrap(), step.running].map(|range| range.start);
+            assert_eq!(starts.map(|start| start % 4), [0; 3]);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use super::Method;
+use super::{BatchNormMode, Freeze, Method};
 
 /// How the learning rate changes from the first step of a run to the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub struct Recipe {
     pub epochs: usize,
     /// Samples in each update. An epoch's last batch takes what is left.
     pub batch: usize,
-    /// Decides the order of the samples, which are held back, and the dropout masks.
+    /// Decides the order of the samples, which are held back, the dropout masks, flips and crops.
     pub seed: u64,
     /// The optimiser.
     pub method: Method,
@@ -55,6 +55,17 @@ pub struct Recipe {
     pub clip: Option<f64>,
     /// The share of the samples to hold back, from 0 to below 1.
     pub validation: f64,
+    /// See [`Network::with_label_smoothing`](super::Network::with_label_smoothing).
+    pub label_smoothing: f64,
+    /// Which statistics batch norms take.
+    pub batch_norm: BatchNormMode,
+    /// The layers that do not learn.
+    pub freeze: Freeze,
+    /// Whether half of the images in each batch are mirrored, left to right.
+    pub flip: bool,
+    /// Whether each image is padded by an eighth on every side, and cropped back at random. The
+    /// padding is black for pixels, and zero for other samples.
+    pub crop: bool,
 }
 
 impl Recipe {
@@ -72,6 +83,11 @@ impl Recipe {
             weight_decay: 0.0,
             clip: None,
             validation: 0.0,
+            label_smoothing: 0.0,
+            batch_norm: BatchNormMode::Train,
+            freeze: Freeze::Nothing,
+            flip: false,
+            crop: false,
         }
     }
 }
@@ -82,7 +98,7 @@ impl Method {
         match self {
             Self::Sgd => 0.1,
             Self::Momentum => 0.03,
-            Self::Adam => 0.002,
+            Self::Adam | Self::AdamW => 0.002,
         }
     }
 }

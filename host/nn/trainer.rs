@@ -1,5 +1,6 @@
-//! The training loop. The data stays on the device, and a step is one graph replay.
+//! The training loop. The data stays on the device if it fits, and a step is one graph replay.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use rand::SeedableRng;
@@ -8,10 +9,9 @@ use rand_pcg::Pcg64;
 
 use super::optimizer::check_rate;
 use super::resident::{Exam, Resident};
-use super::{Dataset, Model, Network, Optimizer, Recipe};
+use super::{Dataset, Model, Network, Optimizer, Recipe, Tensors};
 use crate::device::{Array, Replay, Score};
 use crate::error::require;
-use crate::real::{narrowed, widened};
 use crate::{Device, Error, Real, Result, memory};
 
 /// The fewest samples that [`Trainer::probe`] scores, if there are so many.
@@ -29,6 +29,8 @@ pub struct Trainer<T: Real> {
     held_back: Option<Exam<T>>,
     /// This epoch's shuffle of `training`.
     order: Array<u32>,
+    /// The same, on the host.
+    shuffled: Vec<u32>,
     /// The epoch that `order` and the optimiser's rates are for.
     prepared: Option<usize>,
     /// The host's copy of the device's clock.
@@ -40,14 +42,15 @@ pub struct Trainer<T: Real> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
     pub steps_done: usize,
-    /// The parameters and then the optimiser's moments, exactly as the device holds them.
-    pub arrays: Vec<Vec<f64>>,
+    /// The optimiser's state for each parameter, under PyTorch's name for it, such as `exp_avg`.
+    pub moments: BTreeMap<&'static str, Tensors>,
     /// The totals of the epoch so far.
     pub metrics: Vec<f64>,
 }
 
 impl<T: Real> Trainer<T> {
-    /// Copies `model` and moves `data` to `device`.
+    /// Copies `model` and moves `data` to `device`. Data that does not fit there is streamed, a batch
+    /// at a time, with the same results.
     ///
     /// A model without class names takes the data set's, if there is one for each output. If both
     /// have names, they must agree.
@@ -57,7 +60,15 @@ impl<T: Real> Trainer<T> {
         let (training, held_back) = split(data.sample_count(), recipe)?;
         let recipe = Recipe { batch: recipe.batch.min(training.len()), ..recipe.clone() };
         let network = Network::new(device, model, recipe.batch)?;
-        let mut network = network.with_dropout_seed(recipe.seed);
+        let mut network = (network.with_dropout_seed(recipe.seed))
+            .with_batch_norm(recipe.batch_norm)
+            .with_label_smoothing(recipe.label_smoothing)?;
+        let frozen = model.frozen_nodes(&recipe.freeze)?;
+        network.frozen = network.plan.steps.partition_point(|step| step.node < frozen);
+        require!(
+            !(recipe.flip || recipe.crop) || model.input.pixels() > 1,
+            "only images can be flipped or cropped, and the model takes a vector"
+        );
         network.outline.adopt_classes(&data);
         let period = training.len().div_ceil(recipe.batch);
         require!(
@@ -72,11 +83,12 @@ impl<T: Real> Trainer<T> {
         network.learning()?;
         Ok(Self {
             replay: Replay::default(),
-            data: Resident::new(&network, data)?,
             held_back: (!held_back.is_empty())
                 .then(|| Exam::new(&network, held_back))
                 .transpose()?,
             order: device.zeros(training.len())?,
+            data: Resident::new(&network, data)?,
+            shuffled: vec![],
             prepared: None,
             steps_done: 0,
             recipe,
@@ -100,10 +112,13 @@ impl<T: Real> Trainer<T> {
 
     /// The score on the samples held back, if there are any.
     pub fn validate(&mut self) -> Result<Option<Score>> {
-        self.held_back.as_mut().map(|exam| exam.score(&mut self.network, &self.data)).transpose()
+        self.held_back
+            .as_mut()
+            .map(|exam| exam.score(&mut self.network, &mut self.data))
+            .transpose()
     }
 
-    pub(crate) fn score(&mut self, exam: &mut Exam<T>, data: &Resident<T>) -> Result<Score> {
+    pub(crate) fn score(&mut self, exam: &mut Exam<T>, data: &mut Resident<T>) -> Result<Score> {
         exam.score(&mut self.network, data)
     }
 
@@ -115,7 +130,7 @@ impl<T: Real> Trainer<T> {
 
     /// The loss on a [`Trainer::probe`], with the weights as they are now.
     pub(crate) fn loss_on(&mut self, probe: &mut Exam<T>) -> Result<f64> {
-        Ok(probe.score(&mut self.network, &self.data)?.loss)
+        Ok(probe.score(&mut self.network, &mut self.data)?.loss)
     }
 
     pub(crate) fn steps_done(&self) -> usize {
@@ -137,7 +152,10 @@ impl<T: Real> Trainer<T> {
         }
         let end = period.min(first.saturating_add(count));
         for step in first..end {
-            self.step(self.recipe.batch.min(self.training.len() - step * self.recipe.batch))?;
+            let start = step * self.recipe.batch;
+            let rows = self.recipe.batch.min(self.training.len() - start);
+            self.data.fetch(&self.shuffled[start..start + rows])?;
+            self.step(rows)?;
         }
         let metrics = &mut self.network.learning()?.metrics;
         let score = if end == period { metrics.take()? } else { metrics.read()? };
@@ -153,6 +171,7 @@ impl<T: Real> Trainer<T> {
         let mut order = memory::collect(self.training.iter().copied())?;
         order.shuffle(&mut generator(seed, epoch + 1));
         self.order.all_mut().copy_from(&order)?;
+        self.shuffled = order;
         let period = self.steps_per_epoch();
         let steps = epoch * period..(epoch + 1) * period;
         let rates: Vec<f64> =
@@ -170,13 +189,14 @@ impl<T: Real> Trainer<T> {
         let can_stop_halfway = !(is_full && replay.is_recorded());
         let metrics = network.learning()?.metrics.slots.all();
         let metrics = can_stop_halfway.then(|| metrics.to_vec()).transpose()?;
+        let buffers = can_stop_halfway.then(|| network.buffers.all().to_vec()).transpose()?;
         let device = network.device.clone();
         let mut work = || {
             let Network { activations, learning, outline, .. } = &mut *network;
             let learning = learning.as_mut().expect("allocated with the trainer");
             let x = activations[0].all_mut().part(0..rows * outline.input.elements());
             let labels = learning.labels.all_mut().part(0..rows);
-            let selection = data.selection(order.all(), recipe.batch);
+            let selection = data.selection(order.all(), recipe.batch, Some(recipe));
             device.gather(&data.stock, selection, &learning.clock, x, labels)?;
             network.backpropagate(rows)?;
             optimizer.queue(network)
@@ -184,31 +204,29 @@ impl<T: Real> Trainer<T> {
         let outcome = if is_full { replay.run(&device, work) } else { work() };
         // A recording that stopped halfway has counted samples too.
         network.clear_gradients();
-        if let (Err(_), Some(metrics)) = (&outcome, metrics) {
+        if let (Err(_), Some((metrics, buffers))) = (&outcome, metrics.zip(buffers)) {
+            network.buffers.all_mut().copy_from(&buffers)?;
             network.learning()?.metrics.slots.all_mut().copy_from(&metrics)?;
         }
         outcome.inspect(|()| self.steps_done += 1)
     }
 
-    fn arrays(&mut self) -> Vec<&mut Array<T>> {
-        [&mut self.network.parameters].into_iter().chain(&mut self.optimizer.moments).collect()
-    }
-
     pub(crate) fn progress(&mut self) -> Result<Progress> {
-        let mut arrays = vec![];
-        for array in self.arrays() {
-            arrays.push(widened(&array.all().to_vec()?));
+        let (Network { plan, outline, .. }, mut moments) = (&self.network, BTreeMap::new());
+        for (&name, array) in self.recipe.method.moments().iter().zip(&self.optimizer.moments) {
+            moments
+                .insert(name, plan.parameters.unpack(outline, &array.all().to_vec()?, T::widened)?);
         }
         let metrics = self.network.learning()?.metrics.slots.all().to_vec()?;
-        Ok(Progress { steps_done: self.steps_done, arrays, metrics })
+        Ok(Progress { steps_done: self.steps_done, moments, metrics })
     }
 
-    /// Goes on from where a trainer with the same layers, recipe and data stopped.
+    /// Goes on from where a trainer with the same recipe and data left this model.
     pub(crate) fn restore(&mut self, progress: &Progress) -> Result<()> {
-        let arrays = self.arrays();
-        require!(progress.arrays.len() == arrays.len(), "the state is another optimiser's");
-        for (array, saved) in arrays.into_iter().zip(&progress.arrays) {
-            array.all_mut().copy_from(&narrowed(saved))?;
+        let (Network { plan, outline, .. }, names) = (&self.network, self.recipe.method.moments());
+        require!(progress.moments.keys().eq(names), "the state is another optimiser's");
+        for (array, saved) in self.optimizer.moments.iter_mut().zip(progress.moments.values()) {
+            array.all_mut().copy_from(&plan.parameters.pack(outline, Some(saved))?)?;
         }
         self.network.learning()?.metrics.slots.all_mut().copy_from(&progress.metrics)?;
         self.skip_to(progress.steps_done)

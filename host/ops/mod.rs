@@ -3,10 +3,13 @@
 //! `device` has checked every shape and length before it calls here. Together with Rust's borrows,
 //! which keep outputs apart from inputs, that is what the launches' contracts rest on.
 
+pub mod activation;
+pub mod channels;
 pub mod conv;
 pub mod cuda_std;
 pub mod epilogue;
 pub mod ladder;
+pub mod norm;
 pub mod pool;
 pub mod rearrange;
 pub mod relevance;

@@ -5,11 +5,12 @@ use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::pool::{
     Pooling, Sweep, average_pool, max_pool, max_pool_gradient_2x2, pool_gradient,
 };
+use warpsmith_kernels::uneven_pool::uneven_pool;
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::epilogue::parameter;
 use super::{Epilogue, Gpu};
-use crate::geometry::{Axis, Pool, PoolKind};
+use crate::geometry::{Axis, Pool, PoolKind, UnevenPool};
 use crate::{Real, Result};
 
 pub fn forward<T: Real>(gpu: &Gpu, pool: &Pool, x: Slice<T>, y: SliceMut<T>) -> Result<()> {
@@ -61,6 +62,20 @@ pub fn backward<T: Real>(
         unsafe { stream.launch(max_pool::kernel(), grid, arguments) }?;
         gather(winners.as_slice().input())
     })
+}
+
+pub fn uneven<T: Real>(
+    gpu: &Gpu,
+    &UnevenPool { channels, bins: [down, across], .. }: &UnevenPool,
+    backward: bool,
+    source: Slice<T>,
+    epilogue: Epilogue<T>,
+    out: SliceMut<T>,
+) -> Result<()> {
+    let (grid, epilogue) = (Grid::covering(out.len()), parameter(epilogue, out));
+    let arguments = (source, down, across, Divisor::new(channels), backward, epilogue);
+    // SAFETY: the tensors have the lengths that the bins give them, and every window is clamped.
+    Ok(unsafe { gpu.stream.launch(uneven_pool::kernel(), grid, arguments) }?)
 }
 
 /// A launch with `threads(axis)` threads along each axis of each image.

@@ -33,7 +33,13 @@ pub fn cross_entropy<T: Real>(logits: &Tensor<T>, labels: &[u32]) -> Result<Cros
     let (labels, mut metrics) = (device.upload(labels)?, Metrics::new(device)?);
     let scale = T::of(1.0 / rows as f64);
     let gradient = logits.output(shape, |gradient| {
-        device.cross_entropy(logits.all(), labels.all(), scale, gradient.all_mut(), &mut metrics)
+        device.cross_entropy(
+            logits.all(),
+            labels.all(),
+            [scale, T::zero()],
+            gradient.all_mut(),
+            &mut metrics,
+        )
     })?;
     Ok(CrossEntropy { loss: metrics.read()?.loss, gradient })
 }

@@ -16,6 +16,8 @@ mod deprecated;
 #[doc(hidden)]
 pub use deprecated::finish;
 
+pub mod activation;
+pub mod channels;
 pub mod conv;
 pub mod divisor;
 pub mod epilogue;
@@ -23,6 +25,7 @@ pub mod gemm;
 pub mod im2col;
 pub mod ladder;
 pub mod lrp;
+pub mod norm;
 pub mod pool;
 pub mod rearrange;
 pub mod separable;
@@ -30,3 +33,4 @@ pub mod separable;
 pub mod specimens;
 pub mod sums;
 pub mod train;
+pub mod uneven_pool;

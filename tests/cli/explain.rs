@@ -128,7 +128,7 @@ fn mistakes_are_refused_by_name_and_cost_no_file() {
         ("explain model a.png --rule shap", "unknown rule `shap`. The rules are lrp0"),
         ("explain model a.png --gamma -1", "gamma must be from 0"),
         ("explain model a.png --low 2", "low bound must be below"),
-        ("explain model a.png --layers flatten,dense:2,tanh", "layer 2 (`tanh`)"),
+        ("explain model a.png --layers flatten,dense:2,mish", "layer 2 (`mish`)"),
         ("explain model a.png --out a.png", "is one of the input files"),
         ("explain model a.png --out a.gif", "--out takes .png"),
         ("explain model a.png --target 0,1 --out r.safetensors", "one --rule and one --target"),

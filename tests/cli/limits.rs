@@ -69,7 +69,7 @@ fn small_files_that_claim_much_are_refused() {
         ("eval model --data claim", "is cut off"),
         ("eval claim --data data.csv", "is cut off"),
         ("op claim --out out", "is cut off"),
-        ("eval model --data past-images", "past the limit of 2000000000"),
+        ("eval model --data past-images", "past the limit of 256000000000"),
         ("eval model --data within-images", "do not fit in memory"),
         ("eval model --data images.gz", "150 times its size"),
         ("train --data rows.gz --out out", "150 times its size"),

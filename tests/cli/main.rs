@@ -4,6 +4,7 @@ mod classic_mlp;
 mod demo;
 mod doctor;
 mod explain;
+mod fine_tuning;
 mod flags;
 #[cfg(unix)]
 mod full_disk;

@@ -69,18 +69,18 @@ fn files_of_a_later_release_say_to_upgrade_and_are_left_alone() {
         let old = format!(r#"{key}":"1"#);
         let at = file.windows(old.len()).position(|part| part == old.as_bytes()).unwrap();
         let mut file = file.to_vec();
-        file[at + old.len() - 1] = b'2';
+        file[at + old.len() - 1] = b'3';
         file
     };
     for (name, contents, line) in [
         ("m", newer(MODEL, "format_version"), "eval m --data digits"),
         ("m.checkpoint", newer(CHECKPOINT, "format_version"), "train --resume m"),
         ("m.checkpoint", newer(CHECKPOINT, "training/version"), "train --resume m"),
-        ("m.starting", br#"{"format_version": 2}"#.to_vec(), "train --resume m"),
+        ("m.starting", br#"{"format_version": 3}"#.to_vec(), "train --resume m"),
     ] {
         let place = Workplace::new();
         place.write(name, &contents);
-        let run = place.run(line).fails(2, &format!("{name}: has format version 2"));
+        let run = place.run(line).fails(2, &format!("{name}: has format version 3"));
         assert!(run.stderr.contains("upgrade") && place.read(name) == contents, "{run:#?}");
     }
 }

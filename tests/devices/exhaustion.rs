@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     let runs_kernels = |target: &Target| target.tier.is_some();
     suite.on(runs_kernels, operations_give_back_what_they_took);
     suite.on(runs_kernels, a_trainer_goes_on_from_the_step_that_failed);
+    suite.on(runs_kernels, data_that_does_not_fit_is_streamed_with_the_same_bits);
     suite.on(runs_kernels, a_graph_outlives_the_scratch_memory_that_it_recorded);
     suite.on(runs_kernels, a_failed_pass_leaves_no_gradient_or_loss_behind);
     suite.on(runs_kernels, an_explainer_keeps_its_rules_and_goes_on);
@@ -92,6 +93,21 @@ fn a_trainer_goes_on_from_the_step_that_failed(device: &Device) {
     });
     assert!(failures > 4 && failed_steps > 1, "{failures} and {failed_steps}");
     assert_eq!(outcome, small::train(&small::twin(device)));
+}
+
+fn data_that_does_not_fit_is_streamed_with_the_same_bits(device: &Device) {
+    let (input, count) = (Shape::new(1, 8, 8), 45);
+    let model = small::model(input, "avgpool:4,batchnorm,dense:3");
+    let mut recipe = Recipe::for_samples(count);
+    (recipe.epochs, recipe.batch, recipe.validation, recipe.crop) = (2, 8, 0.2, true);
+    let open =
+        || Trainer::<f32>::new(device, &model, small::dataset(input, count), &recipe).unwrap();
+    let (resident, needed) = (open(), allocated(device));
+    let limit = 2 * needed - count * input.elements() * size_of::<f32>() / 2;
+    let streamed = within(device, limit, open);
+    let [streamed, resident] =
+        [streamed, resident].map(|trainer| small::finish(trainer, |call| call().unwrap()));
+    assert_eq!(streamed, resident);
 }
 
 fn a_graph_outlives_the_scratch_memory_that_it_recorded(device: &Device) {

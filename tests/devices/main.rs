@@ -15,6 +15,7 @@ mod cuda_std;
 mod driver;
 mod error_bounds;
 mod exhaustion;
+mod graphs;
 mod in_place;
 mod ladder;
 mod large;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
     large::register(&mut suite);
     opening::register(&mut suite);
     network::register(&mut suite);
+    graphs::register(&mut suite);
     training::register(&mut suite);
     pytorch::register(&mut suite);
     refusals::register(&mut suite);

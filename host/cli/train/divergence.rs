@@ -21,6 +21,8 @@ pub struct Watch<T: Real> {
     probe: Exam<T>,
     /// The loss of giving every class the same probability.
     guessing: f64,
+    /// The same for only the classes that the data has.
+    informed_guessing: f64,
     first: f64,
     latest: Option<f64>,
     /// The highest loss since the run diverged, until it does better than guessing. A loss that
@@ -33,13 +35,15 @@ impl<T: Real> Watch<T> {
     pub fn new(
         trainer: &mut Trainer<T>,
         model: &Model,
+        classes_present: usize,
         first_loss: &mut Option<f64>,
     ) -> Result<Self> {
         let mut probe = trainer.probe()?;
         let first = first_loss.map_or_else(|| trainer.loss_on(&mut probe), Ok)?;
         *first_loss = Some(first);
         let guessing = (model.output_shape().elements() as f64).ln();
-        Ok(Self { probe, guessing, first, latest: None, peak: None })
+        let informed_guessing = (classes_present.max(2) as f64).ln();
+        Ok(Self { probe, guessing, informed_guessing, first, latest: None, peak: None })
     }
 
     /// The inner error says how the run has diverged by the end of `epoch`, which got this `mark`.
@@ -57,7 +61,7 @@ impl<T: Real> Watch<T> {
         let mean = mean.filter(|_| trainer.steps_done() > BOLD_STEPS);
         let chance = (-self.guessing).exp();
         let is_often_right = mark.is_some_and(|mark| mark.accuracy > chance + ABOVE_CHANCE);
-        let has_recovered = own.is_none() && (self.beats_guessing(loss) || is_often_right);
+        let has_recovered = own.is_none() && (beats(loss, self.guessing) || is_often_right);
         self.peak = [self.peak, own, mean]
             .into_iter()
             .flatten()
@@ -70,18 +74,18 @@ impl<T: Real> Watch<T> {
         }))
     }
 
-    fn beats_guessing(&self, loss: f64) -> bool {
-        loss <= 0.98 * self.guessing
-    }
-
-    /// A note, if the latest weights know no more than the number of classes.
+    /// A note, if the latest weights know no more than which classes there are.
     pub fn doubt(&self) -> Option<String> {
-        let (loss, guessing) = (self.latest?, self.guessing);
-        (!self.beats_guessing(loss)).then(|| {
+        let (loss, guessing) = (self.latest?, self.informed_guessing);
+        (!beats(loss, guessing)).then(|| {
             format!(
                 "On training samples the model's loss is {loss:.3}, and that of guessing \
                  {guessing:.3}. If it diverged, lower --lr; otherwise add --epochs"
             )
         })
     }
+}
+
+fn beats(loss: f64, guessing: f64) -> bool {
+    loss <= 0.98 * guessing
 }

@@ -12,7 +12,7 @@ pub enum EarlierRun {
     /// There is none, or it finished, or it made no step.
     Replaceable,
     /// It is unfinished, and is what the new run would be.
-    Same(Box<Record>, Progress),
+    Same(Box<(Record, Model, Progress)>),
     /// It is unfinished or unreadable.
     Other,
 }
@@ -38,11 +38,13 @@ impl EarlierRun {
             return Self::Other;
         }
         let outline = |model: &Model| {
-            (model.input, model.layer_list(), model.normalization(), model.classes.clone())
+            let layers =
+                Vec::from_iter(model.nodes.iter().map(|node| (node.layer, node.inputs.clone())));
+            (model.input, layers, model.normalization(), model.classes.clone())
         };
         match Checkpoint::read(&path) {
             Ok(found) if outline(&found.model) == outline(model) => {
-                Self::Same(old.into(), found.progress)
+                Self::Same((old, found.model, found.progress).into())
             }
             _ => Self::Other,
         }

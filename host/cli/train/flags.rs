@@ -6,13 +6,14 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 
 use crate::cli::model_flags::ModelFlags;
-use crate::nn::{Init, Method, Recipe, Schedule};
+use crate::nn::{BatchNormMode, Freeze, Init, Method, Model, Recipe, Schedule};
 
 const EXAMPLES: &str = "\
 Examples:
   warpsmith train --data digits --test digits --model cnn --out cnn.safetensors
   warpsmith train --data photos/ --input 3x64x64 --validation 0.1 --plot run.svg --out m.safetensors
   warpsmith train --data train.csv --model dense:64,relu,dense:10 --optimizer sgd --lr 0.05 --out m.safetensors
+  warpsmith train --from resnet18.safetensors --data pets/ --augment flip --out pets.safetensors
   warpsmith train --resume cnn.safetensors";
 
 #[derive(Args)]
@@ -24,10 +25,10 @@ pub struct Train {
     /// A data set to score after each epoch
     #[arg(long, value_name = "D")]
     pub test: Option<PathBuf>,
-    /// mlp, cnn, separable or a layer list [default: cnn for images, else mlp]
+    /// mlp, cnn, separable, resnet9, resnet18, resnet50, mobilenet-v2 or a layer list [default: cnn for images, else mlp]
     #[arg(long, value_name = "M", conflicts_with_all = ["from", "layers"])]
     pub model: Option<String>,
-    /// Start from this model's weights
+    /// Start from this model's weights, with a new head if the data has other classes
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
     /// The model to write after each epoch; its checkpoint goes to FILE.checkpoint
@@ -64,13 +65,13 @@ pub struct RecipeFlags {
     /// The rule for an update
     #[arg(long, default_value = "adam", ignore_case = true)]
     pub optimizer: Method,
-    /// The learning rate [default: 0.002 for adam, 0.03 for momentum, 0.1 for sgd]
+    /// The learning rate [default: 0.002 for adam, 0.03 for momentum, 0.1 for sgd; less to fine-tune]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true, value_parser = not_negative)]
     lr: Option<f64>,
     /// How the rate changes [default: constant with --lr, else warm-cosine]
     #[arg(long, ignore_case = true)]
     schedule: Option<Schedule>,
-    /// Add this times each weight to its gradient
+    /// Add this times each weight to its gradient [default: 0.01 for adamw, else 0]
     #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = not_negative)]
     weight_decay: Option<f64>,
     /// Keep each element of the gradient within ±X
@@ -79,10 +80,33 @@ pub struct RecipeFlags {
     /// Hold back this share of the data, such as 0.1, and score it after each epoch
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true, value_parser = not_negative)]
     validation: Option<f64>,
+    /// Spread this share of each label over all classes
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true, value_parser = not_negative)]
+    label_smoothing: Option<f64>,
+    /// Vary each image at random
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    augment: Vec<Augmentation>,
+    /// Whether batch norms take each batch's statistics, or keep their running ones
+    #[arg(long, value_name = "MODE", default_value = "train", ignore_case = true)]
+    batchnorm: BatchNormMode,
+    /// Train only the head, or only the layers after the one with this key
+    #[arg(long, value_name = "KEY", requires = "from")]
+    freeze: Option<Option<String>>,
     /// How the first weights are drawn
     #[arg(long, default_value = "he", ignore_case = true, conflicts_with = "from")]
     pub init: Init,
 }
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Augmentation {
+    /// Mirror half of the images
+    Flip,
+    /// Shift by up to an eighth of each side
+    Crop,
+}
+
+/// PyTorch's default for AdamW.
+const ADAMW_DECAY: f64 = 0.01;
 
 fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u32::MAX.into())
@@ -94,20 +118,33 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
 }
 
 impl RecipeFlags {
-    pub fn for_samples(&self, samples: usize) -> Recipe {
+    /// The recipe for so many samples, and for the `pretrained` model that the run starts from.
+    pub fn for_samples(&self, samples: usize, pretrained: Option<&Model>) -> Recipe {
         let default = Recipe::for_samples(samples);
+        let decay =
+            if self.optimizer == Method::AdamW { ADAMW_DECAY } else { default.weight_decay };
         let schedule = if self.lr.is_some() { Schedule::Constant } else { default.schedule };
-        Recipe {
+        let recipe = Recipe {
             epochs: self.epochs.unwrap_or(default.epochs),
             batch: self.batch.unwrap_or(default.batch),
             seed: self.seed,
             method: self.optimizer,
-            rate: self.lr.unwrap_or(self.optimizer.default_rate()),
+            rate: self.optimizer.default_rate(),
             schedule: self.schedule.unwrap_or(schedule),
-            weight_decay: self.weight_decay.unwrap_or(default.weight_decay),
+            weight_decay: self.weight_decay.unwrap_or(decay),
             clip: self.clip,
             validation: self.validation.unwrap_or(default.validation),
-        }
+            label_smoothing: self.label_smoothing.unwrap_or(default.label_smoothing),
+            batch_norm: self.batchnorm,
+            freeze: match self.freeze.clone() {
+                Some(key) => key.map_or(Freeze::Backbone, Freeze::Through),
+                None => Freeze::Nothing,
+            },
+            flip: self.augment.contains(&Augmentation::Flip),
+            crop: self.augment.contains(&Augmentation::Crop),
+        };
+        let share = pretrained.map_or(1.0, |model| model.fine_tuning_share(&recipe));
+        Recipe { rate: self.lr.unwrap_or(share * recipe.rate), ..recipe }
     }
 }
 
@@ -126,7 +163,8 @@ macro_rules! words {
     };
 }
 
-words!(Method { Sgd: "sgd", Momentum: "momentum", Adam: "adam" });
+words!(Method { Sgd: "sgd", Momentum: "momentum", Adam: "adam", AdamW: "adamw" });
+words!(BatchNormMode { Train: "train", Frozen: "frozen" });
 words!(Init { He: "he", Xavier: "xavier", Lecun: "lecun" });
 words!(Schedule {
     Constant: "constant",

@@ -1,15 +1,15 @@
 //! The model that a run starts from, and the data that it learns from and is scored on.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::flags::Train;
 use super::record::Record;
+use crate::cli::model_flags::read_aloud;
 use crate::cli::output;
 use crate::error::require;
-use crate::files::data::{self, Classes, Part, Wanted};
-use crate::files::model::padding_note;
-use crate::nn::{Dataset, Method, Model, Reading, Samples, Shape, parse_layers, preset};
+use crate::files::data::{self, Classes, Loaded, Part, Wanted};
+use crate::files::model::{Overrides, padding_note};
+use crate::nn::{Dataset, Method, Model, PRESETS, Reading, Samples, parse_layers, preset_named};
 use crate::{Error, Result, memory};
 
 pub struct TrainingInputs {
@@ -54,10 +54,13 @@ impl TrainingInputs {
 }
 
 fn read(path: &Path, part: Part, wanted: Wanted, files: &mut Vec<PathBuf>) -> Result<Dataset> {
-    let loaded = data::read(path, part, wanted)?;
+    Ok(announced(data::read(path, part, wanted)?, files))
+}
+
+fn announced(loaded: Loaded, files: &mut Vec<PathBuf>) -> Dataset {
     loaded.notes.iter().for_each(output::note);
     files.extend(loaded.files);
-    Ok(loaded.data)
+    loaded.data
 }
 
 fn model_and_data(
@@ -66,20 +69,12 @@ fn model_and_data(
     files: &mut Vec<PathBuf>,
 ) -> Result<(Model, Dataset)> {
     if let Some(from) = &flags.from {
-        let mut model = flags.description.read(from)?;
-        if let Some(tensor) = model.tensor_not_finite() {
-            return Err(Error::file(from, format!("`{tensor}` holds NaN or infinity")));
-        }
-        split_logit(&mut model)?;
-        let data = read(path, Part::Training, Wanted::by(&model), files)?;
-        require_room(&model, flags.recipe.optimizer)?;
-        model.adopt_classes(&data);
-        return Ok((model, data));
+        return pretrained_and_data(flags, from, path, files);
     }
     let described = flags.description.overrides()?;
     let name = flags.model.as_ref().or(described.layers.as_ref());
-    if let Some(name) = name.filter(|name| preset(name, Shape::flat(1), 1).is_none()) {
-        let hint = "--model takes mlp, cnn, separable or a layer list";
+    if let Some(name) = name.filter(|name| preset_named(name).is_none()) {
+        let hint = format!("--model takes {} or a layer list", PRESETS.join(", "));
         parse_layers(name).map_err(|cause| Error::Invalid(format!("{hint}; {cause}")))?;
     }
     let classes = match &described.classes {
@@ -103,8 +98,10 @@ fn model_and_data(
     let classes = data.class_count().max(names.len());
 
     let name = name.map_or(if data.shape.pixels() > 1 { "cnn" } else { "mlp" }, String::as_str);
-    let layers = preset(name, data.shape, classes);
-    let mut model = Model::sequential(data.shape, layers.as_deref().unwrap_or(name))?;
+    let mut model = match preset_named(name) {
+        Some(name) => Model::preset(name, data.shape, classes)?,
+        None => Model::sequential(data.shape, name)?,
+    };
     model.reading = reading;
     padding_note(&model).iter().for_each(output::note);
     if classes == 2 {
@@ -132,6 +129,63 @@ fn model_and_data(
     Ok((model, data))
 }
 
+/// The model of `--from`, with a new head unless the data's classes are among its own.
+fn pretrained_and_data(
+    flags: &Train,
+    from: &Path,
+    path: &Path,
+    files: &mut Vec<PathBuf>,
+) -> Result<(Model, Dataset)> {
+    let mut overrides = Overrides { keep_batch_norms: true, ..flags.description.overrides()? };
+    let names = overrides.classes.as_mut().map(std::mem::take).unwrap_or_default();
+    let mut model = read_aloud(from, &overrides)?;
+    if let Some(tensor) = model.tensor_not_finite() {
+        return Err(Error::file(from, format!("`{tensor}` holds NaN or infinity")));
+    }
+    split_logit(&mut model)?;
+    let new_head = |model: &mut Model, classes: usize, names: Vec<String>| {
+        require!(classes > 1, "there is only one class; training needs two or more");
+        output::note(format_args!(
+            "The model's {} classes give way to a new head for {classes}",
+            model.class_count()
+        ));
+        model.replace_head(classes, flags.recipe.seed)?;
+        model.set_classes(names)
+    };
+    if !names.is_empty() && model.set_classes(names.clone()).is_err() {
+        new_head(&mut model, names.len(), names.clone())?;
+    }
+    let data = match data::read(path, Part::Training, Wanted::by(&model)) {
+        Ok(loaded) if !names.is_empty() || !numbers_other_classes(&loaded.data, &model) => {
+            announced(loaded, files)
+        }
+        Err(cause) if !names.is_empty() => return Err(cause),
+        as_known => {
+            drop(as_known);
+            let data = read(
+                path,
+                Part::Training,
+                Wanted { classes: Classes::Any, ..Wanted::by(&model) },
+                files,
+            )?;
+            new_head(&mut model, data.class_count(), data.classes.clone())?;
+            note_empty_classes(&data, data.class_count());
+            data
+        }
+    };
+    require_room(&model, flags.recipe.optimizer)?;
+    model.adopt_classes(&data);
+    Ok((model, data))
+}
+
+/// Whether labels count up from zero, and stop short of the classes of a model for ImageNet.
+fn numbers_other_classes(data: &Dataset, model: &Model) -> bool {
+    let present = data.classes_present();
+    model.class_count() == 1000
+        && (2..1000).contains(&present.len())
+        && present.iter().all(|&label| label as usize <= present.len())
+}
+
 /// The loss is a softmax's, which needs a logit for each class.
 fn split_logit(model: &mut Model) -> Result<()> {
     if model.has_one_logit() {
@@ -144,7 +198,7 @@ fn split_logit(model: &mut Model) -> Result<()> {
 fn require_room(model: &Model, method: Method) -> Result<()> {
     // The device has the parameters, gradients and moments, and one more array is on its way out.
     // The host has as many in `f64` for the checkpoint being written, and again for the next.
-    let arrays = 2 + method.moments();
+    let arrays = 2 + method.moments().len();
     let each = (arrays + 1) * size_of::<f32>() + 2 * arrays * size_of::<f64>();
     let weights = model.parameter_count();
     require!(
@@ -157,8 +211,7 @@ fn require_room(model: &Model, method: Method) -> Result<()> {
 
 /// A mistyped label would otherwise add classes unnoticed.
 fn note_empty_classes(data: &Dataset, classes: usize) {
-    let present: HashSet<_> = data.labels.iter().flatten().collect();
-    if let empty @ 1.. = classes - present.len() {
+    if let empty @ 1.. = classes - data.classes_present().len() {
         let last = classes - 1;
         output::note(format_args!("No sample belongs to {empty} of the classes 0 to {last}"));
     }

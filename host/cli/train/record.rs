@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::cli::options::word_for;
 use crate::files::{path_from_json, path_to_json};
-use crate::nn::{Init, Recipe};
+use crate::nn::{BatchNormMode, Freeze, Init, Recipe};
 use crate::{Device, DeviceKind, Precision, Score, Tier};
 
 /// The parts of the data that an epoch is scored on, as they begin the keys of `--json`.
@@ -145,6 +145,14 @@ impl Record {
             "weight_decay": recipe.weight_decay,
             "clip": recipe.clip,
             "validation": recipe.validation,
+            "label_smoothing": recipe.label_smoothing,
+            "batchnorm": word_for(recipe.batch_norm),
+            "freeze": match &recipe.freeze {
+                Freeze::Through(key) => json!(key),
+                other => json!(*other == Freeze::Backbone),
+            },
+            "flip": recipe.flip,
+            "crop": recipe.crop,
             "device": place.kind.to_string(),
             "gpu": gpu,
             "tier": place.tier.map(|tier| tier.to_string()),
@@ -180,6 +188,20 @@ impl Record {
                 weight_decay: json["weight_decay"].as_f64()?,
                 clip: json["clip"].as_f64(),
                 validation: json["validation"].as_f64()?,
+                // Version 1 has none of these.
+                label_smoothing: json["label_smoothing"].as_f64().unwrap_or(0.0),
+                batch_norm: BatchNormMode::from_str(
+                    json["batchnorm"].as_str().unwrap_or("train"),
+                    false,
+                )
+                .ok()?,
+                freeze: match &json["freeze"] {
+                    Value::String(key) => Freeze::Through(key.clone()),
+                    Value::Bool(true) => Freeze::Backbone,
+                    _ => Freeze::Nothing,
+                },
+                flip: json["flip"] == true,
+                crop: json["crop"] == true,
             },
             place: Place {
                 kind: kinds.find(|&kind| json["device"] == kind.to_string())?,
@@ -210,7 +232,16 @@ mod tests {
                 fingerprint: "7:00ff".into(),
                 origin: Some("xavier".into()),
                 first_loss: Some(random.random()),
-                recipe: Recipe { seed, rate, clip, ..Recipe::for_samples(100) },
+                recipe: Recipe {
+                    seed,
+                    rate,
+                    clip,
+                    label_smoothing: rate,
+                    batch_norm: BatchNormMode::Frozen,
+                    freeze: Freeze::Through("layer2".into()),
+                    flip: true,
+                    ..Recipe::for_samples(100)
+                },
                 place: Place {
                     kind: DeviceKind::Cuda(2),
                     tier: Some(Tier::Portable),

@@ -33,7 +33,7 @@ pub struct Setup {
 impl Setup {
     pub fn fresh(flags: &Train, out: &Path, options: &Options) -> Result<Self> {
         let data = flags.data.as_deref().expect("the parser requires --data with --out");
-        let (device, inputs) =
+        let (device, mut inputs) =
             while_opening(|| options.open_device(), || TrainingInputs::fresh(flags, data))?;
         check_outputs(out, flags.plot.as_deref(), &inputs.files)?;
         let is_f64 = answers::needs_f64(&device, &inputs.model, &inputs.data);
@@ -45,13 +45,18 @@ impl Setup {
             fingerprint: inputs.fingerprint.clone(),
             origin: Some(origin(flags, out, &inputs.model)),
             first_loss: None,
-            recipe: flags.recipe.for_samples(inputs.data.sample_count()),
+            recipe: flags.recipe.for_samples(
+                inputs.data.sample_count(),
+                flags.from.as_ref().map(|_| &inputs.model),
+            ),
             place: Place::of(&device),
             epochs: vec![],
         };
         let earlier = EarlierRun::find(out, &record, &inputs.model);
         let (displaces, mut progress) = (matches!(earlier, EarlierRun::Other), None);
-        if let EarlierRun::Same(old, done) = earlier {
+        if let EarlierRun::Same(found) = earlier {
+            let (old, model, done) = *found;
+            inputs.model = Model { reading: inputs.model.reading, ..model };
             output::note(format_args!(
                 "Carrying on the unfinished run with these settings, in epoch {}; to start afresh, \
                  delete {}",
@@ -131,10 +136,7 @@ fn origin(flags: &Train, out: &Path, model: &Model) -> String {
         return "in place".into();
     }
     let mut checksum = flate2::Crc::new();
-    for node in &model.nodes {
-        checksum.update(bytemuck::cast_slice(&node.weight));
-        checksum.update(bytemuck::cast_slice(node.bias.as_deref().unwrap_or_default()));
-    }
+    model.tensors().for_each(|(.., values)| checksum.update(bytemuck::cast_slice(values)));
     format!("{:08x}", checksum.sum())
 }
 

@@ -13,7 +13,6 @@ use std::path::{Path, PathBuf};
 
 pub use self::classes::{Classes, composed};
 use super::{Parsed, blame, has_extension, picture, refuse, unpack};
-use crate::geometry::element_count;
 use crate::nn::{Dataset, Model, Reading, Shape};
 use crate::{Error, Result, memory};
 
@@ -139,8 +138,8 @@ fn read_file(path: &Path, wanted: Wanted) -> Parsed<Loaded> {
 
 /// Makes room for `more` pixels, or says that they are past the limit or past the memory.
 pub(super) fn reserve(pixels: &mut Vec<u8>, more: &[usize]) -> Parsed<()> {
-    let more = element_count("the data set", more)?;
-    let total = element_count("the data set", &[pixels.len() + more])?;
+    let more = Dataset::checked_len(more)?;
+    let total = Dataset::checked_len(&[pixels.len() + more])?;
     // Doubling may not fit where the data does.
     let grow = || pixels.try_reserve(more).or_else(|_| pixels.try_reserve_exact(more));
     Ok(memory::attempt(grow).map_err(|_| format!("{total} pixels do not fit in memory"))?)

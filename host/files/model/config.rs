@@ -1,4 +1,4 @@
-//! The settings that timm and transformers save beside a ResNet's weights.
+//! The settings that timm and transformers save beside a model's weights.
 
 use std::fs::File;
 use std::io;
@@ -35,17 +35,22 @@ pub fn files_beside(model: &Path) -> [PathBuf; 2] {
 }
 
 impl Config {
-    pub fn beside(model: &Path, notes: &mut Vec<String>) -> Result<Self> {
+    /// A config that names no architecture counts only for a model that `knows_its_layers`.
+    pub fn beside(model: &Path, knows_its_layers: bool, notes: &mut Vec<String>) -> Result<Self> {
         let [config, preprocessor] = files_beside(model);
         let json = read_json(&config, notes)?;
         let name = |key| json[key].as_str().map(String::from);
         let (architecture, found) = match (name("architecture"), name("model_type")) {
             (Some(name), _) => (name, timm(&json).map_err(|cause| Error::file(&config, cause))),
-            (None, Some(name)) if name == "resnet" => {
+            (None, Some(name)) if ["resnet", "convnext", "regnet"].contains(&&name[..]) => {
                 let found = transformers(&read_json(&preprocessor, notes)?);
                 (name, found.map_err(|cause| Error::file(&preprocessor, cause)))
             }
             (None, Some(name)) => (name, Ok(Self::default())),
+            (None, None) if knows_its_layers => {
+                let found = timm(&json).map_err(|cause| Error::file(&config, cause))?;
+                return Ok(Self { classes: class_names(&json), ..found });
+            }
             (None, None) => return Ok(Self::default()),
         };
         Ok(Self { architecture: Some(architecture), classes: class_names(&json), json, ..found? })
@@ -134,7 +139,7 @@ fn timm(json: &Value) -> Parsed<Config> {
     Ok(Config { sides, mean, std, reading, ..Config::default() })
 }
 
-/// The settings of `ConvNextImageProcessor`, which transformers' ResNets use.
+/// The settings of `ConvNextImageProcessor`, which transformers' ResNets and RegNets use too.
 fn transformers(json: &Value) -> Parsed<Config> {
     if json.is_null() {
         return Ok(Config::default());

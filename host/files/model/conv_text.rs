@@ -9,12 +9,11 @@
 
 use std::path::Path;
 
-use super::weights::Norm;
 use super::words::{Words, write_numbers};
 use crate::Result;
 use crate::error::require;
 use crate::files::{Parsed, atomic, refuse};
-use crate::nn::{Layer, Model, Node, Padding, Shape, Window};
+use crate::nn::{ChannelMap, Convolution, Layer, Model, Node, Padding, Shape, Window};
 
 const UNPADDED: Padding = Padding::Each([0; 2]);
 
@@ -58,7 +57,7 @@ fn parse_header(words: &mut Words) -> Parsed<(Layer, usize, [usize; 2])> {
     let mut size = || words.parse("a size");
     let (outputs, channels, size) = (size()?, size()?, [size()?, size()?]);
     let window = Window { size, stride, dilation: [1; 2], padding };
-    Ok((Layer::Conv { outputs, groups: 1, window }, channels, size))
+    Ok((Layer::Conv(Convolution::new(outputs, 1, window)), channels, size))
 }
 
 fn flip(node: &mut Node, [height, width]: [usize; 2]) {
@@ -67,7 +66,12 @@ fn flip(node: &mut Node, [height, width]: [usize; 2]) {
 
 /// A layer's window and whether it pads, if the text can say what it does.
 fn expressible(layer: Layer) -> Option<(Window, bool)> {
-    let Layer::Conv { groups: 1, window: window @ Window { dilation: [1, 1], .. }, .. } = layer
+    let Layer::Conv(Convolution {
+        outputs: Some(_),
+        groups: 1,
+        window: window @ Window { dilation: [1, 1], .. },
+        ..
+    }) = layer
     else {
         return None;
     };
@@ -78,7 +82,7 @@ fn expressible(layer: Layer) -> Option<(Window, bool)> {
 }
 
 pub fn suits(model: &Model) -> bool {
-    model.nodes.iter().all(|node| expressible(node.layer).is_some())
+    model.is_chain() && model.nodes.iter().all(|node| expressible(node.layer).is_some())
 }
 
 pub fn write(path: &Path, model: &Model) -> Result<()> {
@@ -90,7 +94,7 @@ pub fn write(path: &Path, model: &Model) -> Result<()> {
         "the layer format has no mean, and a padded convolution cannot absorb one"
     );
     let mut nodes = model.nodes.clone();
-    Norm::of_input(&model.normalization(), 1.0).fold_before(&mut nodes[0]);
+    ChannelMap::of_input(&model.normalization(), 1.0).fold_before(&mut nodes[0]);
     atomic::write_with(path, |out| {
         for (index, (node, (window, pads))) in nodes.iter_mut().zip(forms).enumerate() {
             let ([down, across], [height, width]) = (window.stride, window.size);

@@ -18,15 +18,19 @@ pub fn weights_file(path: &Path) -> Result<PathBuf> {
     let ending = |extensions: &[&str]| {
         Vec::from_iter(files.iter().filter(|file| has_extension(file, extensions)))
     };
-    let found = ending(&["safetensors"]);
-    let usual = found.iter().find(|file| file.ends_with("model.safetensors"));
+    let found = Some(ending(&["safetensors"]))
+        .filter(|found| !found.is_empty())
+        .unwrap_or_else(|| ending(&["onnx"]));
+    let usual = found.iter().find(|file| file.file_stem().is_some_and(|stem| stem == "model"));
     match (usual, &found[..], &ending(&["bin", "pt", "pth", "ckpt"])[..]) {
         // The reader says how to export a pickle.
         (Some(file), ..) | (None, [file], _) | (None, [], [file, ..]) => Ok(file.to_path_buf()),
-        (None, [], []) => Err(Error::file(path, "is a folder without a .safetensors file")),
+        (None, [], []) => {
+            Err(Error::file(path, "is a folder without a .safetensors or .onnx file"))
+        }
         (None, several, _) => {
             let names = some_of(&Vec::from_iter(several.iter().map(|file| name_of(file))));
-            Err(Error::file(path, format!("has several .safetensors files; name one of {names}")))
+            Err(Error::file(path, format!("has several models; name one of {names}")))
         }
     }
 }

@@ -5,11 +5,10 @@
 
 use std::path::Path;
 
-use super::weights::Norm;
 use super::words::{Words, write_numbers};
 use crate::error::require;
 use crate::files::{Parsed, atomic, refuse};
-use crate::nn::{Layer, Model, Shape, channels_first, channels_last};
+use crate::nn::{ChannelMap, Layer, Model, Shape, channels_first, channels_last};
 use crate::{Error, Result};
 
 /// The file's network, as a layer list.
@@ -51,8 +50,7 @@ pub(super) fn parse(mut words: Words, input: Option<Shape>) -> Parsed<Model> {
 pub fn suits(model: &Model) -> bool {
     let is_idle = |layer: &Layer| matches!(layer, Layer::Flatten | Layer::Dropout(_));
     let layers = model.nodes.iter().map(|node| node.layer).filter(|layer| !is_idle(layer));
-    let dense = |outputs| Layer::Dense { outputs };
-    let full = [dense(HIDDEN), Layer::Sigmoid, dense(CLASSES), Layer::Sigmoid];
+    let full = [Layer::dense(HIDDEN), Layer::SIGMOID, Layer::dense(CLASSES), Layer::SIGMOID];
     model.input.elements() == DIGIT.elements()
         && [&full[..3], &full].contains(&&layers.collect::<Vec<_>>()[..])
 }
@@ -62,7 +60,7 @@ pub fn write(path: &Path, model: &Model) -> Result<()> {
     require!(suits(model), "the MLP weights file holds only {LAYERS}, on 784 pixels");
     let mut dense: Vec<_> =
         model.nodes.iter().filter(|n| n.weight_shape.is_some()).cloned().collect();
-    Norm::of_input(&model.normalization(), 1.0 / 255.0).fold_before(&mut dense[0]);
+    ChannelMap::of_input(&model.normalization(), 1.0 / 255.0).fold_before(&mut dense[0]);
     atomic::write_with(path, |out| {
         writeln!(out, "{WEIGHTS} {BIASES}")?;
         for node in &dense {

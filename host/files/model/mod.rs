@@ -1,10 +1,12 @@
-//! Models: safetensors with PyTorch's keys and layouts, and two text formats.
+//! Models: safetensors with PyTorch's keys and layouts, ONNX, and two text formats.
 
 mod config;
 pub mod conv_text;
+mod graph;
 pub mod lists;
 mod location;
 pub mod mlp_text;
+mod onnx;
 mod resnet;
 mod resnet_keys;
 mod saving;
@@ -18,9 +20,9 @@ use self::config::Config;
 use self::lists::{parse_names, parse_numbers};
 use self::weights::Weights;
 use super::tensors::TensorFile;
-use super::{Parsed, blame, check_version, excerpt, refuse, some_of};
+use super::{Parsed, blame, check_version, excerpt, has_extension, refuse, some_of};
 use crate::Result;
-use crate::nn::{Model, Reading, Shape};
+use crate::nn::{Convolution, Extent, Layer, Model, Pooling, Reading, Shape};
 
 pub use self::location::files_of;
 pub use self::resnet::resnet18;
@@ -30,7 +32,7 @@ pub use self::saving::contents;
 pub const FOREIGN_EXTENSIONS: [&str; 4] = ["pt", "pth", "onnx", "gz"];
 
 /// The version of the metadata and keys that [`Model::save`] writes.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// The metadata entry of every model that records how its data is read.
 const READING_KEY: &str = "reading";
@@ -52,6 +54,9 @@ pub struct Overrides {
     pub std: Option<Vec<f64>>,
     /// A name for each output.
     pub classes: Option<Vec<String>>,
+    /// Whether batch norms stay layers of their own, as training needs. Otherwise they are
+    /// [folded](Model::fold_batch_norms).
+    pub keep_batch_norms: bool,
     /// The modules that make up the network, in order; none for all.
     pub(crate) modules: Vec<String>,
     /// Entries for [`Reading::set`].
@@ -61,13 +66,17 @@ pub struct Overrides {
 /// The kinds of file that hold a model.
 enum Format {
     Safetensors,
+    Onnx,
     MlpText,
     ConvText,
 }
 
 impl Format {
-    /// The kind of an existing file, by how it starts.
+    /// The kind of an existing file, by how it starts. ONNX has no mark, so there the name decides.
     fn of(path: &Path) -> Self {
+        if has_extension(path, &["onnx"]) {
+            return Self::Onnx;
+        }
         let first =
             words::Words::open(path).and_then(|mut words| words.word("").map(<[u8]>::to_vec));
         match first.as_deref() {
@@ -78,8 +87,7 @@ impl Format {
     }
 }
 
-/// Reads a model in any format, with batch norms folded into their neighbours. The notes say what
-/// was assumed or left out.
+/// Reads a model in any format. The notes say what was assumed or left out.
 pub fn read(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Result<Model> {
     let path = &location::weights_file(path)?;
     let mut read = || -> Parsed<Model> {
@@ -87,6 +95,7 @@ pub fn read(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Resu
         let mut model = match Format::of(path) {
             Format::Safetensors => read_safetensors(path, overrides, notes)?,
             _ if overrides.layers.is_some() => refuse!("has its own layers; leave --layers out"),
+            Format::Onnx => read_onnx(path, overrides, notes)?,
             Format::MlpText => {
                 as_text(mlp_text::parse(words::Words::open(path)?, overrides.input)?)
             }
@@ -99,7 +108,11 @@ pub fn read(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Resu
         model.std = std.unwrap_or(model.std);
         model.classes = classes.unwrap_or(model.classes);
         model.reading.set_flags(&overrides.reading)?;
-        model.check()?;
+        if overrides.keep_batch_norms {
+            model.check()?
+        } else {
+            model.fold_batch_norms()?
+        }
         Ok(model)
     };
     read().map_err(|cause| blame(path, cause))
@@ -117,9 +130,15 @@ fn read_safetensors(path: &Path, overrides: &Overrides, notes: &mut Vec<String>)
     let layers = overrides.layers.as_deref().or(file.metadata("layers"));
     // A file that warpsmith saved is complete, whatever lies beside it.
     let is_own = version.is_some();
-    let config =
-        if is_own || layers.is_some() { Config::default() } else { Config::beside(path, notes)? };
+    let config = if is_own || layers.is_some() {
+        Config::default()
+    } else {
+        Config::beside(path, false, notes)?
+    };
     let mut build = |with_bystanders| -> Parsed<Model> {
+        if let (Some(graph), None, Some(input)) = (file.metadata("graph"), layers, input) {
+            return graph::read(&mut Weights::as_named(&file), input, graph);
+        }
         let mut weights = Weights::of(&file, &overrides.modules, with_bystanders)?;
         let model = match (layers, input) {
             (Some(layers), Some(input)) => sequential::read(&mut weights, input, layers)?,
@@ -175,7 +194,44 @@ fn read_safetensors(path: &Path, overrides: &Overrides, notes: &mut Vec<String>)
     Ok(model)
 }
 
-/// Gives a ResNet the normalisation and the class names of its config.
+fn read_onnx(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Parsed<Model> {
+    let config = Config::beside(path, true, notes)?;
+    let mut model = onnx::read(path, overrides.input, config.sides, notes)?;
+    let is_colour = model.input.channels == 3 && model.input.pixels() > 1;
+    if is_colour {
+        resnet::assume_imagenet(&mut model);
+    }
+    let lacks = |given: [&Option<Vec<f64>>; 2]| given.iter().all(|given| given.is_none());
+    let assumed = [
+        (
+            lacks([&overrides.mean, &config.mean]),
+            if is_colour { "ImageNet's mean" } else { "a mean of 0" },
+        ),
+        (
+            lacks([&overrides.std, &config.std]),
+            if is_colour { "ImageNet's std" } else { "a std of 1" },
+        ),
+        (
+            !model.classes.is_empty() && overrides.classes.is_none() && config.classes.is_none(),
+            "ImageNet's classes",
+        ),
+    ];
+    let assumed = Vec::from_iter(assumed.iter().filter(|(is, _)| *is).map(|(_, what)| *what));
+    if !assumed.is_empty() {
+        notes.push(format!(
+            "Assuming what ONNX does not record: {}. --mean, --std and --classes, or a config.json \
+             beside the model, say otherwise",
+            assumed.join(", ")
+        ));
+    }
+    adopt(&mut model, &config, overrides, notes);
+    model.reading = Reading::unstated(false);
+    config
+        .apply(&mut model.reading, |key| overrides.reading.iter().any(|&(flag, _)| flag == key))?;
+    Ok(model)
+}
+
+/// Gives a model the normalisation and the class names of its config.
 fn adopt(model: &mut Model, config: &Config, overrides: &Overrides, notes: &mut Vec<String>) {
     for (own, stated) in [(&mut model.mean, &config.mean), (&mut model.std, &config.std)] {
         if let Some(stated) = stated {
@@ -190,8 +246,8 @@ fn adopt(model: &mut Model, config: &Config, overrides: &Overrides, notes: &mut 
 
 /// Why tensors that are not a ResNet's cannot be run as they are, and what would help.
 fn why_unknown(file: &TensorFile, weights: &Weights, config: &Config) -> String {
-    const SUPPORTED: &str = "warpsmith runs plain ResNets, and chains of convolutions, dense layers, \
-                             batch norms, pools, ReLU and sigmoid";
+    const SUPPORTED: &str = "From safetensors, warpsmith runs plain ResNets and chains of layers; export \
+                             any other network with torch.onnx.export";
     if file.contains("x") {
         return "holds samples, not a model; the model comes first on the command line".into();
     }
@@ -212,7 +268,13 @@ fn why_unknown(file: &TensorFile, weights: &Weights, config: &Config) -> String 
 
 /// A note if a layer's `psame` is not what PyTorch means by `same`.
 pub fn padding_note(model: &Model) -> Option<String> {
-    let node = model.nodes.iter().find(|node| node.layer.pads_unlike_pytorch())?;
+    let node = model.nodes.iter().find(|node| match node.layer {
+        Layer::Conv(Convolution { window, .. })
+        | Layer::Pool(Pooling { extent: Extent::Sliding { window, .. }, .. }) => {
+            window.pads_unlike_pytorch()
+        }
+        _ => false,
+    })?;
     Some(format!(
         "`{}` puts the odd zero before the image. PyTorch's `same` puts it after; for that, write \
          psame-upper",
@@ -221,8 +283,8 @@ pub fn padding_note(model: &Model) -> Option<String> {
 }
 
 impl Model {
-    /// Reads a model file, safetensors or one of the two text formats, or the folder that timm or
-    /// transformers saved. A ResNet takes its settings from the `config.json` beside it.
+    /// Reads a model file, safetensors, ONNX or one of the two text formats, or the folder that timm
+    /// or transformers saved. A ResNet or an ONNX file takes its settings from the `config.json` beside it.
     pub fn load(path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self> {
         read(path.as_ref(), overrides, &mut vec![])
     }

@@ -1,14 +1,14 @@
 //! The ResNets of timm and torchvision, rebuilt from their keys and shapes.
 //!
-//! Every tensor must find its place, so a variant with other parts is refused. Widths and groups
-//! come from the shapes, so ResNeXt and wide ResNets work.
+//! Every tensor must find its place, so a variant with other parts is refused.
 
 use std::path::Path;
 
 use super::config::Config;
 use super::weights::Weights;
 use crate::files::{Parsed, excerpt, refuse};
-use crate::nn::{INPUT, Layer, Model, Node, Shape, Value, Window};
+use crate::nn::resnet::{lay_out, standard};
+use crate::nn::{BatchNorm, Model, Node, Role, Shape};
 use crate::{Error, Result};
 
 const SIDE: usize = 224;
@@ -18,18 +18,43 @@ const STD: [f64; 3] = [0.229, 0.224, 0.225];
 /// The 1,000 classes of the ImageNet challenge, by their WordNet names as torchvision lists them.
 const IMAGENET_CLASSES: &str = include_str!("imagenet-classes.txt");
 
-const FIRST_BLOCK: &str = "layer1.0.conv1";
-
-pub fn has_keys(model: &Model) -> bool {
-    model.nodes.iter().any(|node| node.key == FIRST_BLOCK)
+/// The tensors of a batch norm that only adds `bias`. They stand in for a folded one, so that the
+/// file still loads into PyTorch's ResNet.
+pub fn norm_that_adds(bias: Option<&[f64]>, channels: usize) -> [(Role, Vec<f64>); 4] {
+    [
+        (Role::Weight, vec![1.0; channels]),
+        (Role::Bias, bias.map_or_else(|| vec![0.0; channels], <[f64]>::to_vec)),
+        (Role::RunningMean, vec![0.0; channels]),
+        (Role::RunningVariance, vec![1.0 - BatchNorm::DEFAULT.epsilon; channels]),
+    ]
 }
 
-/// The key of the batch norm that follows a ResNet's convolution.
-pub fn norm_after(key: &str) -> Option<String> {
-    match key.strip_suffix("downsample.0") {
-        Some(block) => Some(format!("{block}downsample.1")),
-        None => key.contains("conv").then(|| key.replace("conv", "bn")),
+/// Folds batch norms that all only add. They have no statistics that training could go on from.
+fn fold_stand_ins(model: &mut Model) -> Result<()> {
+    let exact = |node: &Node| norm_that_adds(node.bias.as_deref(), node.output.channels);
+    let only_adds = |node: &Node| {
+        exact(node).iter().all(|(role, exact)| {
+            let found = node.tensor(*role).unwrap_or_default();
+            found.iter().zip(exact).all(|(&found, &exact)| found as f32 == exact as f32)
+        })
+    };
+    if !model.nodes.iter().filter(|node| node.running.is_some()).all(only_adds) {
+        return Ok(());
     }
+    for node in model.nodes.iter_mut().filter(|node| node.running.is_some()) {
+        exact(node).into_iter().for_each(|(role, values)| node.set(role, values));
+    }
+    model.fold_batch_norms()
+}
+
+/// Whether a model is just what [`read`] and folding make of its keys.
+pub fn is_folded(model: &Model) -> bool {
+    let shape_of =
+        |key: &str| model.nodes.iter().find(|node| node.key == key)?.weight_shape.clone();
+    let head = model.nodes.last().map_or("", |node| &node.key);
+    (head == "fc" || head.starts_with("fc."))
+        && lay_out(&shape_of, model.input, head, false)
+            .is_ok_and(|own| own.nodes == model.without_weights().nodes)
 }
 
 /// Reads tensors that have torchvision's keys, but for that of the `head`.
@@ -48,16 +73,15 @@ pub fn read(
     }
     let mut read = || -> Parsed<Model> {
         let shape_of = |key: &str| weights.shape(&format!("{key}.weight")).map(<[usize]>::to_vec);
-        let mut model = lay_out(&shape_of, input, head)?;
+        let mut model = lay_out(&shape_of, input, head, true)?;
         for node in &mut model.nodes {
             let key = node.key.clone();
             weights.fill(node, &key)?;
-            if let Some(norm) = norm_after(&key) {
-                weights.norm(&norm, node.output.channels)?.fold_after(node);
-            }
         }
         weights.check_all_taken(model.output_shape().elements())?;
         model.is_f64 = weights.is_f64;
+        assume_imagenet(&mut model);
+        fold_stand_ins(&mut model)?;
         Ok(model)
     };
     // What goes wrong in reading the file, such as a lack of memory, is not the network's fault.
@@ -93,8 +117,7 @@ pub fn check_not_antialiased(path: &Path, config: &Config) -> Parsed<()> {
 
 /// What was taken for granted about a ResNet, since tensors record neither strides nor activations.
 pub fn assumption(model: &Model) -> String {
-    let on_main_path =
-        |node: &&Node| node.weight_shape.is_some() && !node.key.contains("downsample");
+    let on_main_path = |node: &&Node| node.layer.is_linear() && !node.key.contains("downsample");
     let depth = model.nodes.iter().filter(on_main_path).count();
     format!(
         "Assuming a plain ResNet-{depth}, as no config.json lies beside it. If that is right, \
@@ -102,97 +125,18 @@ pub fn assumption(model: &Model) -> String {
     )
 }
 
-/// ResNet-18 for ImageNet, without weights.
-pub fn resnet18() -> Result<Model> {
-    let shape_of = |key: &str| {
-        let parts: Vec<&str> = key.split('.').collect();
-        let width = |stage: &str| Some(32 << stage.strip_prefix("layer")?.parse::<u8>().ok()?);
-        Some(match parts[..] {
-            ["conv1"] => vec![64, 3, 7, 7],
-            ["fc"] => vec![1000, 512],
-            ["layer1", "0", "downsample", _] => return None,
-            [stage, "0", "downsample", _] => vec![width(stage)?, width(stage)? / 2, 1, 1],
-            [stage, "0", "conv1"] => vec![width(stage)?, usize::max(width(stage)? / 2, 64), 3, 3],
-            [stage, "0" | "1", "conv1" | "conv2"] => vec![width(stage)?, width(stage)?, 3, 3],
-            _ => return None,
-        })
-    };
-    lay_out(&shape_of, Shape::new(3, SIDE, SIDE), "fc")
-        .map_err(|cause| Error::Invalid(cause.to_string()))
-}
-
-/// The shape of a module's weight, if the network has that module.
-type ShapeOf<'a> = &'a dyn Fn(&str) -> Option<Vec<usize>>;
-
-fn lay_out(shape_of: ShapeOf, input: Shape, head: &str) -> Parsed<Model> {
-    let mut net = Builder { model: Model::empty(input)?, shape_of };
-    let mut x = net.conv("conv1".into(), 7, 2, INPUT)?;
-    x = net.model.push("act1".into(), Layer::Relu, &[x])?;
-    x = net.model.push("maxpool".into(), Layer::MaxPool(Window::square(3, 2, 1)), &[x])?;
-    for stage in 1..=4 {
-        for index in 0.. {
-            let block = format!("layer{stage}.{index}");
-            if index > 0 && shape_of(&format!("{block}.conv1")).is_none() {
-                break;
-            }
-            x = net.block(&block, if stage > 1 && index == 0 { 2 } else { 1 }, x)?;
-        }
-    }
-    let Some(&[outputs, _]) = shape_of(head).as_deref() else {
-        refuse!("the tensor `{head}.weight` is missing");
-    };
-    let mut model = net.model;
-    x = model.push("avgpool".into(), Layer::GlobalAvgPool, &[x])?;
-    x = model.push("flatten".into(), Layer::Flatten, &[x])?;
-    model.push(head.into(), Layer::Dense { outputs }, &[x])?;
-    (model.mean, model.std) =
-        (suited(MEAN.into(), input.channels), suited(STD.into(), input.channels));
-    if outputs == IMAGENET_CLASSES.lines().count() {
+/// Gives a model ImageNet's normalisation and, if it has as many outputs, the names of its classes.
+pub fn assume_imagenet(model: &mut Model) {
+    let channels = model.input.channels;
+    (model.mean, model.std) = (suited(MEAN.into(), channels), suited(STD.into(), channels));
+    if model.output_shape().elements() == IMAGENET_CLASSES.lines().count() {
         model.classes = IMAGENET_CLASSES.lines().map(String::from).collect();
     }
+}
+
+/// ResNet-18 for ImageNet, with its batch norms folded and without weights.
+pub fn resnet18() -> Result<Model> {
+    let mut model = standard(Shape::new(3, SIDE, SIDE), 1000, false, false)?;
+    assume_imagenet(&mut model);
     Ok(model)
-}
-
-struct Builder<'a> {
-    model: Model,
-    shape_of: ShapeOf<'a>,
-}
-
-impl Builder<'_> {
-    fn conv(&mut self, key: String, size: usize, stride: usize, x: Value) -> Parsed<Value> {
-        let Some(shape) = (self.shape_of)(&key) else {
-            refuse!("the tensor `{key}.weight` is missing");
-        };
-        let (outputs, per_group) = match shape[..] {
-            [outputs, inputs @ (1..), height, width] if [height, width] == [size; 2] => {
-                (outputs, inputs)
-            }
-            _ => refuse!(
-                "`{key}.weight` has the shape {shape:?}, not that of a {size}×{size} filter"
-            ),
-        };
-        let groups = if size == 3 { self.model.shape(x).channels / per_group } else { 1 };
-        let window = Window::square(size, stride, size / 2);
-        Ok(self.model.push(key, Layer::Conv { outputs, groups, window }, &[x])?)
-    }
-
-    fn block(&mut self, block: &str, stride: usize, x: Value) -> Parsed<Value> {
-        let key = |module: &str| format!("{block}.{module}");
-        let has = |module| (self.shape_of)(&key(module)).is_some();
-        // A bottleneck strides in its 3×3 convolution, as in both libraries.
-        let filters: &[_] =
-            if has("conv3") { &[(1, 1), (3, stride), (1, 1)] } else { &[(3, stride), (3, 1)] };
-        // The shortcut comes first, so that the sum can be fused into the last convolution.
-        let projects = stride > 1 || has("downsample.0");
-        let shortcut = if projects { self.conv(key("downsample.0"), 1, stride, x)? } else { x };
-        let mut y = x;
-        for (&(size, stride), number) in filters.iter().zip(1..) {
-            y = self.conv(key(&format!("conv{number}")), size, stride, y)?;
-            if number == filters.len() {
-                y = self.model.push(key("add"), Layer::Add, &[y, shortcut])?;
-            }
-            y = self.model.push(key(&format!("act{number}")), Layer::Relu, &[y])?;
-        }
-        Ok(y)
-    }
 }

@@ -1,11 +1,11 @@
 //! A model as the tensors and metadata of a safetensors file.
 
 use super::lists::parse_names;
-use super::{FORMAT_VERSION, READING_KEY, resnet, weights};
+use super::{FORMAT_VERSION, READING_KEY, graph, resnet};
 use crate::Result;
-use crate::error::require;
 use crate::files::tensors::TensorWriter;
-use crate::nn::{Model, Shape};
+use crate::nn::resnet::norm_after;
+use crate::nn::{Model, Role, Shape};
 
 /// What a model's file holds.
 pub fn contents(model: &Model) -> Result<TensorWriter<'_>> {
@@ -31,27 +31,31 @@ pub fn contents(model: &Model) -> Result<TensorWriter<'_>> {
         let json = || serde_json::json!(model.classes).to_string();
         file.metadata("classes", if is_faithful { plain } else { json() });
     }
-    let layers = model.layer_list();
+    let is_numbered = model.nodes.iter().all(|node| node.key.parse::<usize>().is_ok());
+    let layers = model.layer_list().filter(|_| is_numbered);
+    let is_folded_resnet = resnet::is_folded(model);
     if let Some(layers) = &layers {
         file.metadata("layers", layers);
-    } else {
-        require!(resnet::has_keys(model), "a model with branches can be saved only if a ResNet");
+    } else if !is_folded_resnet {
+        file.metadata("graph", graph::to_text(model));
     }
     for (index, node) in model.nodes.iter().enumerate() {
-        let Some(shape) = &node.weight_shape else { continue };
         // A folded batch norm leaves a gap in the keys that the layer list does not have.
         let key = if layers.is_some() { index.to_string() } else { node.key.clone() };
-        file.in_precision(model.is_f64, &format!("{key}.weight"), shape, &node.weight);
-        match (resnet::norm_after(&key), &node.bias) {
-            (Some(norm), bias) => {
-                for (part, values) in weights::norm_that_adds(bias.as_deref(), shape[0]) {
-                    file.in_precision(model.is_f64, &format!("{norm}.{part}"), &shape[..1], values);
-                }
+        let norm = norm_after(&key).filter(|_| is_folded_resnet);
+        for role in Role::ALL.into_iter().filter(|&role| norm.is_none() || role == Role::Weight) {
+            if let Some((shape, values)) = node.tensor_shape(role).zip(node.tensor(role)) {
+                file.in_precision(model.is_f64, &format!("{key}.{}", role.name()), shape, values);
             }
-            (None, Some(bias)) => {
-                file.in_precision(model.is_f64, &format!("{key}.bias"), &shape[..1], bias);
-            }
-            (None, None) => {}
+        }
+        let Some(norm) = norm else { continue };
+        for (role, values) in resnet::norm_that_adds(node.bias.as_deref(), node.output.channels) {
+            file.in_precision(
+                model.is_f64,
+                &format!("{norm}.{}", role.name()),
+                &[values.len()],
+                values,
+            );
         }
     }
     Ok(file)

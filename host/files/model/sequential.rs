@@ -2,36 +2,25 @@
 
 use std::collections::HashMap;
 
-use super::weights::{Norm, Weights, numbers_in};
+use super::weights::{Weights, numbers_in};
 use crate::files::{Parsed, refuse, some_of, words_of};
-use crate::nn::{Layer, Model, Node, Shape, Window};
+use crate::nn::{Model, Node, Shape};
 
 pub fn read(weights: &mut Weights, input: Shape, layers: &str) -> Parsed<Model> {
     let mut model = Model::sequential(input, layers)?;
     model.is_f64 = weights.is_f64;
     let by_position = weights.modules_with("weight").iter().all(|key| key.parse::<u32>().is_ok());
-    let (mut named, mut norms) = (NamedModules::of(weights), vec![]);
-    for (index, node) in model.nodes.iter_mut().enumerate() {
-        let is_norm = node.layer == Layer::BatchNorm;
-        if !is_norm && node.weight_shape.is_none() {
-            continue;
-        }
+    let mut named = NamedModules::of(weights);
+    for (index, node) in
+        model.nodes.iter_mut().enumerate().filter(|(_, node)| node.weight_shape.is_some())
+    {
         let mut read = || -> Parsed<()> {
             let module = if by_position { node.key.clone() } else { named.take_for(node)? };
-            if is_norm {
-                norms.push((index, weights.norm(&module, node.output.channels)?));
-                return Ok(());
-            }
             weights.fill(node, &module)
         };
         read().map_err(|cause| format!("layer {index} (`{}`): {cause}", node.layer))?;
     }
     weights.check_all_taken(model.output_shape().elements())?;
-    let count = model.nodes.len();
-    for (index, norm) in norms {
-        let removed = count - model.nodes.len();
-        fold(&mut model, index - removed, &norm)?;
-    }
     Ok(model)
 }
 
@@ -65,6 +54,10 @@ impl NamedModules {
         let mut alike = HashMap::<_, Vec<_>>::new();
         for tensor in ["weight", "running_mean"] {
             let mut names = weights.modules_with(tensor);
+            // A batch norm goes by its statistics.
+            names.retain(|name| {
+                tensor != "weight" || weights.shape(&format!("{name}.running_mean")).is_none()
+            });
             names.sort_by_cached_key(|name| numbers_in(name));
             for name in names {
                 let key = format!("{name}.{tensor}");
@@ -77,10 +70,8 @@ impl NamedModules {
     }
 
     fn take_for(&mut self, node: &Node) -> Parsed<String> {
-        let (tensor, shape) = match &node.weight_shape {
-            Some(shape) => ("weight", shape.clone()),
-            None => ("running_mean", vec![node.output.channels]),
-        };
+        let tensor = if node.running.is_some() { "running_mean" } else { "weight" };
+        let shape = node.weight_shape.clone().unwrap_or_default();
         let missing = format!("a `{tensor}` of the shape {shape:?} is missing");
         let alike = self.alike.get_mut(&(tensor, shape)).filter(|alike| !alike.is_empty());
         let alike = alike.ok_or(missing)?;
@@ -163,28 +154,4 @@ fn bottleneck(weights: &Weights) -> Option<String> {
         let other = widths.get(&(block, inputs, outputs)).filter(|_| inputs != outputs)?;
         Some(format!("`{other:.80}` and `{key:.80}` belong to a residual block"))
     })
-}
-
-/// Takes out the batch norm at `index`, keeping the function that the model computes.
-fn fold(model: &mut Model, index: usize, norm: &Norm) -> Parsed<()> {
-    let (before, after) = model.nodes.split_at_mut(index);
-    let (node, after) = after.split_first_mut().expect("the norm is at this index");
-    let passes_on = |node: &&mut Node| matches!(node.layer, Layer::Dropout(_) | Layer::Flatten);
-    if let Some(previous) = before.last_mut().filter(|node| node.weight_shape.is_some()) {
-        norm.fold_after(previous);
-    } else if let Some(next) = after.iter_mut().find(|node| !passes_on(node))
-        && matches!(next.layer, Layer::Dense { .. })
-    {
-        norm.fold_before(next);
-    } else if before.iter().any(|node| matches!(node.layer, Layer::Flatten | Layer::Dense { .. })) {
-        refuse!("layer {}: a batchnorm of a vector must stand next to a dense layer", node.key);
-    } else {
-        // Padding would spoil a fold into the next convolution; a 1×1 filter per channel is exact.
-        node.layer = Layer::Depthwise(Window::square(1, 1, 0));
-        node.weight_shape = node.layer.weight_shape(node.output)?;
-        (node.weight, node.bias) = (norm.scale.clone(), Some(norm.shift.clone()));
-        return Ok(());
-    }
-    model.remove(index);
-    Ok(())
 }

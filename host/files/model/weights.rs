@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::files::tensors::TensorFile;
 use crate::files::{Parsed, refuse, some_of, words_of};
-use crate::nn::Node;
-
-/// PyTorch's default, which a state dictionary does not record.
-const NORM_EPSILON: f64 = 1e-5;
+use crate::nn::{Node, Role};
 
 /// What `DataParallel`, `torch.compile`, FSDP and activation checkpointing put into keys.
 const WRAPPERS: [&str; 4] =
@@ -27,22 +24,24 @@ pub struct Weights<'a> {
     pub is_f64: bool,
 }
 
-/// A batch norm in evaluation: `y = scale·x + shift` for each channel.
-pub struct Norm {
-    pub scale: Vec<f64>,
-    pub shift: Vec<f64>,
-}
-
 impl<'a> Weights<'a> {
-    pub fn of(file: &'a TensorFile, chosen: &[String], with_bystanders: bool) -> Parsed<Self> {
+    /// A model's tensors under the very names that the file has.
+    pub fn as_named(file: &'a TensorFile) -> Self {
         let mut names = file.names();
         names.retain(|name| !name.ends_with("num_batches_tracked"));
         names.retain(|name| !name.starts_with(super::TRAINING_PREFIX));
+        let is_f64 = names.iter().any(|name| file.is_f64(name));
+        let unused = names.into_iter().map(|name| (name.clone(), name)).collect();
+        Self { file, unused, chosen: vec![], left_over: vec![], is_f64 }
+    }
+
+    /// Those of the `chosen` modules, or of all, without what tools put into their names.
+    pub fn of(file: &'a TensorFile, chosen: &[String], with_bystanders: bool) -> Parsed<Self> {
+        let mut weights = Self::as_named(file);
+        let names = Vec::from_iter(weights.unused.keys().cloned());
         let chosen: Vec<_> =
             chosen.iter().map(|module| Chosen::find(module, &names)).collect::<Parsed<_>>()?;
-        let unused = names.into_iter().map(|name| (name.clone(), name)).collect();
-        let mut weights =
-            Self { file, unused, chosen: chosen.clone(), left_over: vec![], is_f64: false };
+        weights.chosen = chosen.clone();
         if !chosen.is_empty() {
             weights.keep(|key| place_among(&chosen, key).is_some());
         } else if !with_bystanders {
@@ -119,45 +118,33 @@ impl<'a> Weights<'a> {
         self.unused.keys().filter_map(module).collect()
     }
 
-    fn take(&mut self, key: &str, shape: &[usize]) -> Parsed<Option<Vec<f64>>> {
-        let Some(name) = self.unused.remove(key) else { return Ok(None) };
+    fn take(&mut self, key: &str, shape: &[usize]) -> Parsed<Vec<f64>> {
+        let name =
+            self.unused.remove(key).ok_or_else(|| format!("the tensor `{key}` is missing"))?;
         let found = self.file.shape(&name)?;
         if found != shape {
             refuse!("`{name}` has the shape {found:?}, but its layer needs {shape:?}");
         }
-        Ok(Some(self.file.reals(&name)?.values))
+        Ok(self.file.reals(&name)?.values)
     }
 
-    fn require(&mut self, key: &str, shape: &[usize]) -> Parsed<Vec<f64>> {
-        Ok(self.take(key, shape)?.ok_or_else(|| format!("the tensor `{key}` is missing"))?)
-    }
-
-    /// Gives a node its weight and its bias, which may be absent.
+    /// Gives a node its tensors. A bias may be absent, and so may a batch norm's weight with it.
     pub fn fill(&mut self, node: &mut Node, module: &str) -> Parsed<()> {
-        if let Some(shape) = &node.weight_shape {
-            node.weight = self.require(&format!("{module}.weight"), shape)?;
-            node.bias = self.take(&format!("{module}.bias"), &shape[..1])?;
+        let key = |role: Role| format!("{module}.{}", role.name());
+        let is_absent = |role| self.shape(&key(role)).is_none();
+        let (is_norm, has_bias) = (node.running.is_some(), !is_absent(Role::Bias));
+        let is_plain_norm = is_norm && !has_bias && is_absent(Role::Weight);
+        for role in Role::ALL {
+            let Some(shape) = node.tensor_shape(role) else { continue };
+            let values = match role {
+                Role::Weight if is_plain_norm => vec![1.0; shape[0]],
+                Role::Bias if is_plain_norm => vec![0.0; shape[0]],
+                Role::Bias if !is_norm && !has_bias => continue,
+                _ => self.take(&key(role), shape)?,
+            };
+            node.set(role, values);
         }
         Ok(())
-    }
-
-    pub fn norm(&mut self, module: &str, channels: usize) -> Parsed<Norm> {
-        let key = |tensor| format!("{module}.{tensor}");
-        let mean = self.require(&key("running_mean"), &[channels])?;
-        let variance = self.require(&key("running_var"), &[channels])?;
-        // With `affine=False` it has neither a weight nor a bias.
-        let (mut scale, mut shift) = match ["weight", "bias"].map(|name| self.shape(&key(name))) {
-            [None, None] => (vec![1.0; channels], vec![0.0; channels]),
-            _ => (
-                self.require(&key("weight"), &[channels])?,
-                self.require(&key("bias"), &[channels])?,
-            ),
-        };
-        for channel in 0..channels {
-            scale[channel] /= (variance[channel] + NORM_EPSILON).sqrt();
-            shift[channel] -= scale[channel] * mean[channel];
-        }
-        Ok(Norm { scale, shift })
     }
 
     /// Leaves out a loss's weights for the `classes` and a stored normalisation, and refuses other
@@ -222,47 +209,4 @@ fn place_among(chosen: &[Chosen], tensor: &str) -> Option<usize> {
 /// The numbers in a module's name, which sort `fc2` before `fc10`.
 pub fn numbers_in(module: &str) -> Vec<u64> {
     module.split(|c: char| !c.is_numeric()).filter_map(|part| part.parse().ok()).collect()
-}
-
-impl Norm {
-    /// Makes a layer with weights compute this norm of its result.
-    pub fn fold_after(&self, node: &mut Node) {
-        let row = node.weight.len() / self.scale.len();
-        let bias = node.bias.get_or_insert_with(|| vec![0.0; self.scale.len()]);
-        for (output, weights) in node.weight.chunks_exact_mut(row).enumerate() {
-            weights.iter_mut().for_each(|weight| *weight *= self.scale[output]);
-            bias[output] = self.scale[output] * bias[output] + self.shift[output];
-        }
-    }
-
-    /// Makes a dense layer, or an ungrouped convolution, take this norm of its input. A
-    /// convolution's padding must be zero if any shift is not.
-    pub fn fold_before(&self, node: &mut Node) {
-        let outputs = node.output.channels;
-        let row = node.weight.len() / outputs;
-        let per_channel = row / self.scale.len();
-        let bias = node.bias.get_or_insert_with(|| vec![0.0; outputs]);
-        for (weights, bias) in node.weight.chunks_exact_mut(row).zip(bias) {
-            for (index, weight) in weights.iter_mut().enumerate() {
-                *bias += *weight * self.shift[index / per_channel];
-                *weight *= self.scale[index / per_channel];
-            }
-        }
-    }
-
-    /// `(unit·x − mean) / std` for each channel.
-    pub fn of_input(channels: &[(f64, f64)], unit: f64) -> Self {
-        let (scale, shift) = channels.iter().map(|(mean, std)| (unit / std, -mean / std)).unzip();
-        Self { scale, shift }
-    }
-}
-
-/// The tensors of a batch norm that only adds `bias`.
-pub fn norm_that_adds(bias: Option<&[f64]>, channels: usize) -> [(&'static str, Vec<f64>); 4] {
-    [
-        ("weight", vec![1.0; channels]),
-        ("bias", bias.map_or_else(|| vec![0.0; channels], <[f64]>::to_vec)),
-        ("running_mean", vec![0.0; channels]),
-        ("running_var", vec![1.0 - NORM_EPSILON; channels]),
-    ]
 }

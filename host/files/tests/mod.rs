@@ -5,6 +5,7 @@ mod models;
 #[path = "../../../tests/common/mutate.rs"]
 mod mutate;
 mod mutations;
+mod onnx;
 mod pictures;
 mod tables;
 mod tensors;

@@ -72,7 +72,7 @@ fn a_saved_model_comes_back_whole_and_flags_override_it() {
     assert_eq!(file.names(), ["0.bias", "0.weight", "4.bias", "4.weight"]);
     assert_eq!(
         [file.metadata("input"), file.metadata("format_version")],
-        [Some("3x5x4"), Some("1")]
+        [Some("3x5x4"), Some("2")]
     );
     let flags = |mean: &[f64]| Overrides { mean: Some(mean.into()), ..Overrides::default() };
     assert_eq!(Model::load(folder.path("model"), &flags(&[0.5])).unwrap().mean, [0.5]);
@@ -95,12 +95,12 @@ fn a_plain_export_needs_flags_that_match_its_tensors() {
         ("3.weight", flags(layers), "layer 3 (`dense:2`): the tensor `3.weight` is missing"),
         ("?", flags("flatten,dense:4,relu,dense:2"), "`1.weight` has the shape [3, 4], but"),
         ("?", flags("flatten,dense:3"), "no layer takes the tensors 3.bias, 3.weight"),
-        ("?", flags("flatten,dense:3,gelu,dense:2"), "layer 2 (`gelu`): not a layer"),
+        ("?", flags("flatten,dense:3,mish,dense:2"), "layer 2 (`mish`): not a layer"),
     ] {
         assert_refused(edited(&bytes, dropped, None, &flags), cause);
     }
-    TensorWriter::default().metadata("format_version", 2).write(&folder.path("new")).unwrap();
-    assert_refused(Model::load(folder.path("new"), &Overrides::default()), "has format version 2");
+    TensorWriter::default().metadata("format_version", 3).write(&folder.path("new")).unwrap();
+    assert_refused(Model::load(folder.path("new"), &Overrides::default()), "has format version 3");
 }
 
 #[test]

@@ -116,6 +116,17 @@ fn batch_norms_anywhere() {
 }
 
 #[test]
+fn graphs() {
+    let folder = Folder::new();
+    let read = |name, bytes: &[u8]| {
+        Model::load(folder.put(name, bytes), &Overrides::default()).and_then(runs)
+    };
+    survives(super::onnx::TORCHSCRIPT, |bytes| read("net.onnx", bytes));
+    let good = include_bytes!("../../../tests/fixtures/graphs/layers.safetensors");
+    header_survives(good, |bytes| read("model", bytes));
+}
+
+#[test]
 fn text_models() {
     let (folder, flags) = (Folder::new(), with_input(Shape::new(1, 4, 4)));
     let layer = "conv stride 1 2 zero_padding true\nweight_dim 4 size_NCHW 1 1 2 2\n1 2 3 4\n0.5\n";
@@ -158,6 +169,7 @@ fn layer_lists_print_as_they_parse_and_run() {
     for good in [
         "conv:4:k3x2:s1x2:p1:d2:g2,relu,depthwise:k2:psame,globalavgpool,dense:3",
         "maxpool:3:s2:p1,avgpool:2x1:s1:p0,sigmoid,flatten,dropout:0.25,dense:2",
+        "avgpool:3:s2:p1+2x1:ceil:exclude-pad,batchnorm:e0.1,adaptiveavgpool:3x2,slice:1:2,leakyrelu:2",
     ] {
         text_survives(good, |text| {
             let mut model = Model::sequential(Shape::new(2, 7, 6), text)?;

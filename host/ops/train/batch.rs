@@ -18,8 +18,12 @@ pub struct Batch<'a, T: Real> {
 
 impl<T: Real> Batch<'_, T> {
     fn launch_shape(self) -> (Gather<T>, Grid) {
-        let Self { selection: Selection { order, batch, labels: all_labels }, clock, x, labels } =
-            self;
+        let Self {
+            selection: Selection { order, batch, labels: all_labels, augment },
+            clock,
+            x,
+            labels,
+        } = self;
         let sample_len = x.len() / labels.len();
         let threads_per_sample = sample_len.div_ceil(VALUES_PER_THREAD);
         let grid = Grid::covering(labels.len() * threads_per_sample);
@@ -33,6 +37,7 @@ impl<T: Real> Batch<'_, T> {
             batches: order.len().div_ceil(batch) as u32,
             sample_len: sample_len as u32,
             threads_per_sample: Divisor::new(threads_per_sample),
+            augment,
         };
         (gather, grid)
     }

@@ -36,7 +36,7 @@ pub fn update<T: Real>(
         clip,
         weight_decay,
     };
-    // SAFETY: the arrays are aligned and equally long, a multiple of four, the rates are pairs, and
+    // SAFETY: the arrays are aligned and equally long, a multiple of four, as the rates are, and
     // the clock has a copy for each block.
     Ok(unsafe {
         match moments {

@@ -4,6 +4,7 @@ use core::array::from_fn;
 
 use warpsmith_device::prelude::*;
 
+use super::augment::Augment;
 use crate::divisor::Divisor;
 
 /// A thread waits for the clock and then for its sample's index; several values share that wait.
@@ -25,18 +26,21 @@ pub struct Gather<T> {
     pub sample_len: u32,
     /// ⌈`sample_len` / [`VALUES_PER_THREAD`]⌉.
     pub threads_per_sample: Divisor,
+    pub augment: Augment,
 }
 
 impl<T: GpuFloat> Gather<T> {
-    /// `value` gets an index into the data set, and the index within the sample.
+    /// `value` gets an index into the data set, or none beyond a shifted image's edge, and the index
+    /// within the sample.
     #[inline(always)]
-    fn run(self, value: impl Fn(u32, u32) -> T) {
+    fn run(self, value: impl Fn(Option<u32>, u32) -> T) {
         let (row, first) = self.threads_per_sample.div_rem(thread::index_1d());
         if row >= self.labels.len() as u32 {
             return;
         }
         // These indices come from device memory, where the host cannot check them.
-        let place = self.clock.get(0_u32) % self.batches.max(1) * self.batch + row;
+        let step = self.clock.get(0_u32);
+        let place = step % self.batches.max(1) * self.batch + row;
         let sample = self.order.get(place.min(self.order.len() as u32 - 1));
         let sample = sample.min(self.all_labels.len() as u32 - 1);
 
@@ -44,7 +48,10 @@ impl<T: GpuFloat> Gather<T> {
         let within: [u32; VALUES_PER_THREAD] =
             from_fn(|i| first + i as u32 * self.threads_per_sample.get());
         let values = within.map(|at| at.min(self.sample_len - 1));
-        let values = values.map(|at| value(sample * self.sample_len + at, at));
+        let values = values.map(|at| {
+            let source = self.augment.source(step, row, at);
+            value(source.map(|source| sample * self.sample_len + source), at)
+        });
         for i in (0..VALUES_PER_THREAD).filter(|&i| within[i] < self.sample_len) {
             // SAFETY: each value of the batch belongs to one thread.
             unsafe { self.x.write(row * self.sample_len + within[i], values[i]) };
@@ -58,7 +65,7 @@ impl<T: GpuFloat> Gather<T> {
 
 #[kernel]
 pub fn gather_values<T: GpuFloat>(gather: Gather<T>, values: Input<T>) {
-    gather.run(|index, _| values.get(index));
+    gather.run(|index, _| index.map_or(T::ZERO, |index| values.get(index)));
 }
 
 /// `(pixel / 255 − mean) / std`. `normalisation` has a mean and a std for each of `channels`.
@@ -71,6 +78,7 @@ pub fn gather_pixels<T: GpuFloat>(
 ) {
     gather.run(|index, within| {
         let [mean, std] = normalisation.get_vector(2 * channels.div_rem(within).1);
-        (T::from_u32(pixels.get(index).into()) / T::from_u32(255) - mean) / std
+        let pixel = index.map_or(0, |index| pixels.get(index));
+        (T::from_u32(pixel.into()) / T::from_u32(255) - mean) / std
     });
 }

@@ -80,7 +80,7 @@ pub fn head<T: GpuFloat>(head: Head<T>, gradients: Output<T>, totals: Output<f64
     if row / 2 * 2 < rows {
         let logit = |class| logits.get(class * ROWS + row.min(rows - 1));
         let keep = |class, delta| deltas.set(at(class), delta);
-        totals.add_row((CLASSES as u32, classes), label, logit, keep);
+        totals.add_row((CLASSES as u32, classes), label, T::ZERO, logit, keep);
     }
     thread::sync_threads();
 

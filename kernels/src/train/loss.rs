@@ -64,13 +64,15 @@ impl Totals {
         TOTALS * thread::block_idx_x() as usize + total
     }
 
-    /// Scores a team's row, and gives `gradient` each class with its softmax less its one-hot label.
-    /// A team without a row has no label, but must still take part in the shuffles.
+    /// Scores a team's row, and gives `gradient` each class with its softmax less its target: the
+    /// one-hot label, of which the share `smoothing` is spread over all classes. A team without
+    /// a row has no label, but must still take part in the shuffles.
     #[inline(always)]
     pub fn add_row<T: GpuFloat>(
         &mut self,
         (team, classes): (u32, u32),
         label: Option<u32>,
+        smoothing: T,
         logit: impl Fn(u32) -> T,
         gradient: impl Fn(u32, T),
     ) {
@@ -90,12 +92,18 @@ impl Totals {
         let [winner] = across_team([winner], team, scratch.cast(), u32::min);
 
         let Some(label) = label else { return };
+        let (kept, spread) = (T::ONE - smoothing, smoothing / T::from_u32(classes));
         for class in mine() {
-            gradient(class, power(class) / sum - if class == label { T::ONE } else { T::ZERO });
+            let mut target = if class == label { kept } else { T::ZERO };
+            if smoothing > T::ZERO {
+                target += spread;
+                self.own[0] += (spread * (largest - logit(class))).to_f64();
+            }
+            gradient(class, power(class) / sum - target);
         }
         if member == 0 {
             let gap = if label < classes { (largest - logit(label)).to_f64() } else { f64::NAN };
-            self.own[0] += sum.ln().to_f64() + gap;
+            self.own[0] += sum.ln().to_f64() + kept.to_f64() * gap;
             self.own[1] += f64::from(winner == label);
             self.own[2] += 1.0;
         }
@@ -114,7 +122,7 @@ impl Totals {
     }
 }
 
-/// `gradient = scale · (softmax(row) − one-hot(label))` for each row of `classes` logits.
+/// `gradient = scale · (softmax(row) − target)` for each row of `classes` logits.
 ///
 /// Each row gets a `team` of threads: a power of two up to 32, or [`THREADS`]. There may be any
 /// number of blocks of [`THREADS`]; each adds [`TOTALS`] numbers to its own slot of `totals`.
@@ -125,6 +133,7 @@ pub fn cross_entropy<T: GpuFloat>(
     classes: u32,
     team: u32,
     scale: T,
+    smoothing: T,
     gradient: Output<T>,
     totals: Output<f64>,
 ) {
@@ -136,6 +145,7 @@ pub fn cross_entropy<T: GpuFloat>(
         totals.add_row(
             (team, classes),
             (row < rows).then(|| labels.get(row)),
+            smoothing,
             |class| logits.get(start + class),
             // SAFETY: each class of each row belongs to one thread.
             |class, value| unsafe { gradient.write(start + class, scale * value) },

@@ -13,7 +13,8 @@ use warpsmith_device::prelude::*;
 pub struct Update<T> {
     pub parameters: Output<T>,
     pub gradients: Input<T>,
-    /// A pair for each step, read round and round: the rate, and Adam's factor on the root.
+    /// Four for each step, read round and round: the rate, Adam's factor on the root, AdamW's factor
+    /// on the parameters, and a gap.
     pub rates: Input<T>,
     /// The count of steps, once for each block: no block can advance it under another's feet.
     pub clock: Output<u32>,
@@ -35,12 +36,12 @@ impl<T: GpuFloat> Update<T> {
             // SAFETY: no other thread has this index.
             let parameters: [T; 4] = unsafe { self.parameters.read_vector(index) };
             let gradients: [T; 4] = self.gradients.get_vector(index);
-            let pair = step % (self.rates.len() as u32 / 2).max(1);
-            let [rate, root_factor] = self.rates.get_vector(2 * pair);
+            let row = step % (self.rates.len() as u32 / 4).max(1);
+            let [rate, root_factor, kept, _] = self.rates.get_vector(4 * row);
             let gradients =
                 from_fn(|i| self.clipped(gradients[i]) + self.weight_decay * parameters[i]);
             let direction = rule(index, gradients, root_factor);
-            let moved: [T; 4] = from_fn(|i| parameters[i] - rate * direction[i]);
+            let moved: [T; 4] = from_fn(|i| kept * parameters[i] - rate * direction[i]);
             // SAFETY: no other thread has this index.
             unsafe { self.parameters.write_vector(index, moved) };
             index += 4 * thread::grid_dim_x() * thread::block_dim_x();

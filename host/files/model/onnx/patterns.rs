@@ -1,0 +1,153 @@
+//! Finds the layers that exporters spell out as several operators.
+
+use std::collections::HashMap;
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use super::constant::Constant;
+use super::proto::{Attribute, Node};
+
+/// Operators that only this pass makes. No file's own has a space in its name.
+pub const SILU: &str = "x * Sigmoid";
+/// A layer norm over the attribute `axes`, without weights.
+pub const NORMALIZE: &str = "Normalize over";
+
+/// `as_strided`: the elements of the whole batch at the indices in the second input.
+pub const AS_STRIDED: &str = "Gather from flat";
+
+/// The value of a small constant.
+type ConstantOf<'a> = &'a dyn Fn(&str) -> Option<Constant>;
+
+struct Matcher<'a> {
+    makers: HashMap<&'a str, &'a Node>,
+    constant: ConstantOf<'a>,
+}
+
+/// For the last node of each such layer, its index and a node to take its place.
+pub fn find(nodes: &[Node], constant: ConstantOf) -> Vec<(usize, Node)> {
+    let matcher =
+        Matcher { makers: nodes.iter().map(|node| (node.output(), node)).collect(), constant };
+    let replace = |(index, node): (usize, &Node)| {
+        let name = node.output();
+        if let Some(x) = matcher.as_strided(node) {
+            let (inputs, outputs) = (vec![x.into(), node.input(1).into()], vec![name.into()]);
+            return Some((
+                index,
+                Node { inputs, outputs, op: AS_STRIDED.into(), ..Node::default() },
+            ));
+        }
+        let (op, x, attributes) = (matcher.gated(name).or_else(|| matcher.gelu(name)))
+            .map(|(op, x)| (op, x, vec![]))
+            .or_else(|| matcher.layer_norm(name))?;
+        let (inputs, outputs, name) = (vec![x.into()], vec![name.into()], node.name.clone());
+        Some((
+            index,
+            Node { inputs, outputs, name, op: op.into(), attributes, domain: String::new() },
+        ))
+    };
+    nodes.iter().enumerate().filter_map(replace).collect()
+}
+
+/// Whether a `HardSigmoid` is PyTorch's.
+pub fn is_pytorch_hard_sigmoid(node: &Node) -> bool {
+    is_near(node.float("alpha", 0.2), 1.0 / 6.0) && node.float("beta", 0.5) == 0.5
+}
+
+fn is_near(value: f64, wanted: f64) -> bool {
+    (value - wanted).abs() < 1e-6
+}
+
+impl<'a> Matcher<'a> {
+    fn made_by(&self, name: &str, operator: &str) -> Option<&'a Node> {
+        self.makers.get(name).copied().filter(|node| node.operator() == operator)
+    }
+
+    /// The inputs of a commutative operator, in both orders.
+    fn either(
+        &self,
+        name: &str,
+        operator: &str,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let pair = self.made_by(name, operator).map(|node| (node.input(0), node.input(1)));
+        pair.into_iter().flat_map(|(a, b)| [(a, b), (b, a)])
+    }
+
+    fn scalar(&self, name: &str) -> Option<f64> {
+        <[f64; 1]>::try_from((self.constant)(name)?.values).ok().map(|[only]| only)
+    }
+
+    fn is(&self, name: &str, wanted: f64) -> bool {
+        self.scalar(name).is_some_and(|value| is_near(value, wanted))
+    }
+
+    /// The `x` in `x + constant` or `x · constant`.
+    fn beside(&self, name: &str, operator: &str, constant: f64) -> Option<&'a str> {
+        self.either(name, operator).find(|(_, other)| self.is(other, constant)).map(|(x, _)| x)
+    }
+
+    /// `x · sigmoid(x)` and `x · hardsigmoid(x)`.
+    fn gated(&self, name: &str) -> Option<(&'static str, &'a str)> {
+        self.either(name, "Mul").find_map(|(x, gate)| {
+            let gate = self.makers.get(gate).filter(|gate| gate.input(0) == x)?;
+            match gate.operator() {
+                "Sigmoid" => Some((SILU, x)),
+                "HardSigmoid" if is_pytorch_hard_sigmoid(gate) => Some(("HardSwish", x)),
+                _ => None,
+            }
+        })
+    }
+
+    /// `x · (1 + erf(x / √2)) · ½`, with its factors in any order.
+    fn gelu(&self, name: &str) -> Option<(&'static str, &'a str)> {
+        let argument = |term: &str| {
+            let scaled = self.made_by(self.beside(term, "Add", 1.0)?, "Erf")?.input(0);
+            let divided = self.made_by(scaled, "Div").filter(|node| self.is(node.input(1), SQRT_2));
+            divided.map(|node| node.input(0)).or_else(|| self.beside(scaled, "Mul", FRAC_1_SQRT_2))
+        };
+        let products = self.either(name, "Mul");
+        let mut triples = products.flat_map(|(a, rest)| {
+            self.either(rest, "Mul").flat_map(move |(b, c)| [[a, b, c], [b, a, c], [b, c, a]])
+        });
+        let [x, ..] =
+            triples.find(|&[x, term, half]| argument(term) == Some(x) && self.is(half, 0.5))?;
+        Some(("Gelu", x))
+    }
+
+    /// PyTorch restores the strides of a global pool's result so, if its input had the channels last.
+    fn as_strided(&self, node: &Node) -> Option<&'a str> {
+        let flat =
+            self.made_by(node.input(0), "Reshape").filter(|flat| self.is(flat.input(1), -1.0))?;
+        self.made_by(flat.input(0), "ReduceMean")
+            .filter(|_| node.operator() == "Gather")
+            .map(Node::output)
+    }
+
+    /// What a mean is taken of, and over which axes, if it keeps them.
+    fn mean(&self, name: &str) -> Option<(&'a str, Vec<i64>)> {
+        let node = self.made_by(name, "ReduceMean").filter(|node| node.int("keepdims", 1) == 1)?;
+        let axes = node.ints("axes").or_else(|| Some((self.constant)(node.input(1))?.ints()))?;
+        Some((node.input(0), axes))
+    }
+
+    /// `d / √(mean(d²) + ε)`, where `d = x − mean(x)`.
+    fn layer_norm(&self, name: &str) -> Option<(&'static str, &'a str, Vec<Attribute>)> {
+        let centred = |name: &str| {
+            let difference = self.made_by(name, "Sub")?;
+            self.mean(difference.input(1)).filter(|(x, _)| *x == difference.input(0))
+        };
+        let quotient = self.made_by(name, "Div")?;
+        let (x, axes) = centred(quotient.input(0))?;
+        let mut sum = self.either(self.made_by(quotient.input(1), "Sqrt")?.input(0), "Add");
+        let ((square, over), epsilon) =
+            sum.find_map(|(mean, epsilon)| self.mean(mean).zip(self.scalar(epsilon)))?;
+        let power = self.made_by(square, "Pow").filter(|node| self.is(node.input(1), 2.0));
+        let base = power.or_else(|| {
+            self.made_by(square, "Mul").filter(|node| node.input(0) == node.input(1))
+        })?;
+        (centred(base.input(0))? == (x, axes.clone()) && over == axes).then(|| {
+            let axes = Attribute { name: "axes".into(), ints: axes, ..Attribute::default() };
+            let epsilon =
+                Attribute { name: "epsilon".into(), float: epsilon as f32, ..Attribute::default() };
+            (NORMALIZE, x, vec![axes, epsilon])
+        })
+    }
+}

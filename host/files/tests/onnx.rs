@@ -1,0 +1,101 @@
+use approx::assert_relative_eq;
+
+use super::*;
+use crate::files::model::{self, Overrides};
+use crate::files::tensors::TensorFile;
+use crate::{Device, Network};
+
+/// From tests/fixtures/make_onnx.py.
+macro_rules! fixture {
+    ($name:literal) => {
+        include_bytes!(concat!("../../../tests/fixtures/onnx/", $name)).as_slice()
+    };
+}
+pub const TORCHSCRIPT: &[u8] = fixture!("torchscript-13.onnx");
+const DYNAMO: &[u8] = fixture!("dynamo-18.onnx");
+const DYNAMO_DATA: &[u8] = fixture!("dynamo-18.onnx.data");
+
+fn load(path: PathBuf) -> Result<Model> {
+    Model::load(path, &Overrides::default())
+}
+
+/// A copy with each `old` replaced by as many other bytes, which keeps protobuf's lengths right.
+fn replaced(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
+    let mut copy = bytes.to_vec();
+    for at in (0..bytes.len()).filter(|&at| bytes[at..].starts_with(old.as_bytes())) {
+        copy[at..at + old.len()].copy_from_slice(new.as_bytes());
+    }
+    copy
+}
+
+#[test]
+fn each_export_has_pytorch_s_logits_at_any_batch_and_after_saving() {
+    let folder = Folder::new();
+    folder.put("dynamo-18.onnx.data", DYNAMO_DATA);
+    let expected =
+        TensorFile::open(&folder.put("expected", fixture!("expected.safetensors"))).unwrap();
+    let [x, logits] = ["x", "logits"].map(|name| expected.reals::<f32>(name).unwrap().values);
+    for bytes in [TORCHSCRIPT, fixture!("torchscript-20.onnx"), DYNAMO] {
+        let keeping = Overrides { keep_batch_norms: true, ..Overrides::default() };
+        let model = Model::load(folder.put("net.onnx", bytes), &keeping).unwrap();
+        let count = |name| model.nodes.iter().filter(|node| node.layer.op().name() == name).count();
+        assert_eq!(
+            ["silu", "hardswish", "gelu", "layernorm", "multiply"].map(count),
+            [2, 1, 1, 2, 3]
+        );
+        assert!(model.nodes.iter().any(|node| node.key == "head.3" && node.bias.is_some()));
+        model.save(folder.path("saved")).unwrap();
+        for model in
+            [model, load(folder.path("net.onnx")).unwrap(), load(folder.path("saved")).unwrap()]
+        {
+            let found = Network::new(&Device::cpu(), &model, 3).unwrap().logits(&x).unwrap();
+            assert_relative_eq!(found[..], logits[..], epsilon = 2e-6);
+        }
+    }
+}
+
+#[test]
+fn the_normalisation_comes_from_flags_or_a_config_or_is_said_to_be_assumed() {
+    let folder = Folder::new();
+    folder.put("net.onnx", TORCHSCRIPT);
+    let read = |flags: &Overrides| {
+        let mut notes = vec![];
+        let model = model::read(&folder.path(""), flags, &mut notes).unwrap();
+        (model.normalization()[0], model.class_name(2), notes.concat().contains("Assuming"))
+    };
+    assert_eq!(read(&Overrides::default()), ((0.485, 0.229), "2".into(), true));
+    let flags = Overrides { mean: Some(vec![0.0]), std: Some(vec![1.0]), ..Overrides::default() };
+    assert_eq!(read(&flags), ((0.0, 1.0), "2".into(), false));
+    folder.put("config.json", r#"{"mean": 0.5, "std": [0.25], "labels": ["a", "b", "c"]}"#);
+    assert_eq!(read(&Overrides::default()), ((0.5, 0.25), "c".into(), false));
+}
+
+#[test]
+fn all_unsupported_operators_are_named_at_once() {
+    let folder = Folder::new();
+    let bytes = replaced(&replaced(TORCHSCRIPT, "Tanh", "Mish"), "MaxPool", "Softmax");
+    assert_refused(load(folder.put("net.onnx", bytes)), "not supported: Mish, Softmax");
+    for len in [0, 1, 100, TORCHSCRIPT.len() / 2] {
+        assert_refused(load(folder.put("net.onnx", &TORCHSCRIPT[..len])), "cut off");
+    }
+}
+
+#[test]
+fn external_data_must_be_whole_and_in_the_model_s_folder() {
+    let folder = Folder::new();
+    let path = folder.put("in/net.onnx", DYNAMO);
+    assert_refused(load(path.clone()), "must lie beside the model");
+    folder.put("in/dynamo-18.onnx.data", &DYNAMO_DATA[..100]);
+    assert_refused(load(path.clone()), "it is cut off");
+
+    folder.put("amo-18.onnx.data", DYNAMO_DATA);
+    let climbing = replaced(DYNAMO, "dynamo-18", "../amo-18");
+    assert_refused(load(folder.put("in/up.onnx", climbing)), "outside the model's folder");
+    #[cfg(unix)]
+    {
+        let link = folder.path("in/dynamo-18.onnx.data");
+        fs::remove_file(&link).unwrap();
+        std::os::unix::fs::symlink(folder.path("amo-18.onnx.data"), link).unwrap();
+        assert_refused(load(path), "outside the model's folder");
+    }
+}

@@ -1,0 +1,69 @@
+//! A learned factor for each channel, as in ConvNeXt's layer scale, with or without a bias.
+
+use super::{
+    Compute, Fusion, Layout, Op, Operands, ParameterGradients, Properties, Relevance, Sign, State,
+};
+use crate::device::{Epilogue, Slice, SliceMut};
+use crate::operands::Affine;
+use crate::{Real, Result, Shape};
+
+pub struct Scale;
+
+impl Op for Scale {
+    fn name(&self) -> &'static str {
+        "scale"
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
+            inputs: 1..=1,
+            layout: Layout::Kept,
+            fusion: Fusion::Open,
+            sign: Sign::Any,
+            keeps_zero: false,
+            relevance: Relevance::Unchanged,
+        }
+    }
+
+    fn output_shape(&self, inputs: &[Shape]) -> Result<Shape> {
+        Ok(inputs[0])
+    }
+
+    fn weight_shape(&self, input: Shape) -> Result<Option<Vec<usize>>> {
+        Ok(Some(vec![input.channels]))
+    }
+}
+
+impl<T: Real> Compute<T> for Scale {
+    fn forward(
+        &self,
+        on: &Operands<T>,
+        _: State<T>,
+        epilogue: Epilogue<T>,
+        y: SliceMut<T>,
+    ) -> Result<()> {
+        on.device.affine(Affine::scaled(on.inputs[0], on.weight), on.weight.len(), epilogue, y)
+    }
+
+    fn parameter_gradients(
+        &self,
+        on: &Operands<T>,
+        _: SliceMut<T>,
+        dy: Slice<T>,
+        ParameterGradients { summing, weight, bias }: ParameterGradients<T>,
+    ) -> Result<()> {
+        on.device.channel_sums([dy, on.inputs[0]], weight.len(), summing, weight, bias)
+    }
+
+    fn input_gradient(
+        &self,
+        on: &Operands<T>,
+        _: usize,
+        _: Slice<T>,
+        dy: Slice<T>,
+        epilogue: Epilogue<T>,
+        dx: SliceMut<T>,
+    ) -> Result<()> {
+        on.device.affine(Affine::scaled(dy, on.weight), on.weight.len(), epilogue, dx)
+    }
+}
