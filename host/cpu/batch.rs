@@ -19,9 +19,14 @@ pub fn gather<S: Copy + Default, T>(
         let sample = order[(first + row).min(order.len() - 1)] as usize;
         let sample = sample.min(all_labels.len() - 1);
         *label = all_labels[sample];
-        for (within, value) in (0..).zip(x) {
-            let source = augment.source(step, row as u32, within);
-            *value = convert(source.map_or(S::default(), |at| stock[sample * len + at as usize]));
+        let stocked = &stock[sample * len..];
+        if augment.is_active() {
+            for (within, value) in (0..).zip(x) {
+                let source = augment.source(step, row as u32, within);
+                *value = convert(source.map_or(S::default(), |at| stocked[at as usize]));
+            }
+        } else {
+            x.iter_mut().zip(stocked).for_each(|(value, &stocked)| *value = convert(stocked));
         }
     }
 }

@@ -26,13 +26,16 @@ impl Augment {
         Self { seed, channels, width, height: height as u32, reach, flips }
     }
 
+    /// Whether it can move anything.
+    #[inline(always)]
+    pub fn is_active(&self) -> bool {
+        self.flips || self.reach[0] != 0 || self.reach[1] != 0
+    }
+
     /// Where element `within` of the batch's image number `row` comes from, in the same image;
     /// `None` if from beyond its edge.
     #[inline(always)]
     pub fn source(&self, step: u32, row: u32, within: u32) -> Option<u32> {
-        if !self.flips && self.reach[0] == 0 && self.reach[1] == 0 {
-            return Some(within);
-        }
         // Dropout's streams are those of the layers, from 1 on.
         let bits = split_mix(split_mix(self.seed, step.into()), row.into());
         let shifted = |position: u32, reach: u32, bits: u64| {

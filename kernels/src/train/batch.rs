@@ -30,10 +30,10 @@ pub struct Gather<T> {
 }
 
 impl<T: GpuFloat> Gather<T> {
-    /// `value` gets an index into the data set, or none beyond a shifted image's edge, and the index
-    /// within the sample.
+    /// `value` gets an index into the data set, whether to take zero instead, as beyond a shifted
+    /// image's edge, and the index within the sample.
     #[inline(always)]
-    fn run(self, value: impl Fn(Option<u32>, u32) -> T) {
+    fn run(self, value: impl Fn(u32, bool, u32) -> T) {
         let (row, first) = self.threads_per_sample.div_rem(thread::index_1d());
         if row >= self.labels.len() as u32 {
             return;
@@ -48,10 +48,15 @@ impl<T: GpuFloat> Gather<T> {
         let within: [u32; VALUES_PER_THREAD] =
             from_fn(|i| first + i as u32 * self.threads_per_sample.get());
         let values = within.map(|at| at.min(self.sample_len - 1));
-        let values = values.map(|at| {
-            let source = self.augment.source(step, row, at);
-            value(source.map(|source| sample * self.sample_len + source), at)
-        });
+        // One branch for all: with one each, a load would wait for the one before it.
+        let values = if self.augment.is_active() {
+            values.map(|at| {
+                let source = self.augment.source(step, row, at);
+                value(sample * self.sample_len + source.unwrap_or(0), source.is_none(), at)
+            })
+        } else {
+            values.map(|at| value(sample * self.sample_len + at, false, at))
+        };
         for i in (0..VALUES_PER_THREAD).filter(|&i| within[i] < self.sample_len) {
             // SAFETY: each value of the batch belongs to one thread.
             unsafe { self.x.write(row * self.sample_len + within[i], values[i]) };
@@ -65,7 +70,7 @@ impl<T: GpuFloat> Gather<T> {
 
 #[kernel]
 pub fn gather_values<T: GpuFloat>(gather: Gather<T>, values: Input<T>) {
-    gather.run(|index, _| index.map_or(T::ZERO, |index| values.get(index)));
+    gather.run(|index, is_blank, _| if is_blank { T::ZERO } else { values.get(index) });
 }
 
 /// `(pixel / 255 − mean) / std`. `normalisation` has a mean and a std for each of `channels`.
@@ -76,9 +81,9 @@ pub fn gather_pixels<T: GpuFloat>(
     normalisation: Input<T>,
     channels: Divisor,
 ) {
-    gather.run(|index, within| {
+    gather.run(|index, is_blank, within| {
         let [mean, std] = normalisation.get_vector(2 * channels.div_rem(within).1);
-        let pixel = index.map_or(0, |index| pixels.get(index));
+        let pixel = pixels.get(index) * u8::from(!is_blank);
         (T::from_u32(pixel.into()) / T::from_u32(255) - mean) / std
     });
 }
