@@ -16,8 +16,8 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 from safetensors.numpy import load_file, save_file
 
-OPERATORS = """Add AveragePool BatchNormalization Cast Clip Concat Conv Div Dropout Flatten Gather
-Gelu Gemm GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity LayerNormalization
+OPERATORS = """Add AveragePool BatchNormalization Cast CastLike Clip Concat Conv Div Dropout Flatten
+Gather Gelu Gemm GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity LayerNormalization
 LeakyRelu MatMul MaxPool Mul Pad ReduceMean Relu Reshape Sigmoid Slice Squeeze Sub Tanh Transpose
 Unsqueeze"""
 
@@ -42,7 +42,8 @@ def outcome(program: str, case: TestCase, folder: Path) -> str:
     save_file({"x": x.astype(np.float32) if x.dtype.kind in "fiub" else np.zeros(1)}, folder / "x")
     line = [program, "predict", "model.onnx", "x", "--out", "y.safetensors", "--device", "cpu"]
     ended = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
-    if ended.returncode == 2:
+    # `predict` answers a logit that is not finite with exit code 1.
+    if ended.returncode == 2 or (ended.returncode == 1 and not np.isfinite(expected).all()):
         return "refused"
     if ended.returncode != 0:
         return f"wrong: {ended.stderr}"

@@ -6,6 +6,7 @@ use std::ops::Range;
 pub use warpsmith_kernels::activation::Function;
 pub use warpsmith_kernels::norm::batch as batch_norm;
 pub use warpsmith_kernels::train::augment::Augment;
+pub use warpsmith_kernels::train::loss::LossOptions;
 
 use crate::{Real, Result};
 

@@ -1,6 +1,7 @@
 //! Softmax cross-entropy.
 
 use crate::Real;
+use crate::operands::LossOptions;
 
 /// The index of the first of the largest values.
 pub fn winner<T: Real>(row: &[T]) -> usize {
@@ -11,7 +12,7 @@ pub fn winner<T: Real>(row: &[T]) -> usize {
 pub fn cross_entropy<T: Real>(
     logits: &[T],
     labels: &[u32],
-    [scale, smoothing]: [T; 2],
+    LossOptions { scale, smoothing }: LossOptions<T>,
     gradient: &mut [T],
     totals: &mut [f64],
 ) {

@@ -3,6 +3,7 @@
 use super::{Array, Backend, Device, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::element_count;
+use crate::operands::LossOptions;
 use crate::{Real, Result, cpu, ops};
 
 /// Each block of the kernel adds to a slot of its own, so no sum depends on who runs first.
@@ -59,13 +60,12 @@ impl Metrics {
 
 impl Device {
     /// Adds each row of `logits` to the metrics, and writes
-    /// `gradient = scale · ∂(row's loss)/∂logits`; `scale` is `1 / rows` for the mean. A label that
-    /// is no class makes the loss NaN. The share `smoothing` of each label is spread over all classes.
+    /// `gradient = scale · ∂(row's loss)/∂logits`. A label that is no class makes the loss NaN.
     pub(crate) fn cross_entropy<T: Real>(
         &self,
         logits: Slice<T>,
         labels: Slice<u32>,
-        [scale, smoothing]: [T; 2],
+        options: LossOptions<T>,
         gradient: SliceMut<T>,
         metrics: &mut Metrics,
     ) -> Result<()> {
@@ -76,25 +76,12 @@ impl Device {
             Backend::Kernels(gpu) => {
                 let (logits, labels) = (logits.on(gpu)?, labels.on(gpu)?);
                 let totals = metrics.slots.all_mut().on(gpu)?;
-                ops::train::cross_entropy(
-                    gpu,
-                    logits,
-                    labels,
-                    [scale, smoothing],
-                    gradient.on(gpu)?,
-                    totals,
-                )
+                ops::train::cross_entropy(gpu, logits, labels, options, gradient.on(gpu)?, totals)
             }
             Backend::Cpu => {
                 let (logits, labels) = (logits.on_host()?, labels.on_host()?);
                 let totals = metrics.slots.all_mut().on_host()?;
-                cpu::loss::cross_entropy(
-                    logits,
-                    labels,
-                    [scale, smoothing],
-                    gradient.on_host()?,
-                    totals,
-                );
+                cpu::loss::cross_entropy(logits, labels, options, gradient.on_host()?, totals);
                 Ok(())
             }
         }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::network::{Network, Pass, Reads};
-use super::op::{Operands, ParameterGradients};
+use super::op::{Backward, Operands, ParameterGradients};
 use super::plan::{HeadParameters, Plan, TensorId};
 use super::{Arrival, Deltas, Flowing, Visit};
 use crate::device::{self, Array, Clock, Epilogue, Metrics, Score, Slice, SliceMut};
 use crate::epilogue::Activation;
 use crate::error::require;
-use crate::operands::Mask;
+use crate::operands::{LossOptions, Mask};
 use crate::{Error, Real, Result};
 
 /// What a network needs beyond its forward pass in order to learn.
@@ -152,8 +152,8 @@ impl<T: Real> Network<T> {
         let logits = self.activation(output, rows);
         let delta = learning.deltas.get_mut(output, rows);
         let labels = learning.labels.all().part(0..rows);
-        let factors = [T::one(), T::of(self.label_smoothing)];
-        self.device.cross_entropy(logits, labels, factors, delta, &mut learning.metrics)
+        let options = LossOptions { scale: T::one(), smoothing: T::of(self.label_smoothing) };
+        self.device.cross_entropy(logits, labels, options, delta, &mut learning.metrics)
     }
 
     /// All of the last step, and the bias gradient of the one before it.
@@ -224,17 +224,13 @@ impl<T: Real> Network<T> {
         let (before, after) = learning.gradients.all_mut().split_at(end);
         let bias = step.bias.as_ref().filter(|_| !has_bias_already);
         let gradients = ParameterGradients {
+            saved: self.saved.0.all_mut().part(reads.saved(index, &self.saved.1)),
+            dy: learning.deltas.get(index + 1, rows),
             summing,
             weight: before.part(step.weight.clone()),
             bias: bias.map(|bias| after.part(bias.start - end..bias.end - end)),
         };
-        let saved = self.saved.0.all_mut().part(reads.saved(index, &self.saved.1));
-        step.layer.compute().parameter_gradients(
-            &on,
-            saved,
-            learning.deltas.get(index + 1, rows),
-            gradients,
-        )
+        step.layer.compute().parameter_gradients(&on, gradients)
     }
 
     /// Takes the gradient before a step's activation back to before those of its inputs and addend.
@@ -274,7 +270,8 @@ impl<T: Real> Network<T> {
         let on = reads.operands(index, self.is_training(index, pass));
         let on = Operands { is_linearized: pass == Pass::Relevance, ..on };
         let saved = self.saved.0.all().part(reads.saved(index, &self.saved.1));
-        self.plan.steps[index].layer.compute().input_gradient(&on, input, saved, dy, epilogue, dx)
+        let backward = Backward { input, saved, dy, epilogue, dx };
+        self.plan.steps[index].layer.compute().input_gradient(&on, backward)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::backward::Learning;
-use super::op::{Operands, State};
+use super::op::{Forward, Operands};
 use super::plan::{Plan, TensorId};
 use super::{Model, Shape, channels_first, channels_last};
 use crate::device::{Array, Epilogue, Slice, SliceMut};
@@ -258,13 +258,14 @@ impl<T: Real> Network<T> {
         let on = reads.operands(index, is_training);
         let op = if sums.is_some() { EpilogueOp::Keep } else { step.activation.forward() };
         let addend = step.addend.map(|tensor| reads.activation(tensor));
-        let state = State {
+        let y = later[0].all_mut().part(0..rows * self.plan.shapes[index + 1].elements());
+        let forward = Forward {
             saved: self.saved.0.all_mut().part(reads.saved(index, &self.saved.1)),
             running: self.buffers.all_mut().part(step.running.clone()),
+            epilogue: Epilogue { bias: on.bias, addend, op, ..Epilogue::plain() },
+            y: sums.unwrap_or(y),
         };
-        let y = later[0].all_mut().part(0..rows * self.plan.shapes[index + 1].elements());
-        let epilogue = Epilogue { bias: on.bias, addend, op, ..Epilogue::plain() };
-        step.layer.compute().forward(&on, state, epilogue, sums.unwrap_or(y))
+        step.layer.compute().forward(&on, forward)
     }
 
     /// Runs steps `index` and `index + 1` in one launch, if they make a separable convolution.

@@ -4,7 +4,7 @@ use super::network::Pass;
 use super::{Dataset, Network, Recipe, Samples, Shape};
 use crate::device::{Array, Clock, Metrics, Score, Slice, Stock};
 use crate::geometry::MAX_ELEMENTS;
-use crate::operands::{Augment, Selection};
+use crate::operands::{Augment, LossOptions, Selection};
 use crate::real::sealed::Storable;
 use crate::{Device, Error, Real, Result, memory};
 
@@ -209,13 +209,8 @@ impl<T: Real> Exam<T> {
             let logits = network.activation(network.plan.output(), rows);
             let gradient = self.unused_gradient.all_mut().part(0..logits.len());
             let labels = self.labels.all().part(0..rows);
-            device.cross_entropy(
-                logits,
-                labels,
-                [T::one(), T::zero()],
-                gradient,
-                &mut self.metrics,
-            )?;
+            let plain = LossOptions { scale: T::one(), smoothing: T::zero() };
+            device.cross_entropy(logits, labels, plain, gradient, &mut self.metrics)?;
             after_batch(network, rows)?;
         }
         Ok(())

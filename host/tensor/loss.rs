@@ -3,6 +3,7 @@
 use super::Tensor;
 use crate::device::Metrics;
 use crate::error::require;
+use crate::operands::LossOptions;
 use crate::{Real, Result};
 
 /// The result of [`cross_entropy`].
@@ -31,15 +32,9 @@ pub fn cross_entropy<T: Real>(logits: &Tensor<T>, labels: &[u32]) -> Result<Cros
         );
     }
     let (labels, mut metrics) = (device.upload(labels)?, Metrics::new(device)?);
-    let scale = T::of(1.0 / rows as f64);
+    let mean = LossOptions { scale: T::of(1.0 / rows as f64), smoothing: T::zero() };
     let gradient = logits.output(shape, |gradient| {
-        device.cross_entropy(
-            logits.all(),
-            labels.all(),
-            [scale, T::zero()],
-            gradient.all_mut(),
-            &mut metrics,
-        )
+        device.cross_entropy(logits.all(), labels.all(), mean, gradient.all_mut(), &mut metrics)
     })?;
     Ok(CrossEntropy { loss: metrics.read()?.loss, gradient })
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Compute, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign, State};
-use crate::device::{Epilogue, Slice, SliceMut};
+use super::{
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign,
+};
 use crate::epilogue::Activation;
 use crate::error::require;
 use crate::nn::layer_list::number;
@@ -80,24 +81,14 @@ impl Op for Nonlinearity {
 }
 
 impl<T: Real> Compute<T> for Nonlinearity {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         on.device.activation((self.function, self.slope), on.inputs[0], None, epilogue, y)
     }
 
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         on.device.activation((self.function, self.slope), on.inputs[0], Some(dy), epilogue, dx)
     }

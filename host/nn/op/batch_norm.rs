@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{
-    Compute, Fusion, Layer, Layout, Op, Operands, ParameterGradients, Properties, Relevance, Sign,
-    State,
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, ParameterGradients,
+    Properties, Relevance, Sign,
 };
-use crate::device::{Epilogue, Slice, SliceMut};
+use crate::device::Slice;
 use crate::error::require;
 use crate::nn::layer_list::{Options, number};
 use crate::operands::Affine;
@@ -89,9 +89,7 @@ impl<T: Real> Compute<T> for BatchNorm {
     fn forward(
         &self,
         on: &Operands<T>,
-        State { mut saved, running }: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
+        Forward { mut saved, running, epilogue, y }: Forward<T>,
     ) -> Result<()> {
         let (Self { epsilon, momentum }, x) = (*self, on.inputs[0]);
         let statistics = Statistics { count: count(on) as f64, epsilon, momentum };
@@ -108,9 +106,7 @@ impl<T: Real> Compute<T> for BatchNorm {
     fn parameter_gradients(
         &self,
         on: &Operands<T>,
-        saved: SliceMut<T>,
-        dy: Slice<T>,
-        ParameterGradients { summing, weight, bias }: ParameterGradients<T>,
+        ParameterGradients { saved, dy, summing, weight, bias }: ParameterGradients<T>,
     ) -> Result<()> {
         let bias = bias.expect("a checked batch norm has a bias");
         on.device.batch_norm_gradients(
@@ -123,11 +119,7 @@ impl<T: Real> Compute<T> for BatchNorm {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        saved: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { saved, dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         let [mean, scale, slope, shift] =
             [MEAN, SCALE, SLOPE, SHIFT].map(|which| row(saved, which));

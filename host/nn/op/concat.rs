@@ -1,7 +1,8 @@
 //! Concatenation: each pixel gets the channels of one input after another's.
 
-use super::{Compute, Fusion, Layout, Op, Operands, Properties, Relevance, Sign, State};
-use crate::device::{Epilogue, Slice, SliceMut};
+use super::{
+    Backward, Compute, Forward, Fusion, Layout, Op, Operands, Properties, Relevance, Sign,
+};
 use crate::error::require;
 use crate::nn::model::MAX_LAYERS;
 use crate::operands::ChannelCopy;
@@ -42,13 +43,7 @@ fn channels_of(inputs: &[Shape]) -> usize {
 }
 
 impl<T: Real> Compute<T> for Concat {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        mut y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, mut y, .. }: Forward<T>) -> Result<()> {
         let (target_channels, mut first) = (channels_of(on.shapes), 0);
         for (&x, &Shape { channels, .. }) in on.inputs.iter().zip(on.shapes) {
             let target = first..first + channels;
@@ -63,11 +58,7 @@ impl<T: Real> Compute<T> for Concat {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        input: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { input, dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         let first = channels_of(&on.shapes[..input]) as isize;
         let copy = ChannelCopy::filling(on.shapes[input].channels, channels_of(on.shapes), first);

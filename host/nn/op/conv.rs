@@ -3,10 +3,9 @@
 use std::fmt;
 
 use super::{
-    Compute, Fusion, Layer, Layout, Op, Operands, ParameterGradients, Properties, Relevance, Sign,
-    State,
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, ParameterGradients,
+    Properties, Relevance, Sign,
 };
-use crate::device::{Epilogue, Slice, SliceMut};
 use crate::geometry::Conv;
 use crate::nn::Window;
 use crate::nn::layer_list::{Options, whole, write_window};
@@ -99,22 +98,14 @@ fn conv_of<T: Real>(on: &Operands<T>) -> Conv {
 }
 
 impl<T: Real> Compute<T> for Gemm {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         on.device.conv_forward(&conv_of(on), on.inputs[0], on.weight, epilogue, y)
     }
 
     fn parameter_gradients(
         &self,
         on: &Operands<T>,
-        _: SliceMut<T>,
-        dy: Slice<T>,
-        ParameterGradients { summing, weight, bias }: ParameterGradients<T>,
+        ParameterGradients { dy, summing, weight, bias, .. }: ParameterGradients<T>,
     ) -> Result<()> {
         on.device.conv_weight_gradient(&conv_of(on), on.inputs[0], dy, summing, weight)?;
         bias.map_or(Ok(()), |bias| on.device.bias_gradient(dy, summing, bias))
@@ -123,11 +114,7 @@ impl<T: Real> Compute<T> for Gemm {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         on.device.conv_input_gradient(&conv_of(on), dy, on.weight, epilogue, dx)
     }

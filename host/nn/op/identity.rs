@@ -1,7 +1,8 @@
 //! The identity. As a step it carries a sum, an activation or a dropout that no earlier one could take.
 
-use super::{Compute, Fusion, Layout, Op, Operands, Properties, Relevance, Sign, State};
-use crate::device::{Epilogue, Slice, SliceMut};
+use super::{
+    Backward, Compute, Forward, Fusion, Layout, Op, Operands, Properties, Relevance, Sign,
+};
 use crate::{Real, Result, Shape};
 
 pub struct Identity;
@@ -28,24 +29,14 @@ impl Op for Identity {
 }
 
 impl<T: Real> Compute<T> for Identity {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         on.device.apply(on.inputs[0], 1, epilogue, y)
     }
 
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         on.device.apply(dy, 1, epilogue, dx)
     }

@@ -1,14 +1,13 @@
 //! Layer norm over the channels of each pixel, as in ConvNeXt, or over a whole vector.
 //!
-//! For relevance its std counts as a constant, which leaves a linear layer.
+//! For relevance its std counts as a constant, which leaves a linear layer (Ali et al., 2022).
 
 use std::fmt;
 
 use super::{
-    Compute, Fusion, Layer, Layout, Op, Operands, ParameterGradients, Properties, Relevance, Sign,
-    State,
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, ParameterGradients,
+    Properties, Relevance, Sign,
 };
-use crate::device::{Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::nn::layer_list::{Options, number};
 use crate::{Real, Result, Shape};
@@ -69,19 +68,15 @@ impl<T: Real> Compute<T> for LayerNorm {
     fn forward(
         &self,
         on: &Operands<T>,
-        state: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
+        Forward { saved, epilogue, y, .. }: Forward<T>,
     ) -> Result<()> {
-        on.device.layer_norm(self.epsilon, [on.inputs[0], on.weight], epilogue, [state.saved, y])
+        on.device.layer_norm(self.epsilon, [on.inputs[0], on.weight], epilogue, [saved, y])
     }
 
     fn parameter_gradients(
         &self,
         on: &Operands<T>,
-        normalized: SliceMut<T>,
-        dy: Slice<T>,
-        ParameterGradients { summing, weight, bias }: ParameterGradients<T>,
+        ParameterGradients { saved: normalized, dy, summing, weight, bias }: ParameterGradients<T>,
     ) -> Result<()> {
         on.device.channel_sums([dy, normalized.as_slice()], weight.len(), summing, weight, bias)
     }
@@ -89,11 +84,7 @@ impl<T: Real> Compute<T> for LayerNorm {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         on.device.layer_norm_gradient(
             (self.epsilon, on.is_linearized),

@@ -255,52 +255,47 @@ pub(crate) struct Operands<'a, T: Real> {
     pub is_linearized: bool,
 }
 
-/// What a forward pass writes beside its output.
-pub(crate) struct State<'a, T: Real> {
+/// What a step's forward pass writes.
+pub(crate) struct Forward<'a, T: Real> {
     /// As long as [`Op::saved_len`] says.
     pub saved: SliceMut<'a, T>,
     /// A batch norm's running means and then variances.
     pub running: SliceMut<'a, T>,
+    /// It has the step's bias.
+    pub epilogue: Epilogue<'a, T>,
+    pub y: SliceMut<'a, T>,
 }
 
-/// Where the gradients of a step's parameters go.
+/// The gradient before a step's activation, and where those of its parameters go.
 pub(crate) struct ParameterGradients<'a, T: Real> {
+    pub saved: SliceMut<'a, T>,
+    pub dy: Slice<'a, T>,
     pub summing: Epilogue<'a, T>,
     pub weight: SliceMut<'a, T>,
     /// `None` too if another launch has made it.
     pub bias: Option<SliceMut<'a, T>>,
 }
 
+/// The gradient before a step's activation, and where that of one input goes.
+pub(crate) struct Backward<'a, T: Real> {
+    /// Its number among the step's inputs.
+    pub input: usize,
+    pub saved: Slice<'a, T>,
+    pub dy: Slice<'a, T>,
+    pub epilogue: Epilogue<'a, T>,
+    pub dx: SliceMut<'a, T>,
+}
+
 /// An op's work on a device. None of it allocates or waits.
 pub(crate) trait Compute<T: Real> {
-    /// `y = epilogue(op(inputs))`. The epilogue has the step's bias.
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        state: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()>;
+    /// `y = epilogue(op(inputs))`.
+    fn forward(&self, on: &Operands<T>, pass: Forward<T>) -> Result<()>;
 
     /// For an op with a weight. In training it comes before [`Compute::input_gradient`].
-    fn parameter_gradients(
-        &self,
-        _on: &Operands<T>,
-        _saved: SliceMut<T>,
-        _dy: Slice<T>,
-        _gradients: ParameterGradients<T>,
-    ) -> Result<()> {
+    fn parameter_gradients(&self, _: &Operands<T>, _: ParameterGradients<T>) -> Result<()> {
         unreachable!("an op with a weight has its own")
     }
 
-    /// `dx = epilogue(∂loss/∂(input number `input`))`.
-    fn input_gradient(
-        &self,
-        on: &Operands<T>,
-        input: usize,
-        saved: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
-    ) -> Result<()>;
+    /// `dx = epilogue(∂loss/∂input)`.
+    fn input_gradient(&self, on: &Operands<T>, pass: Backward<T>) -> Result<()>;
 }

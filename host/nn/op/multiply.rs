@@ -1,8 +1,9 @@
 //! A signal times a gate, which has its shape or, as in squeeze-and-excitation, one value for each
 //! channel. The signal takes all relevance.
 
-use super::{Compute, Fusion, Layout, Op, Operands, Properties, Relevance, Sign, State};
-use crate::device::{Epilogue, Slice, SliceMut};
+use super::{
+    Backward, Compute, Forward, Fusion, Layout, Op, Operands, Properties, Relevance, Sign,
+};
 use crate::error::require;
 use crate::operands::Affine;
 use crate::{Real, Result, Shape};
@@ -36,13 +37,7 @@ impl Op for Multiply {
 }
 
 impl<T: Real> Compute<T> for Multiply {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         on.device.affine(
             Affine::scaled(on.inputs[0], on.inputs[1]),
             on.shapes[0].channels,
@@ -54,11 +49,7 @@ impl<T: Real> Compute<T> for Multiply {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        input: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { input, dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         let (other, channels) = (on.inputs[1 - input], on.shapes[0].channels);
         if dx.len() < dy.len() {

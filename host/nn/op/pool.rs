@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Compute, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign, State};
-use crate::device::{Epilogue, Slice, SliceMut};
+use super::{
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign,
+};
 use crate::error::require;
 use crate::geometry::{Axis, Bins, MAX_EXTENT, Pool, PoolKind, UnevenPool};
 use crate::nn::layer_list::{Options, pair, write_pair, write_window};
@@ -183,13 +184,7 @@ impl Op for Pooling {
 }
 
 impl<T: Real> Compute<T> for Pooling {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         match self.geometry(on.shapes[0], on.rows)? {
             Geometry::Even(pool) => on.device.pool_forward(&pool, on.inputs[0], y),
             Geometry::Uneven(pool) => {
@@ -201,11 +196,7 @@ impl<T: Real> Compute<T> for Pooling {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         match self.geometry(on.shapes[0], on.rows)? {
             Geometry::Even(pool) => on.device.pool_backward(&pool, on.inputs[0], dy, epilogue, dx),

@@ -1,9 +1,9 @@
 //! A learned factor for each channel, as in ConvNeXt's layer scale, with or without a bias.
 
 use super::{
-    Compute, Fusion, Layout, Op, Operands, ParameterGradients, Properties, Relevance, Sign, State,
+    Backward, Compute, Forward, Fusion, Layout, Op, Operands, ParameterGradients, Properties,
+    Relevance, Sign,
 };
-use crate::device::{Epilogue, Slice, SliceMut};
 use crate::operands::Affine;
 use crate::{Real, Result, Shape};
 
@@ -35,22 +35,14 @@ impl Op for Scale {
 }
 
 impl<T: Real> Compute<T> for Scale {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         on.device.affine(Affine::scaled(on.inputs[0], on.weight), on.weight.len(), epilogue, y)
     }
 
     fn parameter_gradients(
         &self,
         on: &Operands<T>,
-        _: SliceMut<T>,
-        dy: Slice<T>,
-        ParameterGradients { summing, weight, bias }: ParameterGradients<T>,
+        ParameterGradients { dy, summing, weight, bias, .. }: ParameterGradients<T>,
     ) -> Result<()> {
         on.device.channel_sums([dy, on.inputs[0]], weight.len(), summing, weight, bias)
     }
@@ -58,11 +50,7 @@ impl<T: Real> Compute<T> for Scale {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         on.device.affine(Affine::scaled(dy, on.weight), on.weight.len(), epilogue, dx)
     }

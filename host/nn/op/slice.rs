@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Compute, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign, State};
-use crate::device::{Epilogue, Slice, SliceMut};
+use super::{
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign,
+};
 use crate::error::require;
 use crate::nn::layer_list::whole;
 use crate::operands::ChannelCopy;
@@ -52,13 +53,7 @@ impl Op for ChannelSlice {
 }
 
 impl<T: Real> Compute<T> for ChannelSlice {
-    fn forward(
-        &self,
-        on: &Operands<T>,
-        _: State<T>,
-        epilogue: Epilogue<T>,
-        y: SliceMut<T>,
-    ) -> Result<()> {
+    fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
         let copy =
             ChannelCopy::filling(self.end - self.start, on.shapes[0].channels, self.start as isize);
         on.device.copy_channels(&copy, on.inputs[0], epilogue, y)
@@ -67,11 +62,7 @@ impl<T: Real> Compute<T> for ChannelSlice {
     fn input_gradient(
         &self,
         on: &Operands<T>,
-        _: usize,
-        _: Slice<T>,
-        dy: Slice<T>,
-        epilogue: Epilogue<T>,
-        dx: SliceMut<T>,
+        Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
         let copy = ChannelCopy::filling(
             on.shapes[0].channels,

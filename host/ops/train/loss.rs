@@ -1,6 +1,6 @@
 //! Softmax cross-entropy.
 
-use warpsmith_kernels::train::loss::{self, THREADS, TOTALS};
+use warpsmith_kernels::train::loss::{self, LossOptions, THREADS, TOTALS};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use crate::ops::Gpu;
@@ -13,7 +13,7 @@ pub fn cross_entropy<T: Real>(
     gpu: &Gpu,
     logits: Slice<T>,
     labels: Slice<u32>,
-    [scale, smoothing]: [T; 2],
+    options: LossOptions<T>,
     gradient: SliceMut<T>,
     totals: SliceMut<f64>,
 ) -> Result<()> {
@@ -25,7 +25,7 @@ pub fn cross_entropy<T: Real>(
     };
     let blocks = rows.div_ceil((THREADS / team) as usize);
     let grid = Grid::new(blocks.min(4 * gpu.multiprocessors()).min(totals.len() / TOTALS), THREADS);
-    let arguments = (logits, labels, classes as u32, team, scale, smoothing, gradient, totals);
+    let arguments = (logits, labels, classes as u32, team, options, gradient, totals);
     // SAFETY: the gradient is as long as the logits, and `totals` has a slot for each block.
     Ok(unsafe { gpu.stream.launch(loss::cross_entropy::kernel(), grid, arguments) }?)
 }

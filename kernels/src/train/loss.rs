@@ -122,6 +122,15 @@ impl Totals {
     }
 }
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct LossOptions<T> {
+    /// On the gradient: `1 / rows` for that of the mean.
+    pub scale: T,
+    /// The share of each label that is spread over all classes.
+    pub smoothing: T,
+}
+
 /// `gradient = scale · (softmax(row) − target)` for each row of `classes` logits.
 ///
 /// Each row gets a `team` of threads: a power of two up to 32, or [`THREADS`]. There may be any
@@ -132,11 +141,11 @@ pub fn cross_entropy<T: GpuFloat>(
     labels: Input<u32>,
     classes: u32,
     team: u32,
-    scale: T,
-    smoothing: T,
+    options: LossOptions<T>,
     gradient: Output<T>,
     totals: Output<f64>,
 ) {
+    let LossOptions { scale, smoothing } = options;
     let (rows, teams) = (labels.len() as u32, THREADS >> team.trailing_zeros());
     let (mut totals, mut first_row) = (Totals::open(totals), thread::block_idx_x() * teams);
     while first_row < rows {
