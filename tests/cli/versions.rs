@@ -42,25 +42,51 @@ fn a_resnet_of_version_1_opens_whole() {
 }
 
 #[test]
-fn a_checkpoint_of_version_1_resumes_to_where_the_unbroken_run_ended() {
+fn a_model_of_version_2_opens_whole() {
     let place = Workplace::new();
-    place.write("run.checkpoint", CHECKPOINT);
+    place.write("model", include_bytes!("../fixtures/version-2/model.safetensors"));
+    let expected = include_bytes!("../fixtures/version-2/model.expected.safetensors");
+    let found = logits(&place, expected, "");
+    assert_abs_diff_eq!(found[..], tensor(expected, "logits")[..], epsilon = 2e-6);
+    let model = Model::load(place.path("model"), &Overrides::default()).unwrap();
+    assert_eq!([0, 1, 2].map(|class| model.class_name(class)), ["cat", "dog", "emu"]);
+    assert_eq!(model.normalization(), [(0.1, 0.5), (0.2, 0.5), (0.3, 0.5)]);
+}
+
+/// Resumes a run that stopped in the second of three epochs. The unbroken one had one of these
+/// `losses` in each, and saved the `expected` model.
+fn assert_resumes(checkpoint: &[u8], losses: [(&str, f64); 3], expected: &[u8]) {
+    let place = Workplace::new();
+    place.write("run.checkpoint", checkpoint);
     let run = place.run("train --resume run --json");
     assert!(!run.stderr.contains("epoch 1/3") && run.stderr.contains("epoch 2/3"), "{run:#?}");
     let epochs = &run.json()["epochs"];
-    for (epoch, key, loss) in [
-        (0, "test_loss", 2.298_593_6),
-        (1, "loss", 2.317_486_9),
-        (2, "validation_loss", 2.281_254_9),
-    ] {
+    for (epoch, (key, loss)) in losses.into_iter().enumerate() {
         assert_abs_diff_eq!(epochs[epoch][key].as_f64().unwrap(), loss, epsilon = 1e-5);
     }
     // Another CPU rounds differently. One step moves a weight by about 10⁻³.
-    let expected = include_bytes!("../fixtures/version-1/run.expected.safetensors");
     for name in SafeTensors::deserialize(expected).unwrap().names() {
         let found = tensor(&place.read("run"), name);
         assert_abs_diff_eq!(found[..], tensor(expected, name)[..], epsilon = 1e-5);
     }
+}
+
+#[test]
+fn a_checkpoint_of_version_1_resumes_to_where_the_unbroken_run_ended() {
+    assert_resumes(
+        CHECKPOINT,
+        [("test_loss", 2.298_593_6), ("loss", 2.317_486_9), ("validation_loss", 2.281_254_9)],
+        include_bytes!("../fixtures/version-1/run.expected.safetensors"),
+    );
+}
+
+#[test]
+fn a_checkpoint_of_version_2_resumes_to_where_the_unbroken_run_ended() {
+    assert_resumes(
+        include_bytes!("../fixtures/version-2/run.checkpoint"),
+        [("test_loss", 2.242_672_6), ("loss", 2.277_902_3), ("test_loss", 2.159_272_5)],
+        include_bytes!("../fixtures/version-2/run.expected.safetensors"),
+    );
 }
 
 #[test]
