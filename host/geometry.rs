@@ -307,6 +307,13 @@ pub struct UnevenPool {
     pub bins: [Bins; 2],
 }
 
+/// The windows of PyTorch's adaptive pools along one axis.
+pub fn adaptive_bins(inputs: usize, outputs: usize) -> Bins {
+    let (inputs, outputs) = (inputs as u32, outputs as u32);
+    let (stride, taps, counted) = (inputs, inputs, [0, inputs]);
+    Bins { inputs, outputs, stride, taps, parts: outputs, before: 0, counted }
+}
+
 impl UnevenPool {
     /// The lengths of the input and of the output, unless a shape is empty or too large.
     pub fn check(&self) -> Result<[usize; 2]> {

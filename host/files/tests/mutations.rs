@@ -121,7 +121,9 @@ fn graphs() {
     let read = |name, bytes: &[u8]| {
         Model::load(folder.put(name, bytes), &Overrides::default()).and_then(runs)
     };
-    survives(super::onnx::TORCHSCRIPT, |bytes| read("net.onnx", bytes));
+    for good in [super::onnx::TORCHSCRIPT, super::onnx::POOLS] {
+        survives(good, |bytes| read("net.onnx", bytes));
+    }
     let good = include_bytes!("../../../tests/fixtures/graphs/layers.safetensors");
     header_survives(good, |bytes| read("model", bytes));
 }

@@ -12,6 +12,7 @@ macro_rules! fixture {
     };
 }
 pub const TORCHSCRIPT: &[u8] = fixture!("torchscript-13.onnx");
+pub const POOLS: &[u8] = fixture!("pools.onnx");
 const DYNAMO: &[u8] = fixture!("dynamo-18.onnx");
 const DYNAMO_DATA: &[u8] = fixture!("dynamo-18.onnx.data");
 
@@ -52,6 +53,30 @@ fn each_export_has_pytorch_s_logits_at_any_batch_and_after_saving() {
             assert_relative_eq!(found[..], logits[..], epsilon = 2e-6);
         }
     }
+}
+
+#[test]
+fn adaptive_pools_are_recognised_only_where_their_windows_fit() {
+    let folder = Folder::new();
+    let expected = folder.put("expected", fixture!("pools.expected.safetensors"));
+    let expected = TensorFile::open(&expected).unwrap();
+    let [x, logits] = ["x", "logits"].map(|name| expected.reals::<f32>(name).unwrap().values);
+    let path = folder.put("net.onnx", POOLS);
+    let model = load(path.clone()).unwrap();
+    assert_eq!(
+        model.layer_list().unwrap(),
+        "conv:2:k1:nobias,adaptiveavgpool:5x3,tanh,adaptiveavgpool:4x2,flatten"
+    );
+    let found = Network::new(&Device::cpu(), &model, 3).unwrap().logits(&x).unwrap();
+    assert_relative_eq!(found[..], logits[..], epsilon = 1e-6);
+    let taller = Overrides { input: Some(Shape::new(3, 8, 5)), ..Overrides::default() };
+    assert_refused(Model::load(path, &taller), "only as an adaptive average pool");
+}
+
+#[test]
+fn a_constant_that_is_cast_like_the_samples_stays_a_constant() {
+    let model = load(Folder::new().put("net.onnx", fixture!("unoptimized.onnx"))).unwrap();
+    assert_eq!(model.nodes[0].bias, Some(vec![0.0; 2]));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::{
     Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, Properties, Relevance, Sign,
 };
 use crate::error::require;
-use crate::geometry::{Axis, Bins, MAX_EXTENT, Pool, PoolKind, UnevenPool};
+use crate::geometry::{Axis, Bins, MAX_EXTENT, Pool, PoolKind, UnevenPool, adaptive_bins};
 use crate::nn::layer_list::{Options, pair, write_pair, write_window};
 use crate::nn::{Padding, Window};
 use crate::{Real, Result, Shape};
@@ -60,19 +60,11 @@ impl Pooling {
                 );
                 if axes.iter().all(|(size, outputs)| size.is_multiple_of(*outputs)) {
                     return even(axes.map(|(size, outputs)| {
-                        Axis::new(
-                            size,
-                            size / outputs,
-                            if outputs > 1 { size / outputs } else { 1 },
-                            0,
-                        )
+                        let taps = size / outputs;
+                        Axis::new(size, taps, if outputs > 1 { taps } else { 1 }, 0)
                     }));
                 }
-                axes.map(|(size, outputs)| {
-                    let (inputs, outputs) = (size as u32, outputs as u32);
-                    let (stride, taps, counted) = (inputs, inputs, [0, inputs]);
-                    Bins { inputs, outputs, stride, taps, parts: outputs, before: 0, counted }
-                })
+                axes.map(|(size, outputs)| adaptive_bins(size, outputs))
             }
             Extent::Sliding { window, rounds_up, counts_padding } => {
                 let axes = window.axes(input, rounds_up)?;

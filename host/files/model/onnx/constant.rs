@@ -5,9 +5,9 @@ use crate::files::{Parsed, refuse};
 use crate::memory;
 
 /// The operators that are worked out on constants.
-const OPERATORS: &str = "Add Cast Ceil Clip Concat Constant ConstantOfShape Div Expand Floor Gather \
-                             Identity Max Min Mul Neg Range Reshape Slice Sqrt Squeeze Sub Transpose \
-                             Unsqueeze";
+const OPERATORS: &str = "Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Div Expand \
+                         Floor Gather Identity Max Min Mul Neg Range Reshape Slice Sqrt Squeeze \
+                         Sub Transpose Unsqueeze";
 
 pub fn is_known(operator: &str) -> bool {
     OPERATORS.split(' ').any(|known| known == operator)
@@ -50,6 +50,11 @@ impl Constant {
     fn mapped(mut self, function: &dyn Fn(f64) -> f64) -> Self {
         self.values.iter_mut().for_each(|value| *value = function(*value));
         self
+    }
+
+    pub fn cast(self, is_integer: bool) -> Self {
+        let cast = Self { is_integer, ..self };
+        if is_integer { cast.mapped(&f64::trunc) } else { cast }
     }
 
     fn steps(&self) -> Vec<isize> {
@@ -206,10 +211,6 @@ pub fn evaluate(
     let rank = first.dims.len();
     Ok(match (node.operator(), second) {
         ("Identity", _) => first,
-        ("Cast", _) => {
-            first.is_integer = !super::tensor::FLOATS.contains(&node.int("to", 0));
-            if first.is_integer { first.mapped(&f64::trunc) } else { first }
-        }
         ("ConstantOfShape", _) => {
             let dims = Vec::from_iter(first.values.iter().map(|&size| size as usize));
             let fill = fill

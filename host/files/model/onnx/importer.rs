@@ -80,6 +80,14 @@ impl<'a> Constants<'a> {
         node.inputs.iter().skip(first).map(|name| self.optional(name)).collect()
     }
 
+    /// Whether a `Cast` or a `CastLike` makes whole numbers. What comes from the samples has none.
+    pub fn casts_to_integer(&self, node: &Node) -> Parsed<bool> {
+        Ok(match node.operator() {
+            "CastLike" => self.contains(node.input(1)) && self.get(node.input(1))?.is_integer,
+            _ => !tensor::FLOATS.contains(&node.int("to", 0)),
+        })
+    }
+
     /// Works out a node's output, if its inputs are all constants, and says whether they are.
     pub fn fold(&mut self, node: &Node) -> Parsed<bool> {
         if self.computed.contains_key(node.output()) {
@@ -103,6 +111,7 @@ impl<'a> Constants<'a> {
                 }
                 _ => value.ok_or("its value is not a tensor of numbers")?,
             },
+            ("Cast" | "CastLike", _) => self.get(node.input(0))?.cast(self.casts_to_integer(node)?),
             _ => constant::evaluate(node, self.inputs(node, 0)?, value)?,
         };
         self.insert(node, result)?;
@@ -135,6 +144,10 @@ impl<'a> Importer<'a> {
                 .map(|at| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize);
             let sizes = dims[start..end.max(start)].iter().map(|&size| size as f64).collect();
             return self.constants.insert(node, Constant::list(sizes, true));
+        }
+        if node.operator() == "CastLike" && self.constants.contains(node.input(0)) {
+            self.padded_view(node.input(1))?;
+            return self.constants.insert(node, self.constants.get(node.input(0))?.cast(false));
         }
         let operator = operators::named(node.operator()).ok_or("its inputs must be constants")?;
         let mut view = operator(self, node)?;

@@ -1,5 +1,6 @@
 //! ONNX files, as PyTorch's two exporters write convolutional classifiers.
 
+mod adaptive_pool;
 mod constant;
 mod importer;
 mod operators;
@@ -72,7 +73,7 @@ pub fn read(
 
     let (batch, view, is_f64) = describe(samples, input, sides)?;
     let mut uses = HashMap::from([(&result[..], 1)]);
-    nodes.iter().flat_map(|node| &node.inputs).for_each(|name| *uses.entry(name).or_default() += 1);
+    nodes.iter().flat_map(Node::value_inputs).for_each(|name| *uses.entry(name).or_default() += 1);
     let model = Model { is_f64, ..Model::empty(view.shape)? };
     let views = HashMap::from([(&samples.name[..], view)]);
     let mut importer = Importer { model, batch, views, constants, uses };
@@ -159,13 +160,11 @@ fn require_supported(nodes: &[Node], samples: &str) -> Parsed<()> {
     let mut from_samples = HashSet::from([samples]);
     let mut is_known = |index: &usize| {
         let node = &nodes[*index];
-        if node.operator() == "Shape" {
-            true
-        } else if node.inputs.iter().any(|name| from_samples.contains(&name[..])) {
+        if node.value_inputs().iter().any(|name| from_samples.contains(&name[..])) {
             from_samples.extend(node.outputs.iter().map(String::as_str));
             operators::named(node.operator()).is_some()
         } else {
-            constant::is_known(node.operator())
+            node.operator() == "Shape" || constant::is_known(node.operator())
         }
     };
     let name = |node: &Node| match node.operator() {

@@ -1,10 +1,10 @@
 //! What each ONNX operator becomes, when it works on the samples.
 
+use super::adaptive_pool::{self, ADAPTIVE_POOL};
 use super::constant::{Constant, count, permutation, position, reshaped, sliced};
 use super::importer::Importer;
 use super::patterns::{AS_STRIDED, NORMALIZE, SILU, is_pytorch_hard_sigmoid};
 use super::proto::Node;
-use super::tensor::FLOATS;
 use super::view::{Axis, IMAGE, View};
 use crate::files::{Parsed, refuse};
 use crate::geometry::{MAX_EXTENT, PoolKind};
@@ -18,10 +18,11 @@ type Operator = fn(&mut Importer, &Node) -> Parsed<View>;
 
 pub fn named(name: &str) -> Option<Operator> {
     Some(match name {
+        ADAPTIVE_POOL => adaptive_pool::import,
         "Add" | "Sub" | "Mul" | "Div" => arithmetic,
         "AveragePool" | "MaxPool" => pool,
         "BatchNormalization" => batch_norm,
-        "Cast" | "Dropout" | "Identity" => identity,
+        "Cast" | "CastLike" | "Dropout" | "Identity" => identity,
         "Clip" | "Gelu" | "HardSigmoid" | "HardSwish" | "LeakyRelu" | "Relu" | "Sigmoid"
         | "Tanh" | SILU => activation,
         "Concat" => concat,
@@ -38,7 +39,9 @@ pub fn named(name: &str) -> Option<Operator> {
 }
 
 fn identity(importer: &mut Importer, node: &Node) -> Parsed<View> {
-    if node.operator() == "Cast" && !FLOATS.contains(&node.int("to", 0)) {
+    if matches!(node.operator(), "Cast" | "CastLike")
+        && importer.constants.casts_to_integer(node)?
+    {
         refuse!("the samples cannot be cast to whole numbers");
     }
     if importer.constants.optional(node.input(2))?.is_some_and(|training| training.values != [0.0])
@@ -51,12 +54,9 @@ fn identity(importer: &mut Importer, node: &Node) -> Parsed<View> {
 fn activation(importer: &mut Importer, node: &Node) -> Parsed<View> {
     let function = match node.operator() {
         "Clip" => {
-            let bound = |index| {
-                Ok::<_, crate::error::Cause>(
-                    importer.constants.optional(node.input(index))?.map(|bound| bound.values),
-                )
-            };
-            match (bound(1)?.as_deref(), bound(2)?.as_deref()) {
+            let bounds = importer.constants.inputs(node, 1)?;
+            let bound = |index: usize| Some(&bounds.get(index)?.as_ref()?.values[..]);
+            match (bound(0), bound(1)) {
                 (Some([0.0]), Some([6.0])) => Function::Relu6,
                 (Some([0.0]), None) => Function::Relu,
                 _ => refuse!("it is supported only from 0 to 6, or from 0 up"),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
+use super::adaptive_pool;
 use super::constant::Constant;
 use super::proto::{Attribute, Node};
 
@@ -17,7 +18,7 @@ pub const AS_STRIDED: &str = "Gather from flat";
 /// The value of a small constant.
 type ConstantOf<'a> = &'a dyn Fn(&str) -> Option<Constant>;
 
-struct Matcher<'a> {
+pub struct Matcher<'a> {
     makers: HashMap<&'a str, &'a Node>,
     constant: ConstantOf<'a>,
 }
@@ -26,25 +27,25 @@ struct Matcher<'a> {
 pub fn find(nodes: &[Node], constant: ConstantOf) -> Vec<(usize, Node)> {
     let matcher =
         Matcher { makers: nodes.iter().map(|node| (node.output(), node)).collect(), constant };
-    let replace = |(index, node): (usize, &Node)| {
-        let name = node.output();
-        if let Some(x) = matcher.as_strided(node) {
-            let (inputs, outputs) = (vec![x.into(), node.input(1).into()], vec![name.into()]);
-            return Some((
-                index,
-                Node { inputs, outputs, op: AS_STRIDED.into(), ..Node::default() },
-            ));
-        }
-        let (op, x, attributes) = (matcher.gated(name).or_else(|| matcher.gelu(name)))
-            .map(|(op, x)| (op, x, vec![]))
-            .or_else(|| matcher.layer_norm(name))?;
-        let (inputs, outputs, name) = (vec![x.into()], vec![name.into()], node.name.clone());
-        Some((
-            index,
-            Node { inputs, outputs, name, op: op.into(), attributes, domain: String::new() },
-        ))
+    let replacement = |node: &Node| {
+        let activation = matcher.gated(node.output()).or_else(|| matcher.gelu(node.output()));
+        (activation.map(|(op, x)| made_up(node, op, &[x])))
+            .or_else(|| matcher.as_strided(node))
+            .or_else(|| matcher.layer_norm(node))
+            .or_else(|| adaptive_pool::recognize(&matcher, node))
     };
-    nodes.iter().enumerate().filter_map(replace).collect()
+    nodes.iter().enumerate().filter_map(|(index, node)| Some((index, replacement(node)?))).collect()
+}
+
+/// A node that gives what `last` did.
+pub fn made_up(last: &Node, op: &str, inputs: &[&str]) -> Node {
+    Node {
+        inputs: inputs.iter().map(|&input| input.into()).collect(),
+        outputs: vec![last.output().into()],
+        name: last.name.clone(),
+        op: op.into(),
+        ..Node::default()
+    }
 }
 
 /// Whether a `HardSigmoid` is PyTorch's.
@@ -57,7 +58,7 @@ fn is_near(value: f64, wanted: f64) -> bool {
 }
 
 impl<'a> Matcher<'a> {
-    fn made_by(&self, name: &str, operator: &str) -> Option<&'a Node> {
+    pub fn made_by(&self, name: &str, operator: &str) -> Option<&'a Node> {
         self.makers.get(name).copied().filter(|node| node.operator() == operator)
     }
 
@@ -71,7 +72,7 @@ impl<'a> Matcher<'a> {
         pair.into_iter().flat_map(|(a, b)| [(a, b), (b, a)])
     }
 
-    fn scalar(&self, name: &str) -> Option<f64> {
+    pub fn scalar(&self, name: &str) -> Option<f64> {
         <[f64; 1]>::try_from((self.constant)(name)?.values).ok().map(|[only]| only)
     }
 
@@ -113,28 +114,32 @@ impl<'a> Matcher<'a> {
     }
 
     /// PyTorch restores the strides of a global pool's result so, if its input had the channels last.
-    fn as_strided(&self, node: &Node) -> Option<&'a str> {
+    fn as_strided(&self, node: &Node) -> Option<Node> {
         let flat =
             self.made_by(node.input(0), "Reshape").filter(|flat| self.is(flat.input(1), -1.0))?;
         self.made_by(flat.input(0), "ReduceMean")
             .filter(|_| node.operator() == "Gather")
-            .map(Node::output)
+            .map(|mean| made_up(node, AS_STRIDED, &[mean.output(), node.input(1)]))
+    }
+
+    /// Those of a `ReduceMean`: an attribute up to opset 17, and then an input.
+    pub fn axes(&self, node: &Node) -> Option<Vec<i64>> {
+        node.ints("axes").or_else(|| Some((self.constant)(node.input(1))?.ints()))
     }
 
     /// What a mean is taken of, and over which axes, if it keeps them.
     fn mean(&self, name: &str) -> Option<(&'a str, Vec<i64>)> {
         let node = self.made_by(name, "ReduceMean").filter(|node| node.int("keepdims", 1) == 1)?;
-        let axes = node.ints("axes").or_else(|| Some((self.constant)(node.input(1))?.ints()))?;
-        Some((node.input(0), axes))
+        Some((node.input(0), self.axes(node)?))
     }
 
     /// `d / √(mean(d²) + ε)`, where `d = x − mean(x)`.
-    fn layer_norm(&self, name: &str) -> Option<(&'static str, &'a str, Vec<Attribute>)> {
+    fn layer_norm(&self, last: &Node) -> Option<Node> {
         let centred = |name: &str| {
             let difference = self.made_by(name, "Sub")?;
             self.mean(difference.input(1)).filter(|(x, _)| *x == difference.input(0))
         };
-        let quotient = self.made_by(name, "Div")?;
+        let quotient = self.made_by(last.output(), "Div")?;
         let (x, axes) = centred(quotient.input(0))?;
         let mut sum = self.either(self.made_by(quotient.input(1), "Sqrt")?.input(0), "Add");
         let ((square, over), epsilon) =
@@ -147,7 +152,7 @@ impl<'a> Matcher<'a> {
             let axes = Attribute { name: "axes".into(), ints: axes, ..Attribute::default() };
             let epsilon =
                 Attribute { name: "epsilon".into(), float: epsilon as f32, ..Attribute::default() };
-            (NORMALIZE, x, vec![axes, epsilon])
+            Node { attributes: vec![axes, epsilon], ..made_up(last, NORMALIZE, &[x]) }
         })
     }
 }

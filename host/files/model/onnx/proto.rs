@@ -157,6 +157,15 @@ impl Node {
         self.inputs.get(index).map_or("", String::as_str)
     }
 
+    /// The inputs whose values it reads, and not just their shape or their type.
+    pub fn value_inputs(&self) -> &[String] {
+        match self.operator() {
+            "Shape" => &[],
+            "CastLike" => &self.inputs[..self.inputs.len().min(1)],
+            _ => &self.inputs,
+        }
+    }
+
     pub fn output(&self) -> &str {
         self.outputs.first().map_or("", String::as_str)
     }
