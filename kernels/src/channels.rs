@@ -128,16 +128,22 @@ pub fn channel_sums<T: GpuFloat>(
         let centre = if centre.is_empty() { T::ZERO } else { centre.get(channel) };
         let mut row = split * down * ROWS_IN_FLIGHT + (thread >> across.trailing_zeros());
         while row < rows {
-            let terms: [[T; 2]; ROWS_IN_FLIGHT as usize] = from_fn(|i| {
-                let row = row + i as u32 * down;
-                let index = (segment * rows + row.min(rows - 1)) * channels + channel;
-                let b = b.get(index) - centre;
-                let a = if a.is_empty() { b } else { a.get(index) };
-                if row < rows { [a, b] } else { [T::ZERO; 2] }
-            });
-            for [a, b] in terms.map(|term| term.map(T::to_f64)) {
-                sums = [sums[0] + a, sums[1] + a * b];
+            let row_of = |i: usize| row + i as u32 * down;
+            let load = |tensor: Input<T>| -> [T; ROWS_IN_FLIGHT as usize] {
+                from_fn(|i| {
+                    tensor.get((segment * rows + row_of(i).min(rows - 1)) * channels + channel)
+                })
+            };
+            let b = load(b).map(|b| b - centre);
+            let a = if a.is_empty() { b } else { load(a) };
+            // So few terms lose nothing that matters in `T`, and most cards are slow in `f64`.
+            let mut part = [T::ZERO; 2];
+            for i in 0..ROWS_IN_FLIGHT as usize {
+                if row_of(i) < rows {
+                    part = [part[0] + a[i], a[i].mul_add(b[i], part[1])];
+                }
             }
+            sums = from_fn(|i| sums[i] + part[i].to_f64());
             row += splits.get() * down * ROWS_IN_FLIGHT;
         }
     }
@@ -196,10 +202,12 @@ impl Partials {
 #[kernel]
 pub fn channel_totals<T: GpuFloat>(partials: Partials, sum: Epilogue<T>, product: Epilogue<T>) {
     let Some((place, totals)) = partials.totals() else { return };
-    for (epilogue, total) in [(sum, totals[0]), (product, totals[1])] {
+    let store = |epilogue: &Epilogue<T>, total: f64| {
         if !epilogue.out.is_empty() {
             // SAFETY: one thread gets each place.
             unsafe { epilogue.store([Some(place)], 0, [[T::from_f64(total)]]) };
         }
-    }
+    };
+    store(&sum, totals[0]);
+    store(&product, totals[1]);
 }
