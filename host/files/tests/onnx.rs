@@ -106,6 +106,14 @@ fn all_unsupported_operators_are_named_at_once() {
 }
 
 #[test]
+fn too_many_weights_are_refused_before_any_is_read() {
+    // A second `graph`, which replaces the first, with two tensors that each claim 2²⁸ values.
+    let tensor = [0x2a, 6, 0x08, 0x80, 0x80, 0x80, 0x80, 0x01];
+    let bytes = [TORCHSCRIPT, &[0x3a, 16], &tensor, &tensor].concat();
+    assert_refused(load(Folder::new().put("net.onnx", bytes)), "536870912 values, past the limit");
+}
+
+#[test]
 fn external_data_must_be_whole_and_in_the_model_s_folder() {
     let folder = Folder::new();
     let path = folder.put("in/net.onnx", DYNAMO);

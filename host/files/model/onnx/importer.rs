@@ -51,10 +51,8 @@ impl<'a> Constants<'a> {
 
     /// The elements of a constant, without reading it.
     pub fn len_of(&self, name: &str) -> Option<usize> {
-        let stored = |tensor: &&Tensor| {
-            tensor.dims.iter().fold(1_usize, |len, &size| len.saturating_mul(size as usize))
-        };
-        self.computed.get(name).map(|one| one.values.len()).or(self.stored.get(name).map(stored))
+        let stored = self.stored.get(name).map(|tensor| tensor.len());
+        self.computed.get(name).map(|one| one.values.len()).or(stored)
     }
 
     /// `None` for an input that is left out.

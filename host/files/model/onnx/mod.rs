@@ -19,13 +19,13 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use self::importer::{Constants, Importer};
-use self::proto::{Graph, GraphCounts, Node, ValueInfo};
+use self::proto::{Graph, GraphCounts, Node, Tensor, ValueInfo};
 use self::view::{Axis, IMAGE, View};
 use crate::error::Cause;
 use crate::files::{Parsed, excerpt, refuse};
 use crate::geometry::MAX_ELEMENTS;
 use crate::memory;
-use crate::nn::{INPUT, Layer, MAX_LAYERS, Model, Shape};
+use crate::nn::{INPUT, Layer, MAX_LAYERS, MAX_PARAMETERS, Model, Shape};
 
 /// The operators here mean the same in all of these.
 const OPSETS: RangeInclusive<i64> = 11..=26;
@@ -48,6 +48,10 @@ pub fn read(
     notes: &mut Vec<String>,
 ) -> Parsed<Model> {
     let Graph { mut nodes, initializers, inputs, outputs } = decode(path)?;
+    let stored = initializers.iter().map(Tensor::len).fold(0, usize::saturating_add);
+    if stored > MAX_PARAMETERS {
+        refuse!("its tensors have {stored} values, past the limit of {MAX_PARAMETERS} weights");
+    }
     let mut constants = Constants::new(path, &initializers);
     let [samples] =
         Vec::from_iter(inputs.iter().filter(|input| !constants.contains(&input.name)))[..]

@@ -53,8 +53,9 @@ pub fn is_pytorch_hard_sigmoid(node: &Node) -> bool {
     is_near(node.float("alpha", 0.2), 1.0 / 6.0) && node.float("beta", 0.5) == 0.5
 }
 
+/// An export in half precision rounds its constants too.
 fn is_near(value: f64, wanted: f64) -> bool {
-    (value - wanted).abs() < 1e-6
+    (value - wanted).abs() < 1e-6 || value == half::f16::from_f64(wanted).to_f64()
 }
 
 impl<'a> Matcher<'a> {

@@ -146,6 +146,13 @@ pub struct Dimension {
     pub size: i64,
 }
 
+impl Tensor {
+    /// The elements that its shape claims, or `usize::MAX` if there are more.
+    pub fn len(&self) -> usize {
+        self.dims.iter().fold(1, |len, &size| len.saturating_mul(size as usize))
+    }
+}
+
 impl Node {
     /// The operator, unless it is from another domain than ONNX's own.
     pub fn operator(&self) -> &str {
