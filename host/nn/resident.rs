@@ -107,6 +107,19 @@ impl<T: Real> Resident<T> {
         self.streamed.as_ref().map_or(self.labels.len(), |streamed| streamed.labels.len())
     }
 
+    /// The loss on an exam's samples of always answering with each class's share of the data.
+    pub(super) fn guessing_loss(&self, exam: &Exam<T>) -> Result<f64> {
+        let labels = match &self.streamed {
+            Some(streamed) => streamed.labels.clone(),
+            None => self.labels.all().to_vec()?,
+        };
+        let mut counts = vec![0.0; labels.iter().max().map_or(0, |&last| last as usize + 1)];
+        labels.iter().for_each(|&label| counts[label as usize] += 1.0);
+        let loss =
+            |&sample: &u32| (labels.len() as f64 / counts[labels[sample as usize] as usize]).ln();
+        Ok(exam.indices.iter().map(loss).sum::<f64>() / exam.indices.len() as f64)
+    }
+
     /// Brings the samples of the next batch to the device, unless all are there.
     pub(super) fn fetch(&mut self, indices: &[u32]) -> Result<()> {
         let Some(Streamed { samples, labels, .. }) = &self.streamed else { return Ok(()) };

@@ -133,6 +133,11 @@ impl<T: Real> Trainer<T> {
         Ok(probe.score(&mut self.network, &mut self.data)?.loss)
     }
 
+    /// That of a model that has learned only how common each class is.
+    pub(crate) fn guessing_loss_on(&self, probe: &Exam<T>) -> Result<f64> {
+        self.data.guessing_loss(probe)
+    }
+
     pub(crate) fn steps_done(&self) -> usize {
         self.steps_done
     }

@@ -96,10 +96,11 @@ fn a_resnet_is_fine_tuned_with_its_batch_norms_and_keeps_its_keys() {
 }
 
 #[test]
-fn a_run_that_only_learns_which_classes_there_are_gets_a_note() {
+fn a_run_that_only_learns_how_common_each_class_is_gets_a_note() {
     let place = Workplace::new();
-    place.write_tensors("data", &[], &[("x", &[32, 4], &[0.0]), ("labels", &[32], &[0.0, 1.0])]);
+    let labels = [0.0, 0.0, 0.0, 1.0];
+    place.write_tensors("data", &[], &[("x", &[32, 4], &[0.0]), ("labels", &[32], &labels)]);
     let run =
         place.run("train --data data --model dense:50 --lr 0.5 --epochs 10 --out m").succeeds();
-    assert!(run.stderr.contains("that of guessing 0.693"), "{run:#?}");
+    assert!(run.stderr.contains("that of guessing 0.562"), "{run:#?}");
 }

@@ -21,7 +21,7 @@ pub struct Watch<T: Real> {
     probe: Exam<T>,
     /// The loss of giving every class the same probability.
     guessing: f64,
-    /// The same for only the classes that the data has.
+    /// That of giving each its share of the data.
     informed_guessing: f64,
     first: f64,
     latest: Option<f64>,
@@ -35,14 +35,13 @@ impl<T: Real> Watch<T> {
     pub fn new(
         trainer: &mut Trainer<T>,
         model: &Model,
-        classes_present: usize,
         first_loss: &mut Option<f64>,
     ) -> Result<Self> {
         let mut probe = trainer.probe()?;
         let first = first_loss.map_or_else(|| trainer.loss_on(&mut probe), Ok)?;
         *first_loss = Some(first);
         let guessing = (model.output_shape().elements() as f64).ln();
-        let informed_guessing = (classes_present.max(2) as f64).ln();
+        let informed_guessing = trainer.guessing_loss_on(&probe)?;
         Ok(Self { probe, guessing, informed_guessing, first, latest: None, peak: None })
     }
 
@@ -74,7 +73,7 @@ impl<T: Real> Watch<T> {
         }))
     }
 
-    /// A note, if the latest weights know no more than which classes there are.
+    /// A note, if the latest weights know no more than how common each class is.
     pub fn doubt(&self) -> Option<String> {
         let (loss, guessing) = (self.latest?, self.informed_guessing);
         (!beats(loss, guessing)).then(|| {

@@ -86,7 +86,7 @@ impl<T: Real> Run<T> {
     fn new(setup: Setup) -> Result<Self> {
         let Setup { device, out, mut record, inputs, progress, displaces } = setup;
         let TrainingInputs { model, data, test, .. } = inputs;
-        let (samples, present) = (data.sample_count(), data.classes_present().len());
+        let samples = data.sample_count();
         let advice = match data.sample_not_finite() {
             Some(sample) => format!("Mend sample {sample} of the data, which is not finite"),
             None => "Try a lower --lr, or --clip".into(),
@@ -110,7 +110,7 @@ impl<T: Real> Run<T> {
             Ok::<_, Error>((Exam::whole(trainer.network(), &test)?, test))
         });
         let test = test.transpose()?;
-        let watch = Watch::new(&mut trainer, &model, present, &mut record.first_loss)?;
+        let watch = Watch::new(&mut trainer, &model, &mut record.first_loss)?;
         announce(&model, samples, &record);
         Ok(Self {
             trainer,
