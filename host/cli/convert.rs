@@ -1,4 +1,4 @@
-//! `convert`: between a model and the two text formats.
+//! `convert`: from ONNX to safetensors, and between a model and the two text formats.
 
 use std::path::PathBuf;
 

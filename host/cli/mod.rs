@@ -62,7 +62,7 @@ enum Command {
     Predict(predict::Predict),
     /// Show which pixels spoke for and against a class
     Explain(Box<explain::Explain>),
-    /// Convert between a model and the two text formats
+    /// Turn ONNX into safetensors, or convert between a model and the two text formats
     Convert(convert::Convert),
     /// Run kernels on random data and check all of their output against the CPU
     Demo(demo::Demo),

@@ -40,7 +40,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Explain {
-    /// A model file, or a ResNet of timm, torchvision or transformers, or its folder
+    /// A safetensors or ONNX model, a ResNet of timm, torchvision or transformers, or its folder
     #[arg(value_name = "MODEL")]
     model_file: PathBuf,
     /// Pictures, folders of them, or data sets
