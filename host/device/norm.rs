@@ -84,7 +84,8 @@ impl Device {
         }
     }
 
-    /// `dx = epilogue(∂loss/∂x)`. The `options` are epsilon, and whether the std counts as a constant.
+    /// `dx = epilogue(∂loss/∂x)`. The `options` are epsilon, and whether the std counts as a
+    /// constant.
     pub(crate) fn layer_norm_gradient<T: Real>(
         &self,
         options: (f64, bool),

@@ -30,8 +30,9 @@ pub enum Layers {
     Shortcuts,
     /// The dense layers.
     Dense,
-    /// The batch norms and scales that could not be folded, as in a DenseNet. No other choice includes
-    /// them, and they take only [`Rule::Epsilon`]; without it they pass relevance unchanged.
+    /// The batch norms and scales that could not be folded, as in a DenseNet. No other choice
+    /// includes them, and they take only [`Rule::Epsilon`]; without it they pass relevance
+    /// unchanged.
     Norms,
     /// The first layer with weights.
     First,
@@ -82,9 +83,9 @@ impl Layers {
 
 /// A [`Rule`] for every convolution and dense layer, or else the plain gradient.
 ///
-/// Under any rules, activations and batch norms pass relevance unchanged, a max-pool gives all to its
-/// winner and a gate all to its signal, and average pools, residual sums and layer norms share it in proportion
-/// to their terms.
+/// Under any rules, activations pass relevance unchanged, a max-pool gives all to its winner and a
+/// gate all to its signal, and average pools, residual sums and layer norms share it in proportion
+/// to their terms. Batch norms are folded, or else are [`Layers::Norms`].
 ///
 /// ```
 /// use warpsmith::{Composite, Layers, Rule};
@@ -200,8 +201,8 @@ impl Composite {
             if let (Layers::Key(key), None) = (layers, chosen.peek()) {
                 let keys: Vec<&str> = weighted().map(|(_, node)| node.key.as_str()).collect();
                 return Err(Error::Invalid(format!(
-                    "`{key}` names no layer with weights; use all, conv, depthwise, shortcuts, dense, norms, \
-                     first, first-conv, or a key: {}",
+                    "`{key}` names no layer with weights; use all, conv, depthwise, shortcuts, \
+                     dense, norms, first, first-conv, or a key: {}",
                     keys.join(", ")
                 )));
             }

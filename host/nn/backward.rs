@@ -44,8 +44,8 @@ impl<T: Real> Learning<T> {
 
 impl<T: Real> Network<T> {
     /// Adds the gradients of the samples in `x` to those since the last update, with dropout on,
-    /// and tells how well these samples were classified. A batch norm takes the statistics of as many
-    /// samples at a time as the network has room for.
+    /// and tells how well these samples were classified. A batch norm takes the statistics of as
+    /// many samples at a time as the network has room for.
     ///
     /// Samples or labels that do not fit change nothing. Any other error may come halfway, so it
     /// clears all gradients since the last update.

@@ -30,8 +30,8 @@ impl Model {
         head.ok_or_else(|| Error::Invalid("the model has no dense layer or convolution".into()))
     }
 
-    /// Gives the last dense layer or convolution new weights for so many classes, which have no names
-    /// yet. After an error the model is as it was.
+    /// Gives the last dense layer or convolution new weights for so many classes, which have no
+    /// names yet. After an error the model is as it was.
     pub fn replace_head(&mut self, classes: usize, seed: u64) -> Result<()> {
         let head = self.head()?;
         let mut layers = Vec::from_iter(self.nodes[head..].iter().map(|node| node.layer));

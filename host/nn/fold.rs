@@ -11,8 +11,9 @@ pub struct ChannelMap {
 }
 
 impl Model {
-    /// Folds each batch norm, with its running statistics, and each `scale` into the layer before it
-    /// or the dense layer after it. The model computes the same logits, faster, but trains badly.
+    /// Folds each batch norm, with its running statistics, and each `scale` into the layer before
+    /// it or the dense layer after it. The model computes the same logits, faster, but trains
+    /// badly.
     pub fn fold_batch_norms(&mut self) -> Result<()> {
         self.check()?;
         let (is_chain, mut index) = (self.is_chain(), 0);

@@ -210,7 +210,8 @@ impl Model {
         })
     }
 
-    /// How a layer's `output` lies in memory. Refuses inputs that lie in an order that it cannot take.
+    /// How a layer's `output` lies in memory. Refuses inputs that lie in an order that it cannot
+    /// take.
     fn stored_shape(&self, layer: Layer, inputs: &[Value], output: Shape) -> Result<Shape> {
         let permuted = |&value: &Value| {
             Some(self.stored(value))
@@ -370,7 +371,8 @@ impl Model {
         self.nodes.iter().map(count).sum()
     }
 
-    /// Replaces the tensor with a PyTorch key such as `0.weight` or `1.running_var`, in PyTorch's layout.
+    /// Replaces the tensor with a PyTorch key such as `0.weight` or `1.running_var`, in PyTorch's
+    /// layout.
     ///
     /// [`Model::save`] rounds it to `f32`, unless the model came from an `f64` file or network.
     pub fn set_tensor(&mut self, key: &str, values: &[f64]) -> Result<()> {

@@ -22,8 +22,8 @@ impl Place {
 }
 
 impl Packing {
-    /// One array of `tensors`, or without any, of the model's own. Reordering a dense layer's weights
-    /// here, once, is what lets a flatten do nothing.
+    /// One array of `tensors`, or without any, of the model's own. Reordering a dense layer's
+    /// weights here, once, is what lets a flatten do nothing.
     pub fn pack<T: Real>(&self, model: &Model, tensors: Option<&Tensors>) -> Result<Vec<T>> {
         let mut flat = memory::zeros(self.len)?;
         for place @ &Place { node, role, ref range, order: (channels, pixels) } in &self.places {

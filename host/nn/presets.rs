@@ -16,8 +16,8 @@ pub fn preset_named(name: &str) -> Option<&'static str> {
 }
 
 impl Model {
-    /// `mlp`, `cnn`, `separable`, `resnet9`, `resnet18`, `resnet50` or `mobilenet-v2`, without weights.
-    /// The last three have torchvision's layers and keys.
+    /// `mlp`, `cnn`, `separable`, `resnet9`, `resnet18`, `resnet50` or `mobilenet-v2`, without
+    /// weights. The last three have torchvision's layers and keys.
     pub fn preset(name: &str, input: Shape, classes: usize) -> Result<Self> {
         let listed = |body: &str| Self::sequential(input, &format!("{body},dense:{classes}"));
         match preset_named(name) {

@@ -131,7 +131,8 @@ impl<T: Real> Resident<T> {
         copy_rows(labels.bytes(), indices, 1, &mut self.labels)
     }
 
-    /// The batches of `order`, or the one just fetched: as they are, or as a `recipe` augments them.
+    /// The batches of `order`, or the one just fetched: as they are, or as a `recipe` augments
+    /// them.
     pub(super) fn selection<'a>(
         &'a self,
         order: Slice<'a, u32>,

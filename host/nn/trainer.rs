@@ -49,8 +49,8 @@ pub struct Progress {
 }
 
 impl<T: Real> Trainer<T> {
-    /// Copies `model` and moves `data` to `device`. Data that does not fit there is streamed, a batch
-    /// at a time, with the same results.
+    /// Copies `model` and moves `data` to `device`. Data that does not fit there is streamed, a
+    /// batch at a time, with the same results.
     ///
     /// A model without class names takes the data set's, if there is one for each output. If both
     /// have names, they must agree.

@@ -100,8 +100,8 @@ pub(super) fn with_partials<T: Real>(
     gpu.partial_sums.with_scratch::<f64>(&gpu.stream, 2 * len * splits, |mut partials| {
         let grid = Grid::new(segments * splits * channel_tiles, THREADS);
         let arguments = (a, b, centre, summing, partials.reborrow());
-        // SAFETY: `a` is empty or as long as `b`, and `partials` has a pair for each channel of each
-        // block.
+        // SAFETY: `a` is empty or as long as `b`, and `partials` has a pair for each channel of
+        // each block.
         unsafe { gpu.stream.launch(kernels::channel_sums::kernel(), grid, arguments) }?;
         let sums = partials.as_slice().input();
         let partials = Partials { sums, splits: splits as u32, len: len as u32 };

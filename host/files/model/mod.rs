@@ -246,8 +246,8 @@ fn adopt(model: &mut Model, config: &Config, overrides: &Overrides, notes: &mut 
 
 /// Why tensors that are not a ResNet's cannot be run as they are, and what would help.
 fn why_unknown(file: &TensorFile, weights: &Weights, config: &Config) -> String {
-    const SUPPORTED: &str = "From safetensors, warpsmith runs plain ResNets and chains of layers; export \
-                             any other network with torch.onnx.export";
+    const SUPPORTED: &str = "From safetensors, warpsmith runs plain ResNets and chains of layers; \
+                             export any other network with torch.onnx.export";
     if file.contains("x") {
         return "holds samples, not a model; the model comes first on the command line".into();
     }
@@ -283,8 +283,9 @@ pub fn padding_note(model: &Model) -> Option<String> {
 }
 
 impl Model {
-    /// Reads a model file, safetensors, ONNX or one of the two text formats, or the folder that timm
-    /// or transformers saved. A ResNet or an ONNX file takes its settings from the `config.json` beside it.
+    /// Reads a model file, safetensors, ONNX or one of the two text formats, or the folder that
+    /// timm or transformers saved. A ResNet or an ONNX file takes its settings from the
+    /// `config.json` beside it.
     pub fn load(path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self> {
         read(path.as_ref(), overrides, &mut vec![])
     }

@@ -1,4 +1,5 @@
-//! The identity. As a step it carries a sum, an activation or a dropout that no earlier one could take.
+//! The identity. As a step it carries a sum, an activation or a dropout that no earlier one could
+//! take.
 
 use super::{
     Backward, Compute, Forward, Fusion, Layout, Op, Operands, Properties, Relevance, Sign,

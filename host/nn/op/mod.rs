@@ -104,7 +104,7 @@ impl Layer {
         }
     }
 
-    /// What runs a step with this layer. One whose [`Fusion`] is not its own step never has one.
+    /// What runs a step with this layer. One that is fused or free never begins a step.
     pub(crate) fn compute<T: Real>(&self) -> &dyn Compute<T> {
         match self {
             Self::Activation(op) => op,
@@ -251,7 +251,7 @@ pub(crate) struct Operands<'a, T: Real> {
     pub bias: Option<Slice<'a, T>>,
     /// Whether a batch norm takes the batch's statistics.
     pub is_training: bool,
-    /// Whether a gradient is wanted for [`Relevance::Proportional`], and so as that of a linear layer.
+    /// Whether the gradient serves [`Relevance::Proportional`], which takes the layer as linear.
     pub is_linearized: bool,
 }
 

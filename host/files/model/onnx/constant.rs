@@ -174,8 +174,8 @@ pub fn reshaped(node: &Node, dims: &[usize], given: Option<&Constant>) -> Parsed
     Ok(new)
 }
 
-/// For each axis of `dims`, the first index, the count and the step that a `Slice` takes. `given` are
-/// its starts, ends, axes and steps.
+/// For each axis of `dims`, the first index, the count and the step that a `Slice` takes. `given`
+/// are its starts, ends, axes and steps.
 pub fn sliced(dims: &[usize], given: &[Option<Constant>]) -> Parsed<Vec<(usize, usize, isize)>> {
     let list = |index: usize| given.get(index).and_then(Option::as_ref).map(Constant::ints);
     let (starts, ends) = list(0).zip(list(1)).ok_or("it lacks its starts or its ends")?;

@@ -300,8 +300,8 @@ fn arithmetic(importer: &mut Importer, node: &Node) -> Parsed<View> {
     importer.push(node, layer, &[a, b], &a.axes)
 }
 
-/// A factor or a term for each channel. It joins the layer before if it is that layer's own weight or
-/// bias, spelled out.
+/// A factor or a term for each channel. It joins the layer before if it is that layer's own weight
+/// or bias, spelled out.
 fn with_constant(importer: &mut Importer, node: &Node, x: &str, constant: &str) -> Parsed<View> {
     let mut y = importer.view(x)?;
     let values = per_channel(importer.constants.get(constant)?, &y)?;

@@ -114,7 +114,8 @@ impl<'a> Matcher<'a> {
         Some(("Gelu", x))
     }
 
-    /// PyTorch restores the strides of a global pool's result so, if its input had the channels last.
+    /// PyTorch restores the strides of a global pool's result so, if its input had the channels
+    /// last.
     fn as_strided(&self, node: &Node) -> Option<Node> {
         let flat =
             self.made_by(node.input(0), "Reshape").filter(|flat| self.is(flat.input(1), -1.0))?;

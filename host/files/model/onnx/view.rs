@@ -59,7 +59,8 @@ impl View {
         self.axes.iter().flatten().is_sorted()
     }
 
-    /// The axes with `Channels` at this position, which counts the batch's, if they are or could be.
+    /// The axes with `Channels` at this position, which counts the batch's, if they are or could
+    /// be.
     pub fn with_channels_at(&self, position: usize) -> Parsed<Vec<Option<Axis>>> {
         let (mut axes, own) =
             (self.axes.clone(), (self.shape.channels > 1).then_some(Axis::Channels));
