@@ -20,6 +20,9 @@ pub enum Init {
     Xavier,
     /// N(0, 1) / √inputs.
     Lecun,
+    /// Uniform within ±1 / √inputs, as in `torch.nn`. A batch norm undoes the scale, and these
+    /// smaller weights then learn faster.
+    Torch,
 }
 
 impl Model {
@@ -66,6 +69,7 @@ impl Init {
             Self::He => random.sample::<f64, _>(StandardNormal) * (2.0 / inputs).sqrt(),
             Self::Xavier => random.random_range(-1.0..1.0) * (6.0 / (inputs + outputs)).sqrt(),
             Self::Lecun => random.sample::<f64, _>(StandardNormal) / inputs.sqrt(),
+            Self::Torch => random.random_range(-1.0..1.0) / inputs.sqrt(),
         }
     }
 }
@@ -84,6 +88,7 @@ mod tests {
             (Init::He, 2.0 / inputs),
             (Init::Xavier, 2.0 / (inputs + outputs)),
             (Init::Lecun, 1.0 / inputs),
+            (Init::Torch, 1.0 / (3.0 * inputs)),
         ] {
             let mut model = Model::sequential(Shape::new(16, 3, 3), "conv:128:k3").unwrap();
             model.initialize(init, 7).unwrap();

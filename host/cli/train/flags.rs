@@ -92,9 +92,9 @@ pub struct RecipeFlags {
     /// Train only the head, or only the layers after the one with this key
     #[arg(long, value_name = "KEY", requires = "from")]
     freeze: Option<Option<String>>,
-    /// How the first weights are drawn
-    #[arg(long, default_value = "he", ignore_case = true, conflicts_with = "from")]
-    pub init: Init,
+    /// How the first weights are drawn [default: torch with batch norms, else he]
+    #[arg(long, ignore_case = true, conflicts_with = "from")]
+    init: Option<Init>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -118,6 +118,10 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
 }
 
 impl RecipeFlags {
+    pub fn init_for(&self, model: &Model) -> Init {
+        self.init.unwrap_or(if model.has_batch_norms() { Init::Torch } else { Init::He })
+    }
+
     /// The recipe for so many samples, and for the `pretrained` model that the run starts from.
     pub fn for_samples(&self, samples: usize, pretrained: Option<&Model>) -> Recipe {
         let default = Recipe::for_samples(samples);
@@ -165,7 +169,7 @@ macro_rules! words {
 
 words!(Method { Sgd: "sgd", Momentum: "momentum", Adam: "adam", AdamW: "adamw" });
 words!(BatchNormMode { Train: "train", Frozen: "frozen" });
-words!(Init { He: "he", Xavier: "xavier", Lecun: "lecun" });
+words!(Init { He: "he", Xavier: "xavier", Lecun: "lecun", Torch: "torch" });
 words!(Schedule {
     Constant: "constant",
     Linear: "linear",

@@ -125,7 +125,7 @@ fn model_and_data(
     require_room(&model, flags.recipe.optimizer)?;
     model.set_classes(names)?;
     model.set_normalization(mean, std)?;
-    model.initialize(flags.recipe.init, flags.recipe.seed)?;
+    model.initialize(flags.recipe.init_for(&model), flags.recipe.seed)?;
     Ok((model, data))
 }
 

@@ -130,7 +130,7 @@ pub fn resumed_out(named: &Path) -> Result<PathBuf> {
 
 /// Where the first weights come from.
 fn origin(flags: &Train, out: &Path, model: &Model) -> String {
-    let Some(from) = &flags.from else { return word_for(flags.recipe.init) };
+    let Some(from) = &flags.from else { return word_for(flags.recipe.init_for(model)) };
     // Each epoch of such a run replaces the weights that it began with.
     if atomic::check_not_inputs([out.to_owned()], &flags.description.files(from)).is_err() {
         return "in place".into();
