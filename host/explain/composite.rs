@@ -30,9 +30,9 @@ pub enum Layers {
     Shortcuts,
     /// The dense layers.
     Dense,
-    /// The batch norms and scales that could not be folded, as in a DenseNet. No other choice
-    /// includes them, and they take only [`Rule::Epsilon`]; without it they pass relevance
-    /// unchanged.
+    /// The batch norms and scales that could not be folded, as in a DenseNet. They take only
+    /// [`Rule::Epsilon`], and do so unasked if every other layer does. Otherwise they pass
+    /// relevance unchanged.
     Norms,
     /// The first layer with weights.
     First,
@@ -183,7 +183,7 @@ impl Composite {
     pub(crate) fn assign(&self, model: &Model) -> Result<Vec<Option<Rule>>> {
         let weighted = || model.nodes.iter().enumerate().filter(|(_, n)| n.layer.is_linear());
         let first = weighted().next().map(|(index, _)| index);
-        let mut assigned = vec![None; model.nodes.len()];
+        let (mut assigned, mut for_norms) = (vec![None; model.nodes.len()], None);
         for (layers, rule) in &self.rules {
             rule.check()?;
             if *layers == Layers::Norms {
@@ -191,10 +191,7 @@ impl Composite {
                     matches!(rule, Rule::Epsilon(_)),
                     "norms take epsilon or lrp0, not {rule}"
                 );
-                let nodes = assigned.iter_mut().zip(&model.nodes);
-                nodes
-                    .filter(|(_, node)| node.layer.is_foldable())
-                    .for_each(|(own, _)| *own = Some(*rule));
+                for_norms = Some(*rule);
             }
             let mut chosen =
                 weighted().filter(|&(i, n)| layers.include(n, Some(i) == first)).peekable();
@@ -215,6 +212,13 @@ impl Composite {
                 node.key
             );
         }
+        // Epsilon divides by sums that a norm has since shifted. Unless the norm takes it too,
+        // nothing cancels a sum near zero, and a DenseNet's relevance overflows.
+        if self.rules.iter().all(|(_, rule)| matches!(rule, Rule::Epsilon(_))) {
+            for_norms = for_norms.or(self.rules.first().map(|&(_, rule)| rule));
+        }
+        let nodes = assigned.iter_mut().zip(&model.nodes);
+        nodes.filter(|(_, node)| node.layer.is_foldable()).for_each(|(own, _)| *own = for_norms);
         Ok(assigned)
     }
 

@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(every_layer_has_pytorch_s_logits_and_gradients);
     suite.everywhere(training_matches_pytorch_with_its_running_statistics);
     suite.everywhere(maps_through_branches_match_zennit);
+    suite.everywhere(lrp0_through_batch_norms_is_gradient_times_input);
     suite.everywhere(gates_norms_and_smooth_activations_conserve_relevance);
     suite.on(|target| target.tier.is_some(), sums_over_many_blocks_follow_the_cpu);
     suite.on(|target| target.tier.is_some(), a_batch_norm_takes_the_sum_and_the_relu_after_it);
@@ -118,6 +119,24 @@ fn maps_through_branches_match_zennit(device: &Device) {
             1e-6,
         );
     }
+}
+
+fn lrp0_through_batch_norms_is_gradient_times_input(device: &Device) {
+    let input = Shape::new(2, 3, 3);
+    let mut net = ModelBuilder::new(input).unwrap();
+    let y = net.layer("grow", "conv:2:k3:p1", &[net.input()]).unwrap();
+    let logits = net.layer("end", "concat,batchnorm,relu,dense:2", &[net.input(), y]).unwrap();
+    let mut model = net.finish(logits).unwrap();
+    model.initialize(Init::He, 1).unwrap();
+    model.set_tensor("end.1.running_mean", &[0.3, -0.4, 0.5, -0.6]).unwrap();
+    let x = Vec::from_iter(samples(input, 1).into_iter().map(f64::from));
+    let [lrp0, gradient] = ["lrp0", "gradient"].map(|rule| {
+        let explainer = Explainer::<f64>::new(device, &model, &rule.parse().unwrap(), 1);
+        explainer.unwrap().explain(&x, None).unwrap()
+    });
+    let logit = gradient.logits[gradient.targets[0]];
+    let expected = Vec::from_iter(gradient.relevance.iter().zip(&x).map(|(g, x)| g * x / logit));
+    assert_max_relative("lrp0", &lrp0.relevance, &expected, 1e-10);
 }
 
 /// New biases are zero, so only the stabilisers can absorb anything.
