@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from timing import Call, replayed_microseconds, wall_microseconds
 from torch import Tensor, nn
+from torch._inductor import config as inductor_config
 from torch.nn import functional
 
 Task = dict[str, Any]
@@ -33,6 +34,7 @@ class Peer:
             return self.explanation(task["batch"])
         build = {
             "Step": self.step,
+            "Network": self.network,
             "Separable": self.separable,
             "SeparableBackward": self.separable_backward,
         }.get(task["kind"], self.product)
@@ -126,15 +128,30 @@ class Peer:
 
     def step(self, task: Task) -> Iterator[Call]:
         shape = task["input"] if task["input"][1:] != [1, 1] else task["input"][:1]
-        # In bf16 the weights stay in f32, and autocast does the rest.
-        is_mixed = self.dtype == torch.bfloat16
-        dtype = torch.float32 if is_mixed else self.dtype
+        dtype = torch.promote_types(self.dtype, torch.float32)
         x = torch.rand(task["batch"], *shape, dtype=dtype, device="cuda")
-        labels = torch.randint(10, (len(x),), device="cuda")
         network = nn.Sequential(*map(layer, task["layers"].split(","))).to("cuda", dtype)
         network(x)  # Gives the lazy layers their sizes.
-        network.to(memory_format=torch.channels_last)
-        optimizer = torch.optim.SGD(network.parameters(), lr=0.01, fused=True)
+        return self.training(network.to(memory_format=torch.channels_last), x, momentum=0)
+
+    def network(self, task: Task) -> Iterator[Call]:
+        from torchvision.models import get_model
+
+        network = get_model(task["preset"].replace("-", "_"))
+        network.to("cuda", memory_format=torch.channels_last)
+        x = self.random(task["batch"], 3, 224, 224, layout=torch.channels_last)
+        if task["is_training"]:
+            yield from self.training(network, x.float(), momentum=0.9)
+            return
+        network.eval().to(self.dtype)
+        # Freezing lets the compiler fold the batch norms.
+        with torch.no_grad(), inductor_config.patch(freezing=True):
+            for forward in self.eager_and_compiled(network):
+                yield partial(forward, x)
+
+    def training(self, network: nn.Module, x: Tensor, momentum: float) -> Iterator[Call]:
+        labels = torch.randint(10, (len(x),), device="cuda")
+        optimizer = torch.optim.SGD(network.parameters(), lr=0.01, momentum=momentum, fused=True)
 
         def train(loss: Callable[..., Tensor]) -> None:
             optimizer.zero_grad()
@@ -142,6 +159,8 @@ class Peer:
             optimizer.step()
 
         def forward() -> Tensor:
+            # In bf16 the weights stay in f32, and autocast does the rest.
+            is_mixed = self.dtype == torch.bfloat16
             with torch.autocast("cuda", torch.bfloat16, enabled=is_mixed, cache_enabled=False):
                 return functional.cross_entropy(network(x), labels)
 

@@ -59,6 +59,8 @@ class Row:
             return "separable, 3×3" if layer.startswith("mob") else "separable, 5×5"
         if kind == "sweep" and layer in ("depthwise", "grouped", "skinny"):
             return f"sweep, {layer}"
+        if kind in ("step", "infer") and layer in ("resnet18", "resnet50", "mobilenet-v2"):
+            return f"{kind}, real networks"
         return self.name if kind in ("step", "lrp") else kind
 
 

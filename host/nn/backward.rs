@@ -125,7 +125,7 @@ impl<T: Real> Network<T> {
         let head = head.filter(|_| self.label_smoothing == 0.0 && self.frozen + 2 <= output);
         let metrics = &self.learning()?.metrics;
         let head = head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), metrics));
-        self.forward_to(output - usize::from(head.is_some()), rows, Pass::Train)?;
+        self.forward_steps(0..output - usize::from(head.is_some()), rows, Pass::Train)?;
         self.backward_from_activations(rows, head)
     }
 

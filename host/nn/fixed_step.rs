@@ -1,65 +1,81 @@
-//! One training step on a batch that never changes, for benchmarks.
+//! One training step, or one prediction, on a batch that never changes, for benchmarks.
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::network::Pass;
-use super::{Init, Method, Model, Network, Optimizer, Shape};
+use super::{Method, Model, Network, Optimizer};
 use crate::device::Array;
 use crate::real::widened;
 use crate::{Device, Real, Result};
 
 const RATE: f64 = 0.01;
 
-/// A new network with a random batch loaded. Both are the same on every device, so one device's
-/// results can be checked against another's.
+/// A network with a random batch loaded, which is the same on every device, so that one device's
+/// results can be checked against another's. A smaller batch is the start of a larger one.
+pub fn with_random_batch<T: Real>(
+    device: &Device,
+    model: &Model,
+    batch: usize,
+) -> Result<Network<T>> {
+    let (mut network, mut random) = (Network::new(device, model, batch)?, Pcg64::seed_from_u64(2));
+    let x = (0..batch * model.input.elements()).map(|_| T::of(random.random::<f32>().into()));
+    network.load(&x.collect::<Vec<_>>())?;
+    Ok(network)
+}
+
+/// A network [`with_random_batch`] and random labels, and its optimiser.
 pub struct FixedStep<T: Real> {
     network: Network<T>,
     optimizer: Optimizer<T>,
 }
 
 impl<T: Real> FixedStep<T> {
-    pub fn new(device: &Device, input: Shape, layers: &str, batch: usize) -> Result<Self> {
-        let mut model = Model::sequential(input, layers)?;
-        model.initialize(Init::Lecun, 1)?;
-        let mut network = Network::new(device, &model, batch)?;
-        let mut random = Pcg64::seed_from_u64(2);
-        let x = (0..batch * input.elements()).map(|_| T::of(random.random::<f32>().into()));
-        network.load(&x.collect::<Vec<_>>())?;
+    pub fn new(device: &Device, model: &Model, method: Method, batch: usize) -> Result<Self> {
+        let (mut network, mut random) =
+            (with_random_batch(device, model, batch)?, Pcg64::seed_from_u64(3));
         let classes = model.output_shape().elements() as u32;
         let labels: Vec<u32> = (0..batch).map(|_| random.random_range(0..classes)).collect();
         network.learning()?.labels.all_mut().copy_from(&labels)?;
-        let mut optimizer = Optimizer::new(&network, Method::Sgd)?;
+        let mut optimizer = Optimizer::new(&network, method)?;
         optimizer.set_rates(0, &[RATE])?;
         Ok(Self { network, optimizer })
     }
 
-    /// Queues the forward pass, the loss, the backward pass and an SGD update. It neither
+    /// Queues the forward pass, the loss, the backward pass and the update. It neither
     /// allocates nor waits, so it can be captured in a graph.
     pub fn queue(&mut self) -> Result<()> {
         self.network.backpropagate(self.network.capacity)?;
         self.optimizer.queue(&mut self.network)
     }
 
-    /// Does the first step, and gives its logits and its gradients, each beside what `exact`, the
-    /// same step in `f64`, makes of them.
+    /// Does the first step, and gives its logits, its gradients and its batch norms' inputs, each
+    /// beside what `exact`, the same step in `f64`, makes of them.
     ///
-    /// `exact` goes backward from this step's activations. With its own, a few values that round to
-    /// the other side of a ReLU or a pool's tie would send whole gradients another way.
-    pub fn first_step_beside(&mut self, exact: &mut FixedStep<f64>) -> Result<[[Vec<f64>; 2]; 2]> {
+    /// `exact` takes over this step's activations at each batch norm, since a new network of those
+    /// multiplies any error many times over. It goes backward from them too: with its own, a few values
+    /// that round to the other side of a ReLU or a pool's tie would send whole gradients another way.
+    pub fn first_step_beside(&mut self, exact: &mut FixedStep<f64>) -> Result<Vec<[Vec<f64>; 2]>> {
         let read = |array: &Array<T>| array.all().to_vec().map(|values| widened(&values));
         self.queue()?;
         let (own, exact) = (&mut self.network, &mut exact.network);
-        exact.forward(exact.capacity, Pass::Train)?;
-        let output = own.plan.output();
-        let logits = [read(&own.activations[output])?, exact.activations[output].all().to_vec()?];
-        for (own, exact) in own.activations.iter().zip(&mut exact.activations) {
-            exact.all_mut().copy_from(&read(own)?)?;
+        let (mut pairs, mut first) = (Vec::new(), 0);
+        for last in 1..=own.plan.output() {
+            if own.plan.steps.get(last).is_none_or(|next| !next.running.is_empty()) {
+                exact.forward_steps(first..last, exact.capacity, Pass::Train)?;
+                pairs
+                    .push([read(&own.activations[last])?, exact.activations[last].all().to_vec()?]);
+                for tensor in first + 1..=last {
+                    exact.activations[tensor]
+                        .all_mut()
+                        .copy_from(&read(&own.activations[tensor])?)?;
+                }
+                first = last;
+            }
         }
         exact.backward_from_activations(exact.capacity, None)?;
-        Ok([
-            logits,
-            [read(&own.learning()?.gradients)?, exact.learning()?.gradients.all().to_vec()?],
-        ])
+        pairs
+            .push([read(&own.learning()?.gradients)?, exact.learning()?.gradients.all().to_vec()?]);
+        Ok(pairs)
     }
 }

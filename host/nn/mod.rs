@@ -33,7 +33,7 @@ mod window;
 pub use builder::{ModelBuilder, ValueId};
 pub use dataset::{Dataset, MAX_CLASSES, Samples};
 pub use fine_tuning::Freeze;
-pub use fixed_step::FixedStep;
+pub use fixed_step::{FixedStep, with_random_batch};
 pub use fold::ChannelMap;
 pub use init::Init;
 pub use layer_list::{parse_layer, parse_layers};

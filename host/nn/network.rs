@@ -211,13 +211,18 @@ impl<T: Real> Network<T> {
 
     /// Queues a pass over the first `rows` samples of the input. It neither allocates nor waits.
     pub(crate) fn forward(&mut self, rows: usize, pass: Pass) -> Result<()> {
-        self.forward_to(self.plan.output(), rows, pass)
+        self.forward_steps(0..self.plan.output(), rows, pass)
     }
 
-    /// As [`Network::forward`], as far as one tensor.
-    pub(super) fn forward_to(&mut self, last: TensorId, rows: usize, pass: Pass) -> Result<()> {
-        let mut index = 0;
-        while index < last {
+    /// As [`Network::forward`], for some of the steps.
+    pub(super) fn forward_steps(
+        &mut self,
+        steps: Range<usize>,
+        rows: usize,
+        pass: Pass,
+    ) -> Result<()> {
+        let mut index = steps.start;
+        while index < steps.end {
             if pass == Pass::Predict && self.separable_step(index, rows)? {
                 index += 2;
                 continue;

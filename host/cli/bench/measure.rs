@@ -2,16 +2,19 @@
 
 use std::time::Instant;
 
-use super::workloads::Task;
+use super::workloads::{CLASSES, PICTURE, Task};
 use crate::cli::verify::{Verifier, norm_ratio, worse};
 use crate::explain::Explainer;
 use crate::files::model::resnet18;
-use crate::nn::{FixedStep, Shape};
+use crate::nn::{FixedStep, Init, Method, Model, Pass, with_random_batch};
 use crate::real::widened;
 use crate::{Device, Precision, Real, Result};
 
 /// A whole network's result may be this many times as far off as one product's.
 const NETWORK_SLACK: f64 = 10.0;
+
+/// A large network's step is checked on so many pictures. The CPU would take minutes over them all.
+const CHECKED_PICTURES: usize = 4;
 
 const SEED: u64 = 0;
 
@@ -56,10 +59,24 @@ impl<'a> References<'a> {
                     tolerance: precision.tolerance(),
                 })
             }
-            Task::Step { input, layers, batch } if precision == Precision::F64 => {
-                step::<f64>(device, input, layers, batch)
+            Task::Step { input, layers, batch } => {
+                let mut model = Model::sequential(input, layers)?;
+                model.initialize(Init::Lecun, 1)?;
+                match precision {
+                    Precision::F64 => step::<f64>(device, &model, Method::Sgd, [batch; 2]),
+                    _ => step::<f32>(device, &model, Method::Sgd, [batch; 2]),
+                }
             }
-            Task::Step { input, layers, batch } => step::<f32>(device, input, layers, batch),
+            Task::Network { preset, batch, is_training } => {
+                let mut model = Model::preset(preset, PICTURE, CLASSES)?;
+                model.initialize(Init::He, 1)?;
+                match is_training {
+                    true => {
+                        step::<f32>(device, &model, Method::Momentum, [CHECKED_PICTURES, batch])
+                    }
+                    false => inference(device, model, batch),
+                }
+            }
             Task::Explanation { batch } => {
                 let exact = match &mut self.relevance {
                     Some(exact) => exact,
@@ -71,20 +88,35 @@ impl<'a> References<'a> {
     }
 }
 
-/// The error is that of the first step's logits or gradients, whichever is worse.
-fn step<T: Real>(device: &Device, input: Shape, layers: &str, batch: usize) -> Result<Measurement> {
-    let mut exact = FixedStep::<f64>::new(&Device::cpu(), input, layers, batch)?;
-    let mut step = FixedStep::<T>::new(device, input, layers, batch)?;
-    let [logits, gradients] =
-        step.first_step_beside(&mut exact)?.map(|[own, exact]| norm_ratio(&own, &exact));
-    let error = worse(logits, gradients);
+/// The error is the worst in the first step on a batch of `checked`.
+fn step<T: Real>(
+    device: &Device,
+    model: &Model,
+    method: Method,
+    [checked, timed]: [usize; 2],
+) -> Result<Measurement> {
+    let mut exact = FixedStep::<f64>::new(&Device::cpu(), model, method, checked)?;
+    let pairs =
+        FixedStep::<T>::new(device, model, method, checked)?.first_step_beside(&mut exact)?;
+    let error = pairs.iter().map(|[own, exact]| norm_ratio(own, exact)).fold(0.0, worse);
+    let mut step = FixedStep::<T>::new(device, model, method, timed)?;
+    replayed(device, error, || step.queue())
+}
+
+/// The error is that of the first picture's logits.
+fn inference(device: &Device, mut model: Model, batch: usize) -> Result<Measurement> {
+    let mut exact = with_random_batch::<f64>(&Device::cpu(), &model, 1)?;
+    exact.forward(1, Pass::Predict)?;
+    model.fold_batch_norms()?;
+    let mut network = with_random_batch::<f32>(device, &model, batch)?;
+    network.forward(batch, Pass::Predict)?;
+    let error = norm_ratio(&widened(&network.read_logits(1)?), &exact.read_logits(1)?);
+    replayed(device, error, || network.forward(batch, Pass::Predict))
+}
+
+fn replayed(device: &Device, error: f64, queue: impl FnMut() -> Result<()>) -> Result<Measurement> {
     let tolerance = NETWORK_SLACK * device.precision().tolerance();
-    Ok(Measurement {
-        microseconds: device.time(|| step.queue())?,
-        gpu_microseconds: None,
-        error,
-        tolerance,
-    })
+    Ok(Measurement { microseconds: device.time(queue)?, gpu_microseconds: None, error, tolerance })
 }
 
 fn exact_relevance() -> Result<Vec<f64>> {
@@ -110,4 +142,24 @@ fn explanation(device: &Device, batch: usize, exact: &[f64]) -> Result<Measureme
         error,
         tolerance: NETWORK_SLACK * device.precision().tolerance(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nn::Shape;
+
+    #[test]
+    fn a_deep_network_of_batch_norms_stays_close_to_its_exact_twin() {
+        let mut model = Model::preset("mobilenet-v2", Shape::new(3, 64, 64), 10).unwrap();
+        model.initialize(Init::He, 1).unwrap();
+        let cpu = &Device::cpu();
+        let mut exact = FixedStep::new(cpu, &model, Method::Momentum, 4).unwrap();
+        let mut step = FixedStep::<f32>::new(cpu, &model, Method::Momentum, 4).unwrap();
+        let pairs = step.first_step_beside(&mut exact).unwrap();
+        let errors = Vec::from_iter(pairs.iter().map(|[own, exact]| norm_ratio(own, exact)));
+        // 52 batch norms, the logits and the gradients.
+        assert_eq!(errors.len(), 54);
+        assert!(errors.iter().all(|&error| error > 0.0 && error < 2e-5), "{errors:?}");
+    }
 }

@@ -38,7 +38,7 @@ impl Bench {
         });
         require!(
             !workloads.is_empty(),
-            "no workload's name contains {filter:?}; try gemm, skinny, conv, depthwise, grouped, conv1x1, separable, step, lrp or sweep"
+            "no workload's name contains {filter:?}; try gemm, skinny, conv, depthwise, grouped, conv1x1, separable, step, infer, lrp or sweep"
         );
         let device = options.open_device_or(DeviceKind::Cuda(0))?;
         let (DeviceKind::Cuda(_), Some(gpu)) = (device.kind(), device.gpu()) else {
@@ -104,6 +104,9 @@ fn describe(task: &Task) -> Value {
         }
         Task::Step { input, layers, batch } => {
             json!({ "kind": "Step", "input": [input.channels, input.height, input.width], "layers": layers, "batch": batch })
+        }
+        Task::Network { preset, batch, is_training } => {
+            json!({ "kind": "Network", "preset": preset, "batch": batch, "is_training": is_training })
         }
         Task::Explanation { batch } => json!({ "kind": "Explanation", "batch": batch }),
     }

@@ -24,11 +24,21 @@ pub enum Task {
         layers: &'static str,
         batch: usize,
     },
+    /// One of torchvision's networks on pictures of [`PICTURE`]: a step with momentum and the batch's
+    /// statistics, or a forward pass with the batch norms folded.
+    Network {
+        preset: &'static str,
+        batch: usize,
+        is_training: bool,
+    },
     /// Forward pass and epsilon-plus-flat relevance of a ResNet-18.
     Explanation {
         batch: usize,
     },
 }
+
+pub const PICTURE: Shape = Shape::new(3, 224, 224);
+pub const CLASSES: usize = 1000;
 
 const SINGLE: &[Precision] = &[F32, Ieee, Tf32];
 
@@ -150,6 +160,13 @@ pub fn all() -> Vec<Workload> {
         step("dropout-mlp", &[F64], Shape::flat(784), "dense:512,relu,dropout:0.2,dense:10", 256),
         step("cnn", SINGLE, Shape::new(1, 28, 28), cnn, 256),
     ]);
+    for (family, is_training) in [("step", true), ("infer", false)] {
+        all.extend(["resnet18", "resnet50", "mobilenet-v2"].map(|preset| Workload {
+            name: format!("{family}/{preset}"),
+            precisions: &[F32, Tf32],
+            task: Task::Network { preset, batch: 64, is_training },
+        }));
+    }
     all.extend([1, 64].map(|batch| Workload {
         name: format!("lrp/resnet18/{batch}"),
         precisions: SINGLE,
