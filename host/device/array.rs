@@ -135,9 +135,8 @@ impl<'a, T: Storable> SliceMut<'a, T> {
                 (Self::Host(first), Self::Host(second))
             }
             Self::Kernels(slice) => {
-                // SAFETY: the handle owns nothing, and the two copies are cut to disjoint parts.
-                let (copy, len) = (unsafe { std::ptr::read(&slice) }, slice.len());
-                (Self::Kernels(copy.part(0..middle)), Self::Kernels(slice.part(middle..len)))
+                let (first, second) = slice.split_at(middle);
+                (Self::Kernels(first), Self::Kernels(second))
             }
         }
     }

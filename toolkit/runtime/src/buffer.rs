@@ -202,6 +202,14 @@ impl<'a, T: Pod> SliceMut<'a, T> {
         Self(self.0.part(range))
     }
 
+    /// The elements before `middle`, and those from it on.
+    ///
+    /// # Panics
+    /// If `middle` lies past the end.
+    pub fn split_at(self, middle: usize) -> (Self, Self) {
+        (Self(self.0.part(0..middle)), Self(self.0.part(middle..self.0.len)))
+    }
+
     /// As [`Slice::cast`].
     pub fn cast<U: Pod>(self) -> SliceMut<'a, U> {
         SliceMut(self.0.cast())
