@@ -119,7 +119,7 @@ pub fn on_tensor_cores<T: Real>(
         .min_by_key(|cut| cut.forward_cycles(gpu))?;
 
     let (rows, channel_blocks) =
-        (THREADS / tensor_core::LANES, window.channels as usize / variant.terms);
+        (tensor_core::THREADS / tensor_core::LANES, window.channels as usize / variant.terms);
     let schedule = Schedule {
         lanes: Divisor::new(tensor_core::LANES as usize),
         rows,
@@ -129,7 +129,8 @@ pub fn on_tensor_cores<T: Real>(
         has_gaps: layer.is_input_gradient,
     };
     let blocks = cut.tiles().div_ceil(rows as usize) * cut.phases() * channel_blocks;
-    let (grid, arguments) = (Grid::new(blocks, THREADS), (x, w, window, schedule, epilogue));
+    let (grid, arguments) =
+        (Grid::new(blocks, tensor_core::THREADS), (x, w, window, schedule, epilogue));
     // SAFETY: the variant suits the arrays, which have the lengths that the layer gives them.
     Some(unsafe { gpu.stream.launch(variant.kernel, grid, arguments) }.map_err(Into::into))
 }

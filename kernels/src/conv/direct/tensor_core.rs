@@ -14,12 +14,13 @@ use warpsmith_device::prelude::*;
 
 #[cfg(not(target_arch = "nvptx64"))]
 use super::forward::Kernel;
-use super::forward::{Schedule, THREADS, fix_nans};
+use super::forward::{Schedule, fix_nans};
 use super::window::{Slider, Window};
 use super::{MOST_INPUTS, load, variants};
 use crate::epilogue::Epilogue;
 
-/// The threads that share a tile.
+/// The threads of a block, and those that share a tile.
+pub const THREADS: u32 = 128;
 pub const LANES: u32 = 4;
 
 /// The channels of a thread, and those of a step.
@@ -130,7 +131,7 @@ fn convolve<const PIXELS: usize, const TAPS: usize>(
 
 macro_rules! define_kernel {
     ($name:ident, $type:ty, [4, 16, $pixels:tt, $taps:tt, 0], $warps:tt) => {
-        /// As the plain kernels, with [`LANES`] lanes, whole warps, one turn and aligned weights.
+        /// As the plain kernels, with [`THREADS`] and [`LANES`], one turn and aligned weights.
         #[kernel(hopper, threads = THREADS, blocks = 32 * $warps / THREADS)]
         pub fn $name(
             x: Input<$type>,
