@@ -45,12 +45,17 @@ impl Model {
                 self.push(node.key.clone(), layer, &node.inputs)?;
             }
             let outputs = self.output_shape().elements();
-            require!(outputs == classes, "a new head would give {outputs} values, not {classes}");
+            require!(outputs == classes, "a new one would give {outputs} values, not {classes}");
             self.initialize_from(head, Init::Lecun, seed)
         };
         if let Err(cause) = rebuild() {
             self.nodes.splice(head.., old);
-            return Err(cause);
+            return Err(match cause {
+                Error::Invalid(cause) => {
+                    Error::Invalid(format!("the head cannot be replaced: {cause}"))
+                }
+                other => other,
+            });
         }
         self.nodes[head].weight.iter_mut().for_each(|weight| *weight *= HEAD_SCALE);
         self.classes.clear();

@@ -38,7 +38,11 @@ fn flags_choose_what_stays_as_it_is() {
     for (flags, cause) in [
         ("--from old --freeze body", "no layer to freeze has the key `body`"),
         ("--from old --freeze 4", "leaves no weights to train"),
-        ("--freeze", "--from"),
+        ("--freeze", "--freeze needs --from"),
+        ("--model mlp --freeze", "--freeze needs --from"),
+        ("--init he --freeze 0", "--freeze needs --from"),
+        ("--model old", "give a model's file to --from"),
+        ("--from ResNet18", "with --model resnet18"),
         ("--label-smoothing 2", "not from 0 to 1"),
         ("--input 36 --augment flip", "only images can be flipped"),
     ] {
@@ -64,6 +68,19 @@ fn other_classes_get_a_new_head_and_the_model_s_own_do_not() {
         assert_eq!(run.json()["test_accuracy"], 1.0);
         let guesses = place.run("predict new own.csv --top 1 --json").json();
         assert_eq!(guesses[0]["top"][0]["name"], if is_new { "edge" } else { "top" });
+    }
+}
+
+#[test]
+fn a_head_that_is_kept_for_a_few_of_its_classes_gets_a_note() {
+    let place = Workplace::new();
+    place.write("data.csv", stripes(["2", "5", "2"], 30));
+    place.run("train --data data.csv --model dense:8 --epochs 1 --out old").succeeds();
+    for (flags, note) in [("", "2 of the model's 8 classes"), ("--classes 2,5", "a new head for 2")]
+    {
+        let line = format!("train --data data.csv --from old --epochs 1 --out new {flags}");
+        let run = place.run(&line).succeeds();
+        assert!(run.stderr.contains(note), "{run:#?}");
     }
 }
 

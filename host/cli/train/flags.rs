@@ -90,8 +90,8 @@ pub struct RecipeFlags {
     #[arg(long, value_name = "MODE", default_value = "train", ignore_case = true)]
     batchnorm: BatchNormMode,
     /// Train only the head, or only the layers after the one with this key
-    #[arg(long, value_name = "KEY", requires = "from")]
-    freeze: Option<Option<String>>,
+    #[arg(long, value_name = "KEY")]
+    pub freeze: Option<Option<String>>,
     /// How the first weights are drawn [default: torch with batch norms, else he]
     #[arg(long, ignore_case = true, conflicts_with = "from")]
     init: Option<Init>,

@@ -71,11 +71,21 @@ fn model_and_data(
     if let Some(from) = &flags.from {
         return pretrained_and_data(flags, from, path, files);
     }
+    // Not the parser's `requires`, which `--model` and `--init` would waive.
+    require!(
+        flags.recipe.freeze.is_none(),
+        "--freeze needs --from: a new model's weights are random"
+    );
     let described = flags.description.overrides()?;
     let name = flags.model.as_ref().or(described.layers.as_ref());
     if let Some(name) = name.filter(|name| preset_named(name).is_none()) {
         let hint = format!("--model takes {} or a layer list", PRESETS.join(", "));
-        parse_layers(name).map_err(|cause| Error::Invalid(format!("{hint}; {cause}")))?;
+        parse_layers(name).map_err(|cause| {
+            let is_file = Path::new(name).exists();
+            let cause =
+                if is_file { "give a model's file to --from".into() } else { cause.to_string() };
+            Error::Invalid(format!("{hint}; {cause}"))
+        })?;
     }
     let classes = match &described.classes {
         Some(names) if !names.is_empty() => Classes::Known { count: names.len(), names },
@@ -136,6 +146,13 @@ fn pretrained_and_data(
     path: &Path,
     files: &mut Vec<PathBuf>,
 ) -> Result<(Model, Dataset)> {
+    if let Some(preset) = from.to_str().and_then(preset_named).filter(|_| !from.exists()) {
+        let cause = format!(
+            "does not exist. No weights are built in: download some, or start from random ones \
+             with --model {preset}"
+        );
+        return Err(Error::file(from, cause));
+    }
     let mut overrides = Overrides { keep_batch_norms: true, ..flags.description.overrides()? };
     let names = overrides.classes.as_mut().map(std::mem::take).unwrap_or_default();
     let mut model = read_aloud(from, &overrides)?;
@@ -157,7 +174,9 @@ fn pretrained_and_data(
     }
     let data = match data::read(path, Part::Training, Wanted::by(&model)) {
         Ok(loaded) if !names.is_empty() || !numbers_other_classes(&loaded.data, &model) => {
-            announced(loaded, files)
+            let data = announced(loaded, files);
+            note_kept_head(&data, &model);
+            data
         }
         Err(cause) if !names.is_empty() => return Err(cause),
         as_known => {
@@ -176,6 +195,17 @@ fn pretrained_and_data(
     require_room(&model, flags.recipe.optimizer)?;
     model.adopt_classes(&data);
     Ok((model, data))
+}
+
+/// Folders such as `lion` and `tiger`, or `10` and `20`, are among ImageNet's classes by chance.
+fn note_kept_head(data: &Dataset, model: &Model) {
+    let (present, all) = (data.classes_present().len(), model.class_count());
+    if 2 * present <= all {
+        output::note(format_args!(
+            "The data has {present} of the model's {all} classes, so the head keeps them all; \
+             --classes with just the data's gives a new one"
+        ));
+    }
 }
 
 /// Whether labels count up from zero, and stop short of the classes of a model for ImageNet.
