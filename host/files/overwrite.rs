@@ -9,18 +9,23 @@ use std::path::{Path, PathBuf};
 use super::checkpoint::Checkpoint;
 use super::model::TRAINING_PREFIX;
 use super::tensors::TensorFile;
-use super::{atomic, has_extension, picture};
+use super::{atomic, has_extension, name_of, picture};
 use crate::explain::{page, sheet};
 use crate::{Error, Result};
 
 /// How IDX, gzip, zip (and so PyTorch's and NumPy's archives) and NumPy files start.
 const DATA_STARTS: [&[u8]; 4] = [b"\0\0\x08", b"\x1f\x8b", b"PK\x03\x04", b"\x93NUMPY"];
 
+/// ONNX has no mark. PyTorch and Optimum name its external data so.
+const ONNX_ENDINGS: [&str; 3] = [".onnx", ".onnx.data", ".onnx_data"];
+
 /// What a file holds, as far as its start tells.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contents {
     Model,
     Checkpoint,
+    /// A graph or its external data, which no command writes.
+    Onnx,
     /// Samples or operands.
     Data,
     /// Logits, maps, sheets, pages, and what `op` gives.
@@ -39,6 +44,7 @@ pub fn check(path: &Path, written: Contents, inputs: &[PathBuf]) -> Result<()> {
         Some(Contents::Model) if Checkpoint::beside(path).is_file() => return Ok(()),
         Some(Contents::Model) => "a model",
         Some(Contents::Checkpoint) => "the checkpoint of a run",
+        Some(Contents::Onnx) => "an ONNX model or its weights",
         Some(Contents::Data) => "a file of data",
         Some(Contents::Picture) => "a picture that `explain` did not draw",
         Some(Contents::WebPage) => "a page that `explain` did not write",
@@ -59,6 +65,10 @@ fn contents_of(path: &Path) -> Option<Contents> {
     }
     let mut file = BufReader::new(File::open(path).ok()?);
     let start = file.fill_buf().ok()?.to_vec();
+    let name = name_of(path).to_lowercase();
+    if ONNX_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+        return Some(Contents::Onnx);
+    }
     let is_data = DATA_STARTS.iter().any(|mark| start.starts_with(mark));
     if is_data || has_extension(path, &["csv", "tsv", "json"]) {
         return Some(Contents::Data);

@@ -85,6 +85,17 @@ fn a_head_that_is_kept_for_a_few_of_its_classes_gets_a_note() {
 }
 
 #[test]
+fn an_onnx_model_s_weights_are_not_written_over() {
+    let place = Workplace::new();
+    for name in ["net.onnx.data", "net.onnx_data"] {
+        place.write(name, "weights");
+        place
+            .run(&format!("train --data digits --out {name}"))
+            .fails(2, "ONNX model or its weights");
+    }
+}
+
+#[test]
 fn a_resnet_is_fine_tuned_with_its_batch_norms_and_keeps_its_keys() {
     let place = Workplace::new();
     place.write("old", include_bytes!("../fixtures/explain/resnet.safetensors"));
