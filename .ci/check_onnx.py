@@ -18,8 +18,8 @@ from safetensors.numpy import load_file, save_file
 
 OPERATORS = """Add AveragePool BatchNormalization Cast CastLike Clip Concat Conv Div Dropout Flatten
 Gather Gelu Gemm GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity LayerNormalization
-LeakyRelu MatMul MaxPool Mul Pad ReduceMean Relu Reshape Sigmoid Slice Squeeze Sub Tanh Transpose
-Unsqueeze"""
+LeakyRelu MatMul MaxPool Mul Pad ReduceMax ReduceMean Relu Reshape Sigmoid Slice Squeeze Sub Tanh
+Transpose Unsqueeze"""
 
 # Fewer would mean that the reader has begun to refuse what it once took.
 FEWEST_PASSED = 53
@@ -38,10 +38,12 @@ def outcome(program: str, case: TestCase, folder: Path) -> str:
     for info, tensor in zip(model.graph.input[1:], others, strict=True):
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(tensor), info.name))
     onnx.save(model, folder / "model.onnx")
-    x = np.atleast_1d(x[:, :, None] if x.ndim == 3 else x)
+    # Three axes would be grey pictures, and most operators are supported along the channels.
+    flags = ["--input", f"{x.shape[1]}x1x{x.shape[2]}"] if x.ndim == 3 else []
+    x = np.atleast_1d(x[:, :, None] if flags else x)
     save_file({"x": x.astype(np.float32) if x.dtype.kind in "fiub" else np.zeros(1)}, folder / "x")
     line = [program, "predict", "model.onnx", "x", "--out", "y.safetensors", "--device", "cpu"]
-    ended = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
+    ended = subprocess.run(line + flags, cwd=folder, capture_output=True, text=True, check=False)
     # `predict` answers a logit that is not finite with exit code 1.
     if ended.returncode == 2 or (ended.returncode == 1 and not np.isfinite(expected).all()):
         return "refused"

@@ -47,6 +47,8 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     shown.join(", ") + if names.len() > MOST { ", …" } else { "" }
 }
 
+const LFS_POINTER: &str = "is a Git LFS pointer, not the file itself; run `git lfs pull`";
+
 /// Whether the path ends in one of these extensions, in any letter case.
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|own| extensions.iter().any(|one| own.eq_ignore_ascii_case(one)))

@@ -201,15 +201,21 @@ fn read_onnx(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Par
     if is_colour {
         resnet::assume_imagenet(&mut model);
     }
+    // As `(x − mean) / std` does in `forward`, after which ImageNet's would be applied twice.
+    let scales_its_input = model.nodes.first().is_some_and(|node| node.layer == Layer::Scale);
+    if scales_its_input {
+        (model.mean, model.std) = (vec![], vec![]);
+    }
+    let has_imagenet_s = is_colour && !scales_its_input;
     let lacks = |given: [&Option<Vec<f64>>; 2]| given.iter().all(|given| given.is_none());
     let assumed = [
         (
             lacks([&overrides.mean, &config.mean]),
-            if is_colour { "ImageNet's mean" } else { "a mean of 0" },
+            if has_imagenet_s { "ImageNet's mean" } else { "a mean of 0" },
         ),
         (
             lacks([&overrides.std, &config.std]),
-            if is_colour { "ImageNet's std" } else { "a std of 1" },
+            if has_imagenet_s { "ImageNet's std" } else { "a std of 1" },
         ),
         (
             !model.classes.is_empty() && overrides.classes.is_none() && config.classes.is_none(),
@@ -223,6 +229,13 @@ fn read_onnx(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Par
              beside the model, say otherwise",
             assumed.join(", ")
         ));
+    }
+    if scales_its_input && lacks([&overrides.std, &config.std]) {
+        notes.push(
+            "The model scales its input itself, and gets pixels from 0 to 1; for 0 to 255, give \
+             --std 0.00392157"
+                .into(),
+        );
     }
     adopt(&mut model, &config, overrides, notes);
     model.reading = Reading::unstated(false);

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use crate::files::LFS_POINTER;
 use crate::geometry::element_count;
 use crate::{Error, Real, Result, memory};
 
@@ -159,9 +160,7 @@ fn read_header(mut file: &File) -> Result<(Metadata, u64), String> {
     if brace != b'{' || length > MAX_HEADER {
         return Err(match start {
             [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => EXPORT_ADVICE.into(),
-            [b'v', b'e', b'r', b's', b'i', b'o', b'n', ..] => {
-                "is a Git LFS pointer, not the file itself; run `git lfs pull`".into()
-            }
+            [b'v', b'e', b'r', b's', b'i', b'o', b'n', ..] => LFS_POINTER.into(),
             [.., b'{'] => format!("claims a header of {length} bytes; the limit is {MAX_HEADER}"),
             _ => "is not a safetensors file".into(),
         });

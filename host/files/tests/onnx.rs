@@ -96,6 +96,20 @@ fn the_normalisation_comes_from_flags_or_a_config_or_is_said_to_be_assumed() {
 }
 
 #[test]
+fn a_model_that_normalises_its_input_is_not_given_imagenet_s_too() {
+    let model = load(Folder::new().put("net.onnx", fixture!("normalizing.onnx"))).unwrap();
+    assert_eq!(model.normalization(), [(0.0, 1.0); 3]);
+}
+
+#[test]
+fn three_axes_are_grey_pictures_and_their_maximum_is_a_pool() {
+    let model = load(Folder::new().put("net.onnx", fixture!("grey.onnx"))).unwrap();
+    assert_eq!(model.input, Shape::new(1, 2, 3));
+    let mut network = Network::new(&Device::cpu(), &model, 1).unwrap();
+    assert_eq!(network.logits(&[1.0_f32, 2.0, 3.0, 4.0, 9.0, 5.0]).unwrap(), [9.0]);
+}
+
+#[test]
 fn all_unsupported_operators_are_named_at_once() {
     let folder = Folder::new();
     let bytes = replaced(&replaced(TORCHSCRIPT, "Tanh", "Mish"), "MaxPool", "Softmax");
@@ -103,6 +117,12 @@ fn all_unsupported_operators_are_named_at_once() {
     for len in [0, 1, 100, TORCHSCRIPT.len() / 2] {
         assert_refused(load(folder.put("net.onnx", &TORCHSCRIPT[..len])), "cut off");
     }
+}
+
+#[test]
+fn a_pointer_of_git_lfs_is_named_as_one() {
+    let pointer = "version https://git-lfs.github.com/spec/v1\n";
+    assert_refused(load(Folder::new().put("net.onnx", pointer)), "git lfs pull");
 }
 
 #[test]

@@ -22,7 +22,7 @@ use self::importer::{Constants, Importer};
 use self::proto::{Graph, GraphCounts, Node, Tensor, ValueInfo};
 use self::view::{Axis, IMAGE, View};
 use crate::error::Cause;
-use crate::files::{Parsed, excerpt, refuse};
+use crate::files::{LFS_POINTER, Parsed, excerpt, refuse};
 use crate::geometry::MAX_ELEMENTS;
 use crate::memory;
 use crate::nn::{INPUT, Layer, MAX_LAYERS, MAX_PARAMETERS, Model, Shape};
@@ -105,6 +105,9 @@ fn decode(path: &Path) -> Parsed<Graph> {
     }
     let mut bytes = memory::with_capacity(len as usize)?;
     file.by_ref().take(MAX_BYTES).read_to_end(&mut bytes)?;
+    if bytes.starts_with(b"version https://git-lfs") {
+        return Err(LFS_POINTER.into());
+    }
     let damaged = |_| "is damaged, cut off or no ONNX file";
     let proto::File { graph, opsets } = proto::File::decode(Bytes::from(bytes)).map_err(damaged)?;
     let own = opsets.iter().find(|opset| matches!(&opset.domain[..], "" | "ai.onnx"));
@@ -205,11 +208,16 @@ fn describe(
                 sides.filter(|_| height.min(width) == 0).unwrap_or([height, width]);
             (batch, Shape::new(channels, height, width), &IMAGE[..])
         }
-        [batch, channels, len] => {
+        [batch, channels, len] if given.is_some_and(|shape| shape.channels > 1) => {
             (batch, Shape::new(channels, 1, len), &[Axis::Channels, Axis::Width][..])
         }
+        // Grey pictures, as in a data set.
+        [batch, height, width] => (batch, Shape::new(1, height, width), &IMAGE[1..]),
         [batch, len] => (batch, Shape::flat(len), &[Axis::Channels][..]),
-        _ => refuse!("its input has {} axes, and not those of [N, C, H, W] or [N, F]", sizes.len()),
+        _ => refuse!(
+            "its input has {} axes, and not those of [N, C, H, W], [N, H, W] or [N, F]",
+            sizes.len()
+        ),
     };
     let shape = given.unwrap_or(stated);
     if shape.elements() == 0 {

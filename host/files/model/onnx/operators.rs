@@ -30,7 +30,7 @@ pub fn named(name: &str) -> Option<Operator> {
         "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze" | AS_STRIDED => reshape,
         "Gather" | "Slice" => slice,
         "Gemm" | "MatMul" => dense,
-        "GlobalAveragePool" | "GlobalMaxPool" | "ReduceMean" => global_pool,
+        "GlobalAveragePool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMean" => global_pool,
         "LayerNormalization" | NORMALIZE => layer_norm,
         "Pad" => pad,
         "Transpose" => transpose,
@@ -202,7 +202,7 @@ fn covers(x: &View, positions: &[usize], wanted: &[Axis]) -> bool {
 fn global_pool(importer: &mut Importer, node: &Node) -> Parsed<View> {
     let x = importer.view(node.input(0))?;
     let positions = match node.operator() {
-        "ReduceMean" => listed_axes(importer, node, x.rank())?,
+        "ReduceMax" | "ReduceMean" => listed_axes(importer, node, x.rank())?,
         _ => (2..x.rank()).collect(),
     };
     if !covers(&x, &positions, &IMAGE[1..]) {
@@ -213,7 +213,7 @@ fn global_pool(importer: &mut Importer, node: &Node) -> Parsed<View> {
     let Shape { height, width, .. } = x.shape;
     let pool = match node.operator() {
         _ if importer.model.is_vector(x.value) => return Ok(View { axes, ..x }),
-        "GlobalMaxPool" => {
+        "GlobalMaxPool" | "ReduceMax" => {
             Pooling::max(Window { size: [height, width], ..Window::square(1, 1, 0) })
         }
         _ => Pooling::GLOBAL_AVERAGE,
@@ -382,6 +382,9 @@ fn reshape(importer: &mut Importer, node: &Node) -> Parsed<View> {
         given => reshaped(node, &old, given.as_ref())?,
     };
     let Some(sizes) = dims.strip_prefix(&[importer.batch]) else {
+        if importer.batch == 1 {
+            refuse!("it must leave the batch as the first axis; export with a batch of 2 or more");
+        }
         refuse!("it must leave the batch as the first axis");
     };
     match (sizes, x.resized(sizes)) {
