@@ -13,6 +13,9 @@ use crate::{Error, Result};
 const CONFIG: &str = "config.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
 
+/// The model types whose preprocessor [`transformers`] can follow.
+const PREPROCESSED: [&str; 5] = ["resnet", "convnext", "regnet", "mobilenet_v1", "mobilenet_v2"];
+
 /// From this side on, transformers stretches a picture and crops nothing.
 const SQUASHED_SIDE: usize = 384;
 
@@ -42,7 +45,7 @@ impl Config {
         let name = |key| json[key].as_str().map(String::from);
         let (architecture, found) = match (name("architecture"), name("model_type")) {
             (Some(name), _) => (name, timm(&json).map_err(|cause| Error::file(&config, cause))),
-            (None, Some(name)) if ["resnet", "convnext", "regnet"].contains(&&name[..]) => {
+            (None, Some(name)) if PREPROCESSED.contains(&&name[..]) => {
                 let found = transformers(&read_json(&preprocessor, notes)?);
                 (name, found.map_err(|cause| Error::file(&preprocessor, cause)))
             }
@@ -154,6 +157,12 @@ fn transformers(json: &Value) -> Parsed<Config> {
         }
         [.., Some(height), Some(width)] => ([height, width], None),
         _ => refuse!("has no `size`"),
+    };
+    // MobileNets state what is cut out of the resized picture.
+    let cut = json["crop_size"]["height"].as_u64().or(json["crop_size"].as_u64());
+    let (sides, crop) = match cut.filter(|_| json["do_center_crop"] == true) {
+        Some(side) => ([side as usize; 2], Some(side as f64 / sides[0] as f64)),
+        None => (sides, crop),
     };
     let mode = if crop.is_some() { CropMode::CenterFloor } else { CropMode::Squash };
     let interpolation = match json["resample"].as_u64() {

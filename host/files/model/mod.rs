@@ -95,6 +95,9 @@ pub fn read(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Resu
         let mut model = match Format::of(path) {
             Format::Safetensors => read_safetensors(path, overrides, notes)?,
             _ if overrides.layers.is_some() => refuse!("has its own layers; leave --layers out"),
+            _ if !overrides.modules.is_empty() => {
+                refuse!("has its own layers; leave --modules out")
+            }
             Format::Onnx => read_onnx(path, overrides, notes)?,
             Format::MlpText => {
                 as_text(mlp_text::parse(words::Words::open(path)?, overrides.input)?)

@@ -391,6 +391,15 @@ fn the_config_beside_a_resnet_gives_its_settings_and_a_saved_one_keeps_them() {
         settings(&model),
         ("3,64,64".into(), (0.25, 0.5), "0.875 center-floor bicubic".into(), true)
     );
+    folder.put(
+        "preprocessor_config.json",
+        r#"{"size": {"shortest_edge": 64}, "do_center_crop": true, "crop_size": {"height": 48, "width": 48}}"#,
+    );
+    let model = Model::load(folder.path(""), &Overrides::default()).unwrap();
+    assert_eq!(
+        settings(&model),
+        ("3,48,48".into(), (0.5, 0.5), "0.75 center-floor bilinear".into(), true)
+    );
     let (saved, notes) = noted(&folder.path("saved"), &Overrides::default()).unwrap();
     assert_eq!((settings(&saved), notes), (expected, String::new()));
 
