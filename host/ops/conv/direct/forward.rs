@@ -118,19 +118,10 @@ pub fn on_tensor_cores<T: Real>(
     let cut @ Cut { variant, window } = Cut::all(tensor_core::FOR_TF32, layer, is_aligned)
         .min_by_key(|cut| cut.forward_cycles(gpu))?;
 
-    let (rows, channel_blocks) =
-        (tensor_core::THREADS / tensor_core::LANES, window.channels as usize / variant.terms);
-    let schedule = Schedule {
-        lanes: Divisor::new(tensor_core::LANES as usize),
-        rows,
-        turns: 1,
-        channel_blocks: Divisor::new(channel_blocks),
-        staged_steps: 0,
-        has_gaps: layer.is_input_gradient,
-    };
-    let blocks = cut.tiles().div_ceil(rows as usize) * cut.phases() * channel_blocks;
-    let (grid, arguments) =
-        (Grid::new(blocks, tensor_core::THREADS), (x, w, window, schedule, epilogue));
+    let channel_blocks = window.channels as usize / variant.terms;
+    let blocks = cut.tiles().div_ceil(tensor_core::TILES as usize) * cut.phases() * channel_blocks;
+    let grid = Grid::new(blocks, tensor_core::THREADS);
+    let arguments = (x, w, window, Divisor::new(channel_blocks), layer.is_input_gradient, epilogue);
     // SAFETY: the variant suits the arrays, which have the lengths that the layer gives them.
     Some(unsafe { gpu.stream.launch(variant.kernel, grid, arguments) }.map_err(Into::into))
 }

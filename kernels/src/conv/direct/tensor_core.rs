@@ -12,16 +12,16 @@ use warpsmith_device::hopper::mma::mma_tf32;
 use warpsmith_device::hopper::wgmma::round_to_tf32;
 use warpsmith_device::prelude::*;
 
-#[cfg(not(target_arch = "nvptx64"))]
-use super::forward::Kernel;
-use super::forward::{Schedule, fix_nans};
+use super::forward::fix_nans;
 use super::window::{Slider, Window};
 use super::{MOST_INPUTS, load, variants};
+use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
 
-/// The threads of a block, and those that share a tile.
-pub const THREADS: u32 = 128;
-pub const LANES: u32 = 4;
+/// The tiles of a block, and the threads that share one.
+pub const TILES: u32 = 32;
+const LANES: u32 = 4;
+pub const THREADS: u32 = TILES * LANES;
 
 /// The channels of a thread, and those of a step.
 const N: usize = 4;
@@ -84,17 +84,18 @@ fn slide<const PIXELS: usize, const TAPS: usize>(
 fn convolve<const PIXELS: usize, const TAPS: usize>(
     [x, w]: [Input<f32>; 2],
     window: &Window,
-    schedule: &Schedule,
+    channel_blocks: Divisor,
+    has_gaps: bool,
     epilogue: &Epilogue<f32>,
 ) {
     let (row, lane) = (thread::thread_idx_x() / LANES, thread::thread_idx_x() % LANES);
-    let (rest, channel_block) = schedule.channel_blocks.div_rem(thread::block_idx_x());
+    let (rest, channel_block) = channel_blocks.div_rem(thread::block_idx_x());
     let (rest, phase_x) = window.x.phases.div_rem(rest);
     let (tile_block, phase_y) = window.y.phases.div_rem(rest);
     let slider = Slider::<TAPS, TERMS>::new::<0>(window, [phase_x, phase_y]);
 
     let (first_channel, own) = (channel_block * TERMS as u32, lane * N as u32);
-    let index = tile_block * schedule.rows + row;
+    let index = tile_block * TILES + row;
     let tile = slider.tile(window.down_columns(index), PIXELS as u32, first_channel + own);
     let column = row % 8;
     let filter = window.filter(first_channel + column / 2 * N as u32 + column % 2);
@@ -121,7 +122,7 @@ fn convolve<const PIXELS: usize, const TAPS: usize>(
         let half = PIXELS.div_ceil(2);
         let mut sums: [[f32; N]; PIXELS] =
             from_fn(|pixel| from_fn(|i| sums[pixel % half][i / 2][pixel / half * 2 + i % 2]));
-        if schedule.has_gaps {
+        if has_gaps {
             sums = fix_nans([x, w], (&slider, index, first_channel + own), sums);
         }
         // SAFETY: each thread has its own channels of its own tile.
@@ -129,18 +130,25 @@ fn convolve<const PIXELS: usize, const TAPS: usize>(
     }
 }
 
+/// Takes the input and the weights, both aligned, the blocks that the channels take, and whether the
+/// padding stands for missing terms. It has a block for each phase of each 16 channels of each
+/// [`TILES`] tiles.
+#[cfg(not(target_arch = "nvptx64"))]
+pub type Kernel<T> =
+    warpsmith_device::Kernel<(Input<T>, Input<T>, Window, Divisor, bool, Epilogue<T>)>;
+
 macro_rules! define_kernel {
     ($name:ident, $type:ty, [4, 16, $pixels:tt, $taps:tt, 0], $warps:tt) => {
-        /// As the plain kernels, with [`THREADS`] and [`LANES`], one turn and aligned weights.
         #[kernel(hopper, threads = THREADS, blocks = 32 * $warps / THREADS)]
         pub fn $name(
             x: Input<$type>,
             w: Input<$type>,
             window: Window,
-            schedule: Schedule,
+            channel_blocks: Divisor,
+            has_gaps: bool,
             epilogue: Epilogue<$type>,
         ) {
-            convolve::<$pixels, $taps>([x, w], &window, &schedule, &epilogue);
+            convolve::<$pixels, $taps>([x, w], &window, channel_blocks, has_gaps, &epilogue);
         }
     };
 }
