@@ -29,6 +29,20 @@ fn has_narrow_groups(conv: &Conv, main_loop: MainLoop) -> bool {
     conv.groups > MAX_GROUPS || conv.groups > 1 && is_narrow
 }
 
+/// Runs a forward pass or an input gradient on a direct kernel, if its groups make that quickest.
+fn on_direct_kernels<T: Real>(
+    gpu: &Gpu,
+    main_loop: MainLoop,
+    layer: Layer,
+    operands: [Slice<T>; 2],
+    epilogue: warpsmith_kernels::epilogue::Epilogue<T>,
+) -> Option<Result<()>> {
+    direct::on_tensor_cores(gpu, main_loop, layer, operands, epilogue).or_else(|| {
+        has_narrow_groups(layer.conv, main_loop)
+            .then(|| direct::convolve(gpu, layer, operands, epilogue))
+    })
+}
+
 pub fn forward<T: Real>(
     gpu: &Gpu,
     precision: Precision,
@@ -40,15 +54,10 @@ pub fn forward<T: Real>(
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.weight_len() / conv.outputs);
     let (layer, into_y) =
         (Layer { conv, is_input_gradient: false }, parameter(epilogue, y.reborrow()));
-    if let Some(outcome) = direct::on_tensor_cores(gpu, main_loop, layer, [x, w], into_y) {
+    if let Some(outcome) = on_direct_kernels(gpu, main_loop, layer, [x, w], into_y) {
         return outcome;
     }
-    if has_narrow_groups(conv, main_loop) {
-        return direct::convolve(gpu, layer, [x, w], into_y);
-    }
-    if let Some(outcome) =
-        short_filter::forward(gpu, main_loop, conv, [x, w], parameter(epilogue, y.reborrow()))
-    {
+    if let Some(outcome) = short_filter::forward(gpu, main_loop, conv, [x, w], into_y) {
         return outcome;
     }
     if pad_channels::is_worthwhile(gpu, main_loop, conv, x.len(), conv.inputs) {
@@ -90,11 +99,8 @@ pub fn input_gradient<T: Real>(
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, taps * (conv.outputs / conv.groups));
     let epilogue = parameter(epilogue, dx);
     let layer = Layer { conv, is_input_gradient: true };
-    if let Some(outcome) = direct::on_tensor_cores(gpu, main_loop, layer, [dy, w], epilogue) {
+    if let Some(outcome) = on_direct_kernels(gpu, main_loop, layer, [dy, w], epilogue) {
         return outcome;
-    }
-    if has_narrow_groups(conv, main_loop) {
-        return direct::convolve(gpu, layer, [dy, w], epilogue);
     }
     if conv.is_pointwise() {
         let (dy, w) =
