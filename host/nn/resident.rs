@@ -110,8 +110,8 @@ impl<T: Real> Resident<T> {
     /// The loss on an exam's samples of always answering with each class's share of the data.
     pub(super) fn guessing_loss(&self, exam: &Exam<T>) -> Result<f64> {
         let labels = match &self.streamed {
-            Some(streamed) => streamed.labels.clone(),
-            None => self.labels.all().to_vec()?,
+            Some(streamed) => &streamed.labels,
+            None => &self.labels.all().to_vec()?,
         };
         let mut counts = vec![0.0; labels.iter().max().map_or(0, |&last| last as usize + 1)];
         labels.iter().for_each(|&label| counts[label as usize] += 1.0);
