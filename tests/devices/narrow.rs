@@ -25,7 +25,7 @@ const fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: [usi
 
 fn random_windows_are_exact(device: &Device) {
     let per_group = [[1, 1], [1, 1], [1, 1], [1, 2], [1, 4], [2, 2], [4, 4], [8, 4], [3, 5]];
-    check_random_windows(device, 35, &per_group);
+    check_random_windows(device, 40, &per_group);
     check_random_windows(&device.with_precision(Precision::F64), 5, &per_group);
 }
 
