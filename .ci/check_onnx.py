@@ -45,7 +45,8 @@ def outcome(program: str, case: TestCase, folder: Path) -> str:
     line = [program, "predict", "model.onnx", "x", "--out", "y.safetensors", "--device", "cpu"]
     ended = subprocess.run(line + flags, cwd=folder, capture_output=True, text=True, check=False)
     # `predict` answers a logit that is not finite with exit code 1.
-    if ended.returncode == 2 or (ended.returncode == 1 and not np.isfinite(expected).all()):
+    rightly_not_finite = "is not finite" in ended.stderr and not np.isfinite(expected).all()
+    if ended.returncode == 2 or (ended.returncode == 1 and rightly_not_finite):
         return "refused"
     if ended.returncode != 0:
         return f"wrong: {ended.stderr}"

@@ -1,8 +1,9 @@
 """Assemble every kernel with ptxas, and fail if a tuned one has lost what makes it fast.
 
-Usage: check_sass.py [PATTERN]    with ptxas and cuobjdump on the PATH
+It needs ptxas and cuobjdump on the PATH.
 """
 
+import argparse
 import os
 import re
 import subprocess
@@ -22,17 +23,27 @@ TIERS = {
 
 # The tuned kernels, and the instructions that each must contain.
 TUNED = {
-    r"wgmma_": [r"HGMMA\.\S*TF32", "UTMALDG", "USETMAXREG"],
+    r"wgmma_": ["HGMMA", "UTMALDG", "USETMAXREG"],
+    r"wgmma_(?!half)": [r"HGMMA\.\S*TF32"],
+    r"wgmma_half_\d+_bf16": [r"HGMMA\.\S*BF16"],
     r"wgmma(_.*)?_f32_": [r"HGMMA\.\S*BF16"],
     r"(gemm_simt|separable)_\d+_f32": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.128"],
     r"(gemm_simt|separable)_\d+_f64": ["DFMA"],
+    r"(gemm_simt|separable)_\d+_b?f16": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.64"],
+    r"mma_": ["HMMA", r"LDGSTS\S*\.128", "LDSM"],
+    r"mma_\w+_f32": [r"HMMA\.1688\S*TF32"],
+    r"mma_(compensated|\w+_bf16)": [r"HMMA\.16816\S*BF16"],
+    r"mma_\w+_f16": [r"HMMA\.16816\.F32 "],
+    r"ladder_(ldmatrix|multi_stage)": [r"HMMA\.1688\S*TF32", "LDSM"],
     r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
     r"(dense|conv|conv1x1|separable)_(relu|input_gradient|weight_gradient)": [r"LDS\.(U\.)?128"],
     r"depthwise_relu": ["FFMA"],
-    r"(depthwise|grouped)_\d$": ["FFMA", r"LDG\S*\.128", r"LDS\.(U\.)?128"],
-    r"(depthwise|grouped)_weight_gradient_\d": ["FFMA", r"LDG\S*\.128"],
-    r"depthwise_3x3|\w+_pairs": ["FFMA", r"LDG\S*\.64"],
-    r"grouped_mma_": [r"HMMA\.\S*TF32", r"LDG\S*\.128"],
+    r"(depthwise|grouped)_\d_f32": ["FFMA", r"LDG\S*\.128", r"LDS\.(U\.)?128"],
+    r"(depthwise|grouped)_weight_gradient_\d_f32": ["FFMA", r"LDG\S*\.128"],
+    r"(depthwise_3x3\w*|\w+_pairs)_f32": ["FFMA", r"LDG\S*\.64"],
+    r"(depthwise|grouped)_(?!mma)\w+_b?f16": ["FFMA"],
+    r"grouped_mma_\d_b?f16": [r"HMMA\.16816", r"LDG\S*\.64"],
+    r"grouped_mma_\d_f32": [r"HMMA\.\S*TF32", r"LDG\S*\.128"],
     r"gemv_(transposed_)?\d+_f32": ["FFMA", r"LDG\S*\.128"],
     r"short_filter_": ["FFMA", r"LDS\.(U\.)?128", r"STG\S*\.128"],
     r"single_channel_gradient_": ["FFMA", "UTMALDG"],
@@ -86,10 +97,17 @@ def check(ptx: Path, architecture: str) -> list[str]:
 
 
 def main() -> int:
-    pattern = sys.argv[1] if len(sys.argv) > 1 else ""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="of TIER/KERNEL")
+    parser.add_argument(
+        "--cards", nargs="+", metavar="SM", help="the Ampere tier's own kernels, for these cards"
+    )
+    options = parser.parse_args()
+    pattern, cards = options.pattern, options.cards
+    tiers = {card: (card, ["ampere"]) for card in cards} if cards else TIERS
     modules = {
         (tier, ptx.name): (ptx, architecture)
-        for tier, (architecture, folders) in TIERS.items()
+        for tier, (architecture, folders) in tiers.items()
         for folder in reversed(folders)
         for ptx in sorted(Path("ptx", folder).glob("*.ptx"))
         if re.search(pattern, f"{tier}/{ptx.name}")
@@ -98,7 +116,7 @@ def main() -> int:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         found = pool.map(lambda module: check(*module), modules.values())
         faults = [fault for faults in found for fault in faults]
-    if not pattern:
+    if not pattern and not cards:
         unmatched = [rule for rule in TUNED if not any(re.match(rule, f.stem) for f in files)]
         faults += [f"no kernel matches {rule}" for rule in unmatched]
     print(*faults, f"{len(files)} kernels assembled, {len(faults)} faults", sep="\n")

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::real::Half;
+
 /// Up to so many terms, `f32` is not left to error compensation. Its error is largest against that
 /// of plain arithmetic in short sums that cancel, as under an edge filter, and memory sets their
 /// pace.
@@ -27,6 +29,8 @@ pub enum Tier {
     Hopper,
     /// Any card of compute capability 7.5 or later.
     Portable,
+    /// Tensor cores, for any card of compute capability 8.0 or later.
+    Ampere,
 }
 
 /// The least accuracy wanted of each sum of products.
@@ -43,14 +47,35 @@ pub enum Precision {
     F64,
     /// IEEE 754 arithmetic in `f32`, without tensor cores.
     Ieee,
+    /// For `bf16` tensors, whose sums are `f32`. A [`Network`](crate::Network) of `f32` keeps its
+    /// activations and a copy of its weights in that type, as under PyTorch's autocast. Other `f32`
+    /// tensors, and relevance, get [`Precision::F32`].
+    Bf16,
+    /// The same for `f16`. Training scales the loss, and skips a step whose gradients overflow.
+    F16,
 }
 
 impl Precision {
+    /// The type of 16 bits that it names, if any.
+    pub(crate) fn half(self) -> Option<Half> {
+        match self {
+            Self::Bf16 => Some(Half::Bf16),
+            Self::F16 => Some(Half::F16),
+            Self::Tf32 | Self::F32 | Self::F64 | Self::Ieee => None,
+        }
+    }
+
+    /// What takes its place where tensors stay `f32`.
+    pub(crate) fn without_halves(self) -> Self {
+        self.half().map_or(self, |_| Self::F32)
+    }
+
     /// What `demo` and `bench` allow of ‖y − exact‖ / ‖exact‖ on random data. Where terms cancel, any
     /// arithmetic can pass it; [`Precision::error_bound`] holds there too.
     pub fn tolerance(self) -> f64 {
         match self {
-            Self::Tf32 => 1e-3,
+            Self::Bf16 => 8e-3,
+            Self::Tf32 | Self::F16 => 1e-3,
             Self::F32 | Self::Ieee => 2e-6,
             Self::F64 => 1e-13,
         }
@@ -68,6 +93,9 @@ impl Precision {
             Self::F32 => 0.5_f64.powi(16) + roundings(terms, 24),
             // The tensor cores truncate as they add.
             Self::Tf32 => 0.5_f64.powi(10) + roundings(terms + 1, 22),
+            // Products are exact, and the result is rounded once.
+            Self::Bf16 => (1.0 + roundings(1, 8)) * (1.0 + roundings(terms + 1, 22)) - 1.0,
+            Self::F16 => (1.0 + roundings(1, 11)) * (1.0 + roundings(terms + 1, 22)) - 1.0,
         }
     }
 }
@@ -90,6 +118,7 @@ impl fmt::Display for Tier {
         f.pad(match self {
             Self::Hopper => "hopper",
             Self::Portable => "portable",
+            Self::Ampere => "ampere",
         })
     }
 }
@@ -102,6 +131,8 @@ impl fmt::Display for Precision {
             Self::F32 => "f32",
             Self::F64 => "f64",
             Self::Ieee => "ieee",
+            Self::Bf16 => "bf16",
+            Self::F16 => "f16",
         })
     }
 }

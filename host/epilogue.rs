@@ -2,7 +2,7 @@
 
 use crate::Real;
 
-pub use warpsmith_kernels::epilogue::STABILISER;
+pub use warpsmith_kernels::epilogue::{Clamp, STABILISER};
 
 /// `out[i] = scale · op(sum[i] + bias[channel of i] + addend[i])`, plus the old `out[i]` when
 /// accumulating. `S` is the kind of slice: one on any device, or a plain `&[T]`.
@@ -21,9 +21,13 @@ pub enum EpilogueOp<S> {
     Keep,
     /// `max(v, 0)`; NaN stays NaN.
     Relu,
+    /// The same, up to 6.
+    Relu6,
     Sigmoid,
     /// 0 where the tensor is 0 or less, else `v`: the gradient through a ReLU with that output.
     ReluGradient(S),
+    /// The same, and 0 where it is 6 or more.
+    Relu6Gradient(S),
     /// `v·y·(1 − y)`: the gradient through a sigmoid with the output `y`.
     SigmoidGradient(S),
     /// `v·x`.
@@ -43,20 +47,22 @@ pub enum Activation {
     Relu,
     /// `1 / (1 + e⁻ᵛ)`.
     Sigmoid,
+    /// `min(max(v, 0), 6)`. Its slope at 0 and at 6 is 0.
+    Relu6,
 }
 
 impl Activation {
     pub(crate) fn is_never_negative(self) -> bool {
         match self {
             Self::Identity => false,
-            Self::Relu | Self::Sigmoid => true,
+            Self::Relu | Self::Relu6 | Self::Sigmoid => true,
         }
     }
 
     /// Whether zero stays zero.
     pub(crate) fn keeps_zero(self) -> bool {
         match self {
-            Self::Identity | Self::Relu => true,
+            Self::Identity | Self::Relu | Self::Relu6 => true,
             Self::Sigmoid => false,
         }
     }
@@ -66,14 +72,26 @@ impl Activation {
     pub(crate) fn survives_dropout(self) -> bool {
         match self {
             Self::Identity | Self::Relu => true,
-            Self::Sigmoid => false,
+            Self::Relu6 | Self::Sigmoid => false,
         }
+    }
+
+    /// The bounds that it holds values within, if that is all it does.
+    pub(crate) fn clamp<T: Real>(self) -> Option<Clamp<T>> {
+        let [floor, ceiling] = match self {
+            Self::Identity => [f64::NAN; 2],
+            Self::Relu => [0.0, f64::NAN],
+            Self::Relu6 => [0.0, 6.0],
+            Self::Sigmoid => return None,
+        };
+        Some(Clamp { floor: T::of(floor), ceiling: T::of(ceiling) })
     }
 
     pub(crate) fn forward<S>(self) -> EpilogueOp<S> {
         match self {
             Self::Identity => EpilogueOp::Keep,
             Self::Relu => EpilogueOp::Relu,
+            Self::Relu6 => EpilogueOp::Relu6,
             Self::Sigmoid => EpilogueOp::Sigmoid,
         }
     }
@@ -83,6 +101,7 @@ impl Activation {
         match self {
             Self::Identity => EpilogueOp::Keep,
             Self::Relu => EpilogueOp::ReluGradient(y),
+            Self::Relu6 => EpilogueOp::Relu6Gradient(y),
             Self::Sigmoid => EpilogueOp::SigmoidGradient(y),
         }
     }
@@ -105,8 +124,10 @@ impl<S, T: Real> GenericEpilogue<S, T> {
             op: match self.op {
                 EpilogueOp::Keep => EpilogueOp::Keep,
                 EpilogueOp::Relu => EpilogueOp::Relu,
+                EpilogueOp::Relu6 => EpilogueOp::Relu6,
                 EpilogueOp::Sigmoid => EpilogueOp::Sigmoid,
                 EpilogueOp::ReluGradient(y) => EpilogueOp::ReluGradient(convert(y)?),
+                EpilogueOp::Relu6Gradient(y) => EpilogueOp::Relu6Gradient(convert(y)?),
                 EpilogueOp::SigmoidGradient(y) => EpilogueOp::SigmoidGradient(convert(y)?),
                 EpilogueOp::Times(x) => EpilogueOp::Times(convert(x)?),
                 EpilogueOp::Dividing(relevance) => EpilogueOp::Dividing(convert(relevance)?),
@@ -121,8 +142,9 @@ impl<S> EpilogueOp<S> {
     /// The tensor that the function reads, if any.
     pub fn tensor(self) -> Option<S> {
         match self {
-            Self::Keep | Self::Relu | Self::Sigmoid => None,
+            Self::Keep | Self::Relu | Self::Relu6 | Self::Sigmoid => None,
             Self::ReluGradient(tensor)
+            | Self::Relu6Gradient(tensor)
             | Self::SigmoidGradient(tensor)
             | Self::Times(tensor)
             | Self::Dividing(tensor) => Some(tensor),

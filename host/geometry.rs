@@ -6,6 +6,7 @@
 pub use warpsmith_kernels::uneven_pool::Bins;
 
 use crate::Result;
+use crate::epilogue::Activation;
 use crate::error::require;
 
 /// The most elements in one tensor. Kernels index with 32 bits and need room for a last tile.
@@ -207,8 +208,8 @@ impl Conv {
 pub struct Separable {
     /// Has as many groups as input channels.
     pub depthwise: Conv,
-    /// Whether a ReLU stands between the two stages.
-    pub relu_between: bool,
+    /// What stands between the two stages.
+    pub between: Activation,
     /// Output channels of the 1×1 stage.
     pub outputs: usize,
 }
@@ -222,6 +223,10 @@ impl Separable {
         let Conv { inputs, groups, .. } = self.depthwise;
         self.depthwise.check()?;
         require!(groups == inputs, "a depthwise stage needs {inputs} groups, not {groups}");
+        require!(
+            self.between.clamp::<f32>().is_some(),
+            "only a ReLU or a ReLU6 can stand between the stages of a separable convolution"
+        );
         self.pointwise().check()
     }
 }

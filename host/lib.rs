@@ -64,7 +64,7 @@ pub mod tensor;
 pub use device::{Device, Replay, Score};
 pub use device_options::{DeviceKind, Precision, Tier};
 pub use error::{Error, Result};
-pub use explain::{Composite, Explainer, Explanation, Layers, Rule};
+pub use explain::{Composite, Explainer, Explanation, Illustrator, Layers, Rule};
 pub use files::data::Part;
 pub use files::model::Overrides;
 pub use nn::{

@@ -4,38 +4,60 @@
 use std::ops::Range;
 
 pub use warpsmith_kernels::activation::Function;
+pub use warpsmith_kernels::gemm::MOMENT_ROWS;
 pub use warpsmith_kernels::norm::batch as batch_norm;
 pub use warpsmith_kernels::train::augment::Augment;
 pub use warpsmith_kernels::train::loss::LossOptions;
+pub use warpsmith_kernels::train::loss_scale;
 
+use crate::epilogue::Activation;
+use crate::geometry::{Axis, Pool, PoolKind};
 use crate::{Real, Result};
 
-/// `scale · (x − centre) + other[1] · other[0] + shift`. The coefficients have an element for each
-/// channel of each segment of `x`.
+/// `function(SCALE · (x − MEAN) + bias)`, by a batch norm's saved coefficients.
 #[derive(Clone, Copy)]
-pub struct Affine<S> {
-    pub x: S,
-    pub centre: Option<S>,
-    pub scale: S,
-    /// Another tensor, and its own scale.
-    pub other: Option<[S; 2]>,
-    pub shift: Option<S>,
+pub struct Norm<S, X = S> {
+    /// It alone may be stored in 16 bits.
+    pub x: X,
+    pub saved: S,
+    pub bias: S,
+    pub function: NormFunction,
 }
 
-impl<S> Affine<S> {
-    pub fn scaled(x: S, scale: S) -> Self {
-        Self { x, centre: None, scale, other: None, shift: None }
+/// The activation that a batch norm's kernels apply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NormFunction {
+    /// One that [is a clamp](Activation::clamp).
+    Clamp(Activation),
+    /// With a leaky ReLU's slope.
+    Other(Function, f64),
+}
+
+impl NormFunction {
+    pub const NONE: Self = Self::Clamp(Activation::Identity);
+
+    /// Whether `pool` may choose its values before the norm and this function, for the same result.
+    pub fn commutes_with(self, pool: &Pool) -> bool {
+        let has_no_empty_window =
+            |axis: Axis| axis.dilation == 1 && axis.before.max(axis.after) < axis.taps;
+        matches!((self, pool.kind), (Self::Clamp(_), PoolKind::Max))
+            && [pool.height, pool.width].into_iter().all(has_no_empty_window)
+    }
+}
+
+impl<S> Norm<S> {
+    pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Norm<R>> {
+        let Self { x, saved, bias, function } = self;
+        Ok(Norm { x: convert(x)?, saved: convert(saved)?, bias: convert(bias)?, function })
     }
 
-    pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Affine<R>> {
-        let pair =
-            |[tensor, scale]: [S; 2]| -> Result<_> { Ok([convert(tensor)?, convert(scale)?]) };
-        Ok(Affine {
-            x: convert(self.x)?,
-            centre: self.centre.map(&convert).transpose()?,
-            scale: convert(self.scale)?,
-            other: self.other.map(pair).transpose()?,
-            shift: self.shift.map(&convert).transpose()?,
+    /// The same, with `x` in place of its input.
+    pub fn try_map_with<R, X>(self, x: X, convert: impl Fn(S) -> Result<R>) -> Result<Norm<R, X>> {
+        Ok(Norm {
+            x,
+            saved: convert(self.saved)?,
+            bias: convert(self.bias)?,
+            function: self.function,
         })
     }
 }
@@ -100,11 +122,11 @@ impl Mask {
 
 /// What every optimiser needs. It follows `clip(scale · gradient) + weight_decay · parameter`.
 #[derive(Clone, Copy)]
-pub struct Update<S, T> {
+pub struct Update<S> {
     pub gradients: S,
-    pub scale: T,
-    pub clip: T,
-    pub weight_decay: T,
+    pub scale: f64,
+    pub clip: f64,
+    pub weight_decay: f64,
     /// Four for each step, read round and round as the clock goes: the rate, Adam's factor on the
     /// root of the mean square, AdamW's factor on the parameters, and a gap.
     pub rates: S,
@@ -117,8 +139,8 @@ pub enum Moments<S> {
     Adam { mean: S, square: S, keep: [f64; 2], epsilon: f64 },
 }
 
-impl<S, T> Update<S, T> {
-    pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Update<R, T>> {
+impl<S> Update<S> {
+    pub fn try_map<R>(self, convert: impl Fn(S) -> Result<R>) -> Result<Update<R>> {
         let Self { gradients, scale, clip, weight_decay, rates } = self;
         let (gradients, rates) = (convert(gradients)?, convert(rates)?);
         Ok(Update { gradients, scale, clip, weight_decay, rates })

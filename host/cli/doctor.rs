@@ -5,6 +5,7 @@ use std::process::Command;
 
 use clap::Args;
 use serde_json::json;
+use warpsmith_runtime::Card;
 
 use super::options::Options;
 use crate::{Device, DeviceKind, Result};
@@ -75,16 +76,19 @@ fn gpu(options: &Options) -> Vec<Finding> {
     };
     let described = device.gpu().and_then(|gpu| Some((gpu.tier(), gpu.stream.context().card()?)));
     let (tier, card) = described.expect("a CUDA device has a card");
-    let ((major, minor), gibibytes) = (card.compute_capability, card.memory_bytes >> 30);
-    let description = format!(
-        "{}, compute capability {major}.{minor}, {} multiprocessors, {gibibytes} GiB",
-        card.name, card.multiprocessors
-    );
     vec![
         Finding::ok("driver", format_args!("for CUDA {}.{}", card.driver.0, card.driver.1)),
-        Finding::ok("gpu", description),
+        Finding::ok("gpu", describe_card(card)),
         Finding::ok("tier", tier.to_string()),
     ]
+}
+
+pub fn describe_card(card: &Card) -> String {
+    let ((major, minor), gibibytes) = (card.compute_capability, card.memory_bytes >> 30);
+    format!(
+        "{}, compute capability {major}.{minor}, {} multiprocessors, {gibibytes} GiB",
+        card.name, card.multiprocessors
+    )
 }
 
 /// The program carries its kernels, so all of this matters only to someone who changes them.

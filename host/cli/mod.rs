@@ -3,6 +3,7 @@
 mod allocator;
 mod answers;
 mod bench;
+mod check;
 mod classic_mlp;
 mod completions;
 mod convert;
@@ -70,6 +71,8 @@ enum Command {
     Op(op::Op),
     /// Check and time the benchmark's workloads on the GPU
     Bench(bench::Bench),
+    /// Try the GPU in every precision, and write a short report of errors and times
+    Check(check::Check),
     /// Say what this machine has, what it lacks, and how to get it
     Doctor(doctor::Doctor),
     /// Print the script that completes commands and flags in a shell
@@ -110,6 +113,7 @@ fn run(command: Option<Command>, options: &Options) -> Result<()> {
         Command::Demo(command) => command.run(options),
         Command::Op(command) => command.run(options),
         Command::Bench(command) => command.run(options),
+        Command::Check(command) => command.run(options),
         Command::Doctor(command) => command.run(options),
         Command::Completions(command) => command.run(Arguments::command(), options),
         Command::ClassicTrain(command) => command.run(options),

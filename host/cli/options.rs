@@ -39,12 +39,15 @@ enum PrecisionFlag {
     Ieee,
     Tf32,
     F64,
+    Bf16,
+    F16,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum TierFlag {
     Auto,
     Hopper,
+    Ampere,
     Portable,
 }
 
@@ -88,6 +91,17 @@ pub fn word_for(choice: impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
+/// The device without a precision of 16 bits, and a note if it had one.
+pub fn for_relevance(device: &Device) -> Device {
+    let precision = device.precision();
+    if precision.half().is_some() {
+        output::note(format_args!(
+            "Relevance stays in f32: its quotients need more than {precision} has"
+        ));
+    }
+    device.with_precision(precision.without_halves())
+}
+
 impl Options {
     pub fn precision(&self) -> Precision {
         match self.precision {
@@ -95,6 +109,8 @@ impl Options {
             PrecisionFlag::Ieee => Precision::Ieee,
             PrecisionFlag::Tf32 => Precision::Tf32,
             PrecisionFlag::F64 => Precision::F64,
+            PrecisionFlag::Bf16 => Precision::Bf16,
+            PrecisionFlag::F16 => Precision::F16,
         }
     }
 
@@ -102,6 +118,7 @@ impl Options {
         match self.tier {
             TierFlag::Auto => None,
             TierFlag::Hopper => Some(Tier::Hopper),
+            TierFlag::Ampere => Some(Tier::Ampere),
             TierFlag::Portable => Some(Tier::Portable),
         }
     }

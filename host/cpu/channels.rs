@@ -4,31 +4,31 @@ use rayon::prelude::*;
 
 use super::epilogue::{self, ELEMENTS_PER_TASK, HostEpilogue, in_parts};
 use crate::Real;
-use crate::operands::{Affine, ChannelCopy};
+use crate::operands::ChannelCopy;
 
-pub fn affine<T: Real>(
-    Affine { x, centre, scale, other, shift }: Affine<&[T]>,
+pub fn scale<T: Real>(
+    [x, scale]: [&[T]; 2],
     channels: usize,
     epilogue: HostEpilogue<T>,
     y: &mut [T],
 ) {
     let segment_len = x.len() / (scale.len() / channels);
-    in_parts(y, ELEMENTS_PER_TASK.next_multiple_of(channels), epilogue, &|start, y| {
-        for (start, y) in (start..).step_by(channels).zip(y.chunks_mut(channels)) {
-            let first = start / segment_len * channels;
-            y.copy_from_slice(&x[start..][..channels]);
-            if let Some(centre) = centre {
-                y.iter_mut().zip(&centre[first..]).for_each(|(y, &centre)| *y -= centre);
-            }
-            y.iter_mut().zip(&scale[first..]).for_each(|(y, &scale)| *y *= scale);
-            if let Some([other, scale]) = other {
-                let terms = other[start..].iter().zip(&scale[first..]);
-                y.iter_mut().zip(terms).for_each(|(y, (&other, &scale))| *y += other * scale);
-            }
-            if let Some(shift) = shift {
-                y.iter_mut().zip(&shift[first..]).for_each(|(y, &shift)| *y += shift);
-            }
-        }
+    by_rows(y, channels, epilogue, &|start, y| {
+        let factors = x[start..].iter().zip(&scale[start / segment_len * channels..]);
+        y.iter_mut().zip(factors).for_each(|(y, (&x, &scale))| *y = x * scale);
+    });
+}
+
+/// `fill` gets the index of a row's first element, and overwrites the row.
+pub fn by_rows<T: Real>(
+    out: &mut [T],
+    channels: usize,
+    epilogue: HostEpilogue<T>,
+    fill: &(dyn Fn(usize, &mut [T]) + Sync),
+) {
+    in_parts(out, ELEMENTS_PER_TASK.next_multiple_of(channels), epilogue, &|start, part| {
+        let rows = (start..).step_by(channels).zip(part.chunks_mut(channels));
+        rows.for_each(|(start, row)| fill(start, row));
     });
 }
 
@@ -54,9 +54,11 @@ pub fn sums<T: Real>(
     products: &mut [T],
     sums: Option<&mut [T]>,
 ) {
-    let (segment_len, zeros) = (a.len() / (products.len() / channels), vec![T::zero(); channels]);
+    let segment_len = a.len() / (products.len() / channels);
     let segments = a.chunks(segment_len).zip(b.chunks(segment_len));
-    let all = Vec::from_iter(segments.flat_map(|(a, b)| totals(Some(a), b, &zeros)));
+    let all = Vec::from_iter(
+        segments.flat_map(|(a, b)| totals(a.len(), channels, |index, _| [a[index], b[index]])),
+    );
     for (which, out) in [sums, Some(products)].into_iter().enumerate() {
         if let Some(out) = out {
             let values = Vec::from_iter(all.iter().map(|pair| T::of(pair[which])));
@@ -65,16 +67,19 @@ pub fn sums<T: Real>(
     }
 }
 
-/// `Σ a` and `Σ a · (b − centre)` for each channel. Without an `a`, that is `b − centre` too.
-pub fn totals<T: Real>(a: Option<&[T]>, b: &[T], centre: &[T]) -> Vec<[f64; 2]> {
-    let channels = centre.len();
+/// `Σ a` and `Σ a · b` for each channel of `len` elements. `factors` gives `a` and `b` for an index
+/// and its channel.
+pub fn totals<T: Real>(
+    len: usize,
+    channels: usize,
+    factors: impl Fn(usize, usize) -> [T; 2] + Sync,
+) -> Vec<[f64; 2]> {
     let part_len = ELEMENTS_PER_TASK.max(64 * channels).next_multiple_of(channels);
-    let mut parts = vec![[0.0; 2]; b.len().div_ceil(part_len) * channels];
+    let mut parts = vec![[0.0; 2]; len.div_ceil(part_len) * channels];
     parts.par_chunks_mut(channels).enumerate().for_each(|(part, sums)| {
-        for start in (part * part_len..b.len().min((part + 1) * part_len)).step_by(channels) {
-            for (index, (sums, &centre)) in (start..).zip(sums.iter_mut().zip(centre)) {
-                let b = (b[index] - centre).widened();
-                let a = a.map_or(b, |a| a[index].widened());
+        for start in (part * part_len..len.min((part + 1) * part_len)).step_by(channels) {
+            for (channel, sums) in sums.iter_mut().enumerate() {
+                let [a, b] = factors(start + channel, channel).map(T::widened);
                 *sums = [sums[0] + a, sums[1] + a * b];
             }
         }

@@ -7,7 +7,7 @@ use super::matrix::{
     LONGEST_RUN, Matrix, ROWS_PER_PRODUCT, Target, add, equal_part, multiply, pairwise,
 };
 use crate::Real;
-use crate::epilogue::{EpilogueOp, GenericEpilogue};
+use crate::epilogue::GenericEpilogue;
 use crate::geometry::{Conv, Separable, SeparableWeights};
 
 /// `y = epilogue(x ⋆ w)`.
@@ -111,7 +111,7 @@ pub fn separable<T: Real>(
 ) {
     let (conv, outputs) = (&separable.depthwise, separable.outputs);
     let (depthwise, filters) = (Depthwise::new(conv), transpose(weights.depthwise, conv.outputs));
-    let op = if separable.relu_between { EpilogueOp::Relu } else { EpilogueOp::Keep };
+    let op = separable.between.forward();
     let between = GenericEpilogue { bias: weights.depthwise_bias, op, ..GenericEpilogue::plain() };
     let pointwise = Matrix::new(weights.pointwise, conv.outputs).transposed();
     let most_rows = Unrolled::new(&separable.pointwise()).most_rows();

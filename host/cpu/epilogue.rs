@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::matrix::add;
 use crate::Real;
 use crate::epilogue::{EpilogueOp, GenericEpilogue, STABILISER};
+use crate::real::Half;
 
 /// Elements in one task of element-wise work: they fit a core's own cache.
 pub const ELEMENTS_PER_TASK: usize = 1 << 15;
@@ -41,7 +42,7 @@ pub fn in_parts<T: Real>(
 
 /// All of `epilogue` but the accumulation, for whole rows that begin at element `start`.
 pub fn in_place<T: Real>(sums: &mut [T], start: usize, epilogue: HostEpilogue<T>) {
-    let (zero, one, stabiliser) = (T::zero(), T::one(), T::of(STABILISER));
+    let (zero, one, six, stabiliser) = (T::zero(), T::one(), T::of(6.0), T::of(STABILISER));
     if let Some(bias) = epilogue.bias {
         sums.chunks_mut(bias.len()).for_each(|row| add(row, bias));
     }
@@ -51,9 +52,13 @@ pub fn in_place<T: Real>(sums: &mut [T], start: usize, epilogue: HostEpilogue<T>
     match epilogue.op {
         EpilogueOp::Keep => {}
         EpilogueOp::Relu => map(sums, |v| if v < zero { zero } else { v }),
+        EpilogueOp::Relu6 => map(sums, |v| num_traits::clamp(v, zero, six)),
         EpilogueOp::Sigmoid => map(sums, |v| one / (one + (-v).exp())),
         EpilogueOp::ReluGradient(y) => {
             combine(sums, &y[start..], |v, y| if y <= zero { zero } else { v })
+        }
+        EpilogueOp::Relu6Gradient(y) => {
+            combine(sums, &y[start..], |v, y| if y <= zero || y >= six { zero } else { v })
         }
         EpilogueOp::SigmoidGradient(y) => combine(sums, &y[start..], |v, y| v * y * (one - y)),
         EpilogueOp::Times(x) => combine(sums, &x[start..], |v, x| v * x),
@@ -64,6 +69,12 @@ pub fn in_place<T: Real>(sums: &mut [T], start: usize, epilogue: HostEpilogue<T>
     if epilogue.scale != one {
         map(sums, |v| v * epilogue.scale);
     }
+}
+
+/// Makes each value the nearest that has 16 bits.
+pub fn round<T: Real>(half: Half, values: &mut [T]) {
+    let rounded = |value: T| T::of(half.round(value.widened() as f32).into());
+    values.par_chunks_mut(ELEMENTS_PER_TASK).for_each(|part| map(part, rounded));
 }
 
 fn map<T: Real>(values: &mut [T], function: impl Fn(T) -> T) {

@@ -143,6 +143,7 @@ unsafe fn gemm<T: Real>(a: Matrix<T>, b: Matrix<T>, c: *mut T, c_down: isize, ad
     let [(a, a_down, a_across), (b, b_down, b_across)] = [a, b]
         .map(|side| (side.values.as_ptr(), side.row_step as isize, side.column_step as isize));
     match T::DTYPE {
+        DType::Bf16 | DType::F16 => unreachable!("neither is a `Real`"),
         DType::F64 => {
             let (a, b, c, old) = (a.cast(), b.cast(), c.cast(), add.into());
             // SAFETY: `T` is `f64`, and a `Matrix` lies inside its slice.

@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod batch;
+pub mod batch_norm;
 pub mod channels;
 pub mod conv;
 mod depthwise;

@@ -1,54 +1,9 @@
-//! Batch norm and layer norm.
+//! Layer norm.
 
-use super::channels::totals;
-use super::epilogue::{ELEMENTS_PER_TASK, HostEpilogue, in_parts};
+use super::channels::by_rows;
+use super::epilogue::HostEpilogue;
 use crate::Real;
 use crate::epilogue::GenericEpilogue;
-use crate::operands::batch_norm::{INVERSE_STD, MEAN, SCALE, SHIFT, SLOPE, Statistics};
-
-pub fn batch_statistics<T: Real>(
-    Statistics { count, epsilon, momentum }: Statistics,
-    [x, weight]: [&[T]; 2],
-    [running, saved]: [&mut [T]; 2],
-) {
-    let channels = weight.len();
-    let sums = (count > 0.0).then(|| totals(None, x, &x[..channels]));
-    for channel in 0..channels {
-        let [mut mean, mut variance] = [0, channels].map(|row| running[row + channel].widened());
-        if let Some([sum, squares]) = sums.as_ref().map(|sums| sums[channel]) {
-            let spread = num_traits::clamp_min((squares - sum * sum / count) / count, 0.0);
-            let (own, unbiased) =
-                (x[channel].widened() + sum / count, spread * count / (count - 1.0));
-            running[channel] = T::of(mean + momentum * (own - mean));
-            running[channels + channel] = T::of(variance + momentum * (unbiased - variance));
-            (mean, variance) = (own, spread);
-        }
-        let inverse_std = (variance + epsilon).sqrt().recip();
-        let scale = weight[channel].widened() * inverse_std;
-        for (row, value) in [(MEAN, mean), (INVERSE_STD, inverse_std), (SCALE, scale)] {
-            saved[row as usize * channels + channel] = T::of(value);
-        }
-    }
-}
-
-pub fn batch_gradients<T: Real>(
-    [x, dy]: [&[T]; 2],
-    accumulate: bool,
-    [saved, dw, db]: [&mut [T]; 3],
-) {
-    let (channels, count) = (dw.len(), (x.len() / dw.len()) as f64);
-    let sums = totals(Some(dy), x, &saved[MEAN as usize * channels..][..channels]);
-    for (channel, [sum, product]) in sums.into_iter().enumerate() {
-        let place = |row: u32| row as usize * channels + channel;
-        let [inverse_std, scale] = [INVERSE_STD, SCALE].map(|row| saved[place(row)].widened());
-        for (out, gradient) in [(&mut dw[channel], product * inverse_std), (&mut db[channel], sum)]
-        {
-            *out = if accumulate { *out + T::of(gradient) } else { T::of(gradient) };
-        }
-        saved[place(SLOPE)] = T::of(-scale * product * inverse_std.powi(2) / count);
-        saved[place(SHIFT)] = T::of(-scale * sum / count);
-    }
-}
 
 pub fn layer<T: Real>(
     epsilon: f64,
@@ -82,18 +37,6 @@ pub fn layer_gradient<T: Real>(
         for (channel, value) in row.iter_mut().enumerate() {
             *value = T::of((scaled(channel) - shift - slope * value.widened()) * inverse_std);
         }
-    });
-}
-
-fn by_rows<T: Real>(
-    out: &mut [T],
-    channels: usize,
-    epilogue: HostEpilogue<T>,
-    fill: &(dyn Fn(usize, &mut [T]) + Sync),
-) {
-    in_parts(out, ELEMENTS_PER_TASK.next_multiple_of(channels), epilogue, &|start, part| {
-        let rows = (start..).step_by(channels).zip(part.chunks_mut(channels));
-        rows.for_each(|(start, row)| fill(start, row));
     });
 }
 

@@ -18,7 +18,7 @@ pub fn forward<T: Real>(pool: &Pool, x: &[T], y: &mut [T]) {
         let (mut winners, mut sums) = (vec![NOWHERE; channels], vec![0.0; channels]);
         for (pixel, y) in (start / channels..).zip(y.chunks_mut(channels)) {
             match pool.kind {
-                PoolKind::Max => maximum(&windows, x, pixel, y, &mut winners),
+                PoolKind::Max => maximum(&windows, x, None, pixel, y, &mut winners),
                 PoolKind::Average => average(&windows, x, pixel, y, &mut sums),
             }
         }
@@ -44,7 +44,7 @@ pub fn backward<T: Real>(pool: &Pool, x: &[T], dy: &[T], epilogue: HostEpilogue<
             for (pixel, dy) in (0..pixels).zip(dy) {
                 match pool.kind {
                     PoolKind::Max => {
-                        maximum(&windows, x, pixel, &mut best, &mut winners);
+                        maximum(&windows, x, None, pixel, &mut best, &mut winners);
                         for (channel, (&winner, &dy)) in winners.iter().zip(dy).enumerate() {
                             if winner != NOWHERE {
                                 dx[winner as usize * channels + channel] += dy;
@@ -87,13 +87,23 @@ pub fn uneven<T: Real>(
 }
 
 /// Each channel's largest value and the pixel that holds it: the first of a tie, or the last NaN.
-fn maximum<T: Real>(windows: &Windows, x: &[T], pixel: usize, best: &mut [T], winners: &mut [u32]) {
+/// The values are first multiplied by their channel's sign, if there are `signs`.
+pub fn maximum<T: Real>(
+    windows: &Windows,
+    x: &[T],
+    signs: Option<&[T]>,
+    pixel: usize,
+    best: &mut [T],
+    winners: &mut [u32],
+) {
     let channels = best.len();
     best.fill(T::neg_infinity());
     winners.fill(NOWHERE);
     windows.for_each_tap(pixel, |_, source| {
         let values = &x[source * channels..];
-        for ((best, winner), &value) in best.iter_mut().zip(&mut *winners).zip(values) {
+        let channels = best.iter_mut().zip(&mut *winners).zip(values).enumerate();
+        for (channel, ((best, winner), &value)) in channels {
+            let value = signs.map_or(value, |signs| value * signs[channel]);
             let wins = (value > *best) | value.is_nan() | (*winner == NOWHERE);
             *best = select_unpredictable(wins, value, *best);
             *winner = select_unpredictable(wins, source as u32, *winner);

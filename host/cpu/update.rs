@@ -8,16 +8,16 @@ use crate::operands::{Moments, Update};
 /// Parameters in one piece of parallel work.
 const CHUNK: usize = 1 << 14;
 
-/// Updates `parameters` and `moments` for step number `clock`, and counts the step.
+/// Updates `parameters` and `moments` for this step.
 pub fn update<T: Real>(
-    update: Update<&[T], T>,
+    update: Update<&[T]>,
     moments: Moments<&mut [T]>,
     parameters: &mut [T],
-    clock: &mut u32,
+    step: u32,
 ) {
     let Update { gradients, scale, clip, weight_decay, rates } = update;
-    let [rate, root_factor, kept, _] = rates.as_chunks().0[*clock as usize % (rates.len() / 4)];
-    *clock = clock.wrapping_add(1);
+    let [rate, root_factor, kept, _] = rates.as_chunks().0[step as usize % (rates.len() / 4)];
+    let [scale, clip, weight_decay] = [scale, clip, weight_decay].map(T::of);
 
     let direction = move |parameter: T, gradient: T| {
         num_traits::clamp(scale * gradient, -clip, clip) + weight_decay * parameter

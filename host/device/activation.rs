@@ -1,6 +1,7 @@
 //! Activation functions that no epilogue has.
 
 use super::checks::{check_epilogue, check_len};
+use super::storage::as_stored;
 use super::{Backend, Device, Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::element_count;
@@ -24,17 +25,17 @@ impl Device {
         check_len("the output's gradient", dy.map_or(len, Slice::len), len)?;
         check_epilogue(epilogue, len, 1)?;
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                let (x, dy) = (x.on(gpu)?, dy.map(|dy| dy.on(gpu)).transpose()?);
+            Backend::Kernels(gpu) => as_stored!(x on gpu => {
+                let dy = dy.map(|dy| dy.stored_on(gpu)).transpose()?;
                 ops::activation::apply(
                     gpu,
                     (function, slope),
                     x,
                     dy,
-                    epilogue.on(gpu)?,
-                    out.on(gpu)?,
+                    epilogue.stored_on(gpu)?,
+                    out.stored_on(gpu)?,
                 )
-            }
+            }),
             Backend::Cpu => {
                 let (x, dy) = (x.on_host()?, dy.map(Slice::on_host).transpose()?);
                 let epilogue = epilogue.try_map(Slice::on_host)?;

@@ -1,31 +1,41 @@
 //! Flat storage on a device, and borrowed parts of it.
+//!
+//! Kernels may keep values of `f32` in 16 bits. To the code above, such an array still holds `f32`: copies to
+//! and from the host convert, and each operation picks the kernels for what it is given.
 
 use std::ops::Range;
 
 use warpsmith_runtime as runtime;
 
 use crate::epilogue::GenericEpilogue;
-use crate::ops::{self, Gpu};
+use crate::ops::Gpu;
+use crate::real::Half;
 use crate::real::sealed::Storable;
-use crate::{Error, Real, Result, memory};
+use crate::{Error, Result, memory};
 
 /// Elements owned by one device.
 pub enum Array<T: Storable> {
     Host(Vec<T>),
     Kernels(runtime::Buffer<T>),
+    /// Only for `f32`, here and below.
+    Halves(Half, runtime::Buffer<u16>),
 }
 
 /// A part of an [`Array`] to read.
 #[derive(Clone, Copy)]
+#[expect(missing_debug_implementations, reason = "only a sealed trait shows it to users")]
 pub enum Slice<'a, T: Storable> {
     Host(&'a [T]),
     Kernels(runtime::Slice<'a, T>),
+    Halves(Half, runtime::Slice<'a, u16>),
 }
 
 /// A part of an [`Array`] to write.
+#[expect(missing_debug_implementations, reason = "only a sealed trait shows it to users")]
 pub enum SliceMut<'a, T: Storable> {
     Host(&'a mut [T]),
     Kernels(runtime::SliceMut<'a, T>),
+    Halves(Half, runtime::SliceMut<'a, u16>),
 }
 
 /// A [`GenericEpilogue`] whose tensors are on a device.
@@ -40,6 +50,7 @@ impl<T: Storable> Array<T> {
         match self {
             Self::Host(values) => Slice::Host(values),
             Self::Kernels(buffer) => Slice::Kernels(buffer.slice()),
+            Self::Halves(half, buffer) => Slice::Halves(*half, buffer.slice()),
         }
     }
 
@@ -47,6 +58,7 @@ impl<T: Storable> Array<T> {
         match self {
             Self::Host(values) => SliceMut::Host(values),
             Self::Kernels(buffer) => SliceMut::Kernels(buffer.slice_mut()),
+            Self::Halves(half, buffer) => SliceMut::Halves(*half, buffer.slice_mut()),
         }
     }
 }
@@ -56,6 +68,7 @@ impl<'a, T: Storable> Slice<'a, T> {
         match self {
             Self::Host(values) => values.len(),
             Self::Kernels(slice) => slice.len(),
+            Self::Halves(_, slice) => slice.len(),
         }
     }
 
@@ -64,6 +77,7 @@ impl<'a, T: Storable> Slice<'a, T> {
         match self {
             Self::Host(values) => Self::Host(&values[range]),
             Self::Kernels(slice) => Self::Kernels(slice.part(range)),
+            Self::Halves(half, slice) => Self::Halves(half, slice.part(range)),
         }
     }
 
@@ -72,6 +86,9 @@ impl<'a, T: Storable> Slice<'a, T> {
         match self {
             Self::Host(values) => memory::collect(values.iter().copied()),
             Self::Kernels(slice) => Ok(slice.to_vec()?),
+            Self::Halves(half, slice) => memory::collect(
+                slice.to_vec()?.into_iter().map(|bits| bytemuck::cast(half.decode(bits))),
+            ),
         }
     }
 
@@ -80,6 +97,7 @@ impl<'a, T: Storable> Slice<'a, T> {
         match self {
             Self::Host(values) => SliceMut::Host(target).copy_from(values),
             Self::Kernels(slice) => Ok(slice.copy_to(target)?),
+            Self::Halves(..) => SliceMut::Host(target).copy_from(&self.to_vec()?),
         }
     }
 
@@ -93,7 +111,7 @@ impl<'a, T: Storable> Slice<'a, T> {
     pub fn on_host(self) -> Result<&'a [T]> {
         match self {
             Self::Host(values) => Ok(values),
-            Self::Kernels(_) => Err(on_another_device()),
+            Self::Kernels(_) | Self::Halves(..) => Err(on_another_device()),
         }
     }
 }
@@ -103,6 +121,7 @@ impl<'a, T: Storable> SliceMut<'a, T> {
         match self {
             Self::Host(values) => values.len(),
             Self::Kernels(slice) => slice.len(),
+            Self::Halves(_, slice) => slice.len(),
         }
     }
 
@@ -110,6 +129,7 @@ impl<'a, T: Storable> SliceMut<'a, T> {
         match self {
             Self::Host(values) => Self::Host(&mut values[range]),
             Self::Kernels(slice) => Self::Kernels(slice.part(range)),
+            Self::Halves(half, slice) => Self::Halves(half, slice.part(range)),
         }
     }
 
@@ -117,6 +137,7 @@ impl<'a, T: Storable> SliceMut<'a, T> {
         match self {
             Self::Host(values) => Slice::Host(values),
             Self::Kernels(slice) => Slice::Kernels(slice.as_slice()),
+            Self::Halves(half, slice) => Slice::Halves(*half, slice.as_slice()),
         }
     }
 
@@ -124,6 +145,7 @@ impl<'a, T: Storable> SliceMut<'a, T> {
         match self {
             Self::Host(values) => SliceMut::Host(values),
             Self::Kernels(slice) => SliceMut::Kernels(slice.reborrow()),
+            Self::Halves(half, slice) => SliceMut::Halves(*half, slice.reborrow()),
         }
     }
 
@@ -138,6 +160,10 @@ impl<'a, T: Storable> SliceMut<'a, T> {
                 let (first, second) = slice.split_at(middle);
                 (Self::Kernels(first), Self::Kernels(second))
             }
+            Self::Halves(half, slice) => {
+                let (first, second) = slice.split_at(middle);
+                (Self::Halves(half, first), Self::Halves(half, second))
+            }
         }
     }
 
@@ -150,6 +176,10 @@ impl<'a, T: Storable> SliceMut<'a, T> {
         match self {
             Self::Host(values) => values.copy_from_slice(source),
             Self::Kernels(slice) => slice.copy_from(source)?,
+            Self::Halves(half, slice) => {
+                let bits = source.iter().map(|&value| half.encode(bytemuck::cast(value)));
+                slice.copy_from(&memory::collect(bits)?)?;
+            }
         }
         Ok(())
     }
@@ -164,14 +194,8 @@ impl<'a, T: Storable> SliceMut<'a, T> {
     pub fn on_host(self) -> Result<&'a mut [T]> {
         match self {
             Self::Host(values) => Ok(values),
-            Self::Kernels(_) => Err(on_another_device()),
+            Self::Kernels(_) | Self::Halves(..) => Err(on_another_device()),
         }
-    }
-}
-
-impl<'a, T: Real> Epilogue<'a, T> {
-    pub fn on(self, gpu: &Gpu) -> Result<ops::Epilogue<'a, T>> {
-        self.try_map(|tensor| tensor.on(gpu))
     }
 }
 

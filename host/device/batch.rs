@@ -1,6 +1,7 @@
 //! Gathering a batch from a data set that stays on the device.
 
 use super::checks::check_len;
+use super::storage::as_stored;
 use super::{Array, Backend, Clock, Device, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::element_count;
@@ -49,24 +50,24 @@ impl Device {
         let augmented = [channels.get(), width.get(), height].map(|size| size as usize);
         check_len("a sample", stocked / samples, element_count("a sample", &augmented)?)?;
         match &self.backend {
-            Backend::Kernels(gpu) => {
+            Backend::Kernels(gpu) => as_stored!(x on gpu => {
                 let batch = ops::train::Batch {
                     selection: selection.try_map(|indices| indices.on(gpu))?,
                     clock: clock.copies.all().on(gpu)?,
-                    x: x.on(gpu)?,
+                    x,
                     labels: labels.on(gpu)?,
                 };
                 match stock {
                     Stock::Pixels { pixels, normalisation } => {
                         let (pixels, normalisation) =
-                            (pixels.all().on(gpu)?, normalisation.all().on(gpu)?);
+                            (pixels.all().on(gpu)?, normalisation.all().stored_on(gpu)?);
                         ops::train::gather_pixels(gpu, pixels, normalisation, batch)
                     }
                     Stock::Values(values) => {
-                        ops::train::gather_values(gpu, values.all().on(gpu)?, batch)
+                        ops::train::gather_values(gpu, values.all().stored_on(gpu)?, batch)
                     }
                 }
-            }
+            }),
             Backend::Cpu => {
                 let selection = selection.try_map(Slice::on_host)?;
                 let step = clock.copies.all().on_host()?[0];

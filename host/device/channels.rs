@@ -2,37 +2,33 @@
 //! into equal *segments*: the whole batch for a batch norm, and each image for a gate.
 
 use super::checks::{check_epilogue, check_len, check_rows};
+use super::storage::as_stored;
 use super::{Backend, Device, Epilogue, Slice, SliceMut};
 use crate::error::require;
-use crate::operands::{Affine, ChannelCopy};
+use crate::operands::ChannelCopy;
 use crate::{Real, Result, cpu, ops};
 
 impl Device {
-    /// `y = epilogue(affine)`, for tensors with `channels` channels.
-    pub(crate) fn affine<T: Real>(
+    /// `y = epilogue(x · scale)`, where `scale` has an element for each channel of each segment.
+    pub(crate) fn scale_channels<T: Real>(
         &self,
-        affine: Affine<Slice<T>>,
+        [x, scale]: [Slice<T>; 2],
         channels: usize,
         epilogue: Epilogue<T>,
         y: SliceMut<T>,
     ) -> Result<()> {
-        let Affine { x, centre, scale, other, shift } = affine;
         check_rows(scale.len(), channels)?;
         check_rows(x.len(), scale.len())?;
         check_len("the output", y.len(), x.len())?;
-        check_len("the other input", other.map_or(x, |[other, _]| other).len(), x.len())?;
-        for each in [centre, other.map(|[_, scale]| scale), shift].into_iter().flatten() {
-            check_len("a coefficient", each.len(), scale.len())?;
-        }
         check_epilogue(epilogue, y.len(), channels)?;
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                let affine = affine.try_map(|tensor| tensor.on(gpu))?;
-                ops::channels::affine(gpu, affine, channels, epilogue.on(gpu)?, y.on(gpu)?)
-            }
+            Backend::Kernels(gpu) => as_stored!(x on gpu => {
+                let factors = [x, scale.stored_on(gpu)?];
+                ops::channels::scale(gpu, factors, channels, epilogue.stored_on(gpu)?, y.stored_on(gpu)?)
+            }),
             Backend::Cpu => {
-                let (affine, y) = (affine.try_map(Slice::on_host)?, y.on_host()?);
-                cpu::channels::affine(affine, channels, epilogue.try_map(Slice::on_host)?, y);
+                let (factors, y) = ([x.on_host()?, scale.on_host()?], y.on_host()?);
+                cpu::channels::scale(factors, channels, epilogue.try_map(Slice::on_host)?, y);
                 Ok(())
             }
         }
@@ -58,9 +54,9 @@ impl Device {
         );
         check_epilogue(epilogue, y.len(), *target_channels)?;
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                ops::channels::copy(gpu, copy, x.on(gpu)?, epilogue.on(gpu)?, y.on(gpu)?)
-            }
+            Backend::Kernels(gpu) => as_stored!(x on gpu => {
+                ops::channels::copy(gpu, copy, x, epilogue.stored_on(gpu)?, y.stored_on(gpu)?)
+            }),
             Backend::Cpu => {
                 let epilogue = epilogue.try_map(Slice::on_host)?;
                 cpu::channels::copy(copy, x.on_host()?, epilogue, y.on_host()?);
@@ -86,11 +82,13 @@ impl Device {
         check_epilogue(epilogue, len, channels)?;
         require!(epilogue.bias.is_none(), "a gradient takes no bias");
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                let (factors, products) = ([a.on(gpu)?, b.on(gpu)?], products.on(gpu)?);
-                let sums = sums.map(|sums| sums.on(gpu)).transpose()?;
-                ops::channels::sums(gpu, factors, channels, epilogue.on(gpu)?, products, sums)
-            }
+            Backend::Kernels(gpu) => as_stored!(a on gpu => {
+                let factors = [a, b.stored_on(gpu)?];
+                as_stored!(products on gpu => {
+                    let sums = sums.map(|sums| sums.stored_on(gpu)).transpose()?;
+                    ops::channels::sums(gpu, factors, channels, epilogue.stored_on(gpu)?, products, sums)
+                })
+            }),
             Backend::Cpu => {
                 let (factors, products) = ([a.on_host()?, b.on_host()?], products.on_host()?);
                 let sums = sums.map(SliceMut::on_host).transpose()?;

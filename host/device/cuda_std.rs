@@ -2,6 +2,7 @@
 
 use super::Device;
 use crate::Result;
+use crate::epilogue::Activation;
 use crate::error::require;
 use crate::geometry::{Conv, element_count};
 use crate::ops::cuda_std::{self, Operation};
@@ -43,7 +44,7 @@ fn is_made_for(operation: Operation, layer: Conv) -> bool {
         Operation::Conv(_) => true,
         Operation::Conv1x1(_) => [layer.groups, layer.height.taps, layer.width.taps] == [1; 3],
         Operation::Depthwise(_) => layer.groups == layer.inputs,
-        Operation::Separable(both) => both.relu_between,
+        Operation::Separable(both) => both.between == Activation::Relu,
     }
 }
 

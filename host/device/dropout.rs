@@ -1,5 +1,6 @@
 //! Inverted dropout.
 
+use super::storage::as_stored;
 use super::{Backend, Clock, Device, SliceMut};
 use crate::error::require;
 use crate::geometry::element_count;
@@ -16,9 +17,9 @@ impl Device {
     ) -> Result<()> {
         require!(element_count("dropout's input", &[values.len()])? > 0, "dropout has no input");
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                ops::train::dropout(gpu, mask, clock.copies.all().on(gpu)?, values.on(gpu)?)
-            }
+            Backend::Kernels(gpu) => as_stored!(values on gpu => {
+                ops::train::dropout(gpu, mask, clock.copies.all().on(gpu)?, values)
+            }),
             Backend::Cpu => {
                 cpu::dropout::dropout(mask, clock.copies.all().on_host()?[0], values.on_host()?);
                 Ok(())

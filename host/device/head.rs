@@ -2,7 +2,8 @@
 //! one launch; it equals those operations done one after another, which is how the CPU does it.
 
 use super::checks::{check_epilogue, check_len};
-use super::{Device, Epilogue, Metrics, Slice, SliceMut};
+use super::storage::as_stored;
+use super::{Device, Epilogue, LossScale, Metrics, Slice, SliceMut};
 use crate::error::require;
 use crate::{Error, Real, Result, ops};
 
@@ -12,6 +13,7 @@ pub struct HeadTensors<'a, T: Real> {
     pub weights: Slice<'a, T>,
     pub bias: Slice<'a, T>,
     pub labels: Slice<'a, u32>,
+    pub loss_scale: Option<&'a LossScale>,
     pub logits: SliceMut<'a, T>,
     pub dx: (Epilogue<'a, T>, SliceMut<'a, T>),
     /// The sums of `dx`'s columns, the gradients of the weights and of the bias, and zeros up to a
@@ -37,6 +39,7 @@ impl Device {
             weights,
             bias,
             labels,
+            loss_scale,
             logits,
             dx: (activation_gradient, dx),
             gradients,
@@ -58,15 +61,19 @@ impl Device {
         check_epilogue(summing, gradients.len(), gradients.len())?;
         let gpu = self.gpu().filter(|_| self.has_head(rows, inputs, classes, metrics));
         let gpu = gpu.ok_or_else(|| Error::Invalid("no kernel takes this last layer".into()))?;
-        let [x, weights, bias] = [x.on(gpu)?, weights.on(gpu)?, bias.on(gpu)?];
-        let (activation_gradient, dx) = (activation_gradient.on(gpu)?, dx.on(gpu)?);
-        let is_aligned = [x, weights, dx.as_slice()]
-            .iter()
-            .chain(&activation_gradient.op.tensor())
-            .all(|array| array.is_aligned());
-        require!(is_aligned, "a last layer's tensors must be aligned");
-        let results = [(activation_gradient, dx), (summing.on(gpu)?, gradients.on(gpu)?)];
         let (labels, totals) = (labels.on(gpu)?, metrics.slots.all_mut().on(gpu)?);
-        ops::train::head(gpu, [x, weights, bias], labels, logits.on(gpu)?, results, totals)
+        let loss_scale = loss_scale.map(|scale| scale.states.all().on(gpu)).transpose()?;
+        as_stored!(x on gpu => {
+            let inputs @ [_, weights, _] = [x, weights.stored_on(gpu)?, bias.stored_on(gpu)?];
+            let dx = (activation_gradient.stored_on(gpu)?, dx.stored_on(gpu)?);
+            let is_aligned = [x, weights, dx.1.as_slice()]
+                .iter()
+                .chain(&dx.0.op.tensor())
+                .all(|array| array.is_aligned());
+            require!(is_aligned, "a last layer's tensors must be aligned");
+            let results = (logits.stored_on(gpu)?, totals);
+            let gradients = (summing.stored_on(gpu)?, gradients.stored_on(gpu)?);
+            ops::train::head(gpu, inputs, (labels, loss_scale), results, dx, gradients)
+        })
     }
 }

@@ -4,6 +4,7 @@
 use super::checks::{check_conv, check_len};
 use super::{Device, Slice, SliceMut};
 use crate::Result;
+use crate::epilogue::Activation;
 use crate::error::require;
 use crate::geometry::{Conv, Separable};
 use crate::ops::ladder::{self, DepthwiseRung, PointwiseRung, WeightGradientRung};
@@ -61,7 +62,7 @@ impl Device {
         second: [Slice<f32>; 2],
         y: SliceMut<f32>,
     ) -> Result<()> {
-        require!(separable.relu_between, "this rung has a ReLU between its stages");
+        require!(separable.between == Activation::Relu, "this rung has a ReLU between its stages");
         separable.check()?;
         let between = separable.depthwise.output_len();
         check_stage(&separable.depthwise, x.len(), [w, bias], between)?;

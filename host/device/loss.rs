@@ -1,6 +1,7 @@
 //! Softmax cross-entropy.
 
-use super::{Array, Backend, Device, Slice, SliceMut};
+use super::storage::as_stored;
+use super::{Array, Backend, Device, LossScale, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::element_count;
 use crate::operands::LossOptions;
@@ -60,12 +61,12 @@ impl Metrics {
 
 impl Device {
     /// Adds each row of `logits` to the metrics, and writes
-    /// `gradient = scale · ∂(row's loss)/∂logits`. A label that is no class makes the loss NaN.
+    /// `gradient = scale · ∂(row's loss)/∂logits`, times any loss scale. A label that is no class makes the loss NaN.
     pub(crate) fn cross_entropy<T: Real>(
         &self,
         logits: Slice<T>,
         labels: Slice<u32>,
-        options: LossOptions<T>,
+        (options, loss_scale): (LossOptions<f64>, Option<&LossScale>),
         gradient: SliceMut<T>,
         metrics: &mut Metrics,
     ) -> Result<()> {
@@ -73,14 +74,19 @@ impl Device {
         require!(len > 0 && len.is_multiple_of(rows), "{len} logits do not suit {rows} labels");
         require!(gradient.len() == len, "{} gradients do not suit {len} logits", gradient.len());
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                let (logits, labels) = (logits.on(gpu)?, labels.on(gpu)?);
-                let totals = metrics.slots.all_mut().on(gpu)?;
-                ops::train::cross_entropy(gpu, logits, labels, options, gradient.on(gpu)?, totals)
-            }
+            Backend::Kernels(gpu) => as_stored!(logits on gpu => {
+                let (labels, totals) = (labels.on(gpu)?, metrics.slots.all_mut().on(gpu)?);
+                let options = (options, loss_scale.map(|scale| scale.states.all().on(gpu)).transpose()?);
+                ops::train::cross_entropy(gpu, logits, labels, options, gradient.stored_on(gpu)?, totals)
+            }),
             Backend::Cpu => {
                 let (logits, labels) = (logits.on_host()?, labels.on_host()?);
                 let totals = metrics.slots.all_mut().on_host()?;
+                let factor =
+                    loss_scale.map_or(Ok(1.0), |scale| scale.state().map(|[scale, _]| scale))?;
+                let (scale, smoothing) =
+                    (T::of(options.scale * f64::from(factor)), T::of(options.smoothing));
+                let options = LossOptions { scale, smoothing };
                 cpu::loss::cross_entropy(logits, labels, options, gradient.on_host()?, totals);
                 Ok(())
             }

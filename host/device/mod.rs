@@ -4,28 +4,33 @@
 mod activation;
 mod array;
 mod batch;
+mod batch_norm;
 mod channels;
 mod checks;
 mod conv;
 mod cuda_std;
 mod dropout;
+mod guest;
 mod head;
 mod ladder;
 mod loss;
+mod loss_scale;
 mod norm;
 mod pool;
 mod rearrange;
 mod relevance;
 mod replay;
+mod storage;
 mod update;
 
 pub use array::{Array, Epilogue, Slice, SliceMut};
 pub use batch::Stock;
 pub use head::HeadTensors;
 pub use loss::{Metrics, Score};
+pub use loss_scale::LossScale;
 pub use relevance::PREDICTED;
 pub use replay::Replay;
-pub use update::Clock;
+pub use update::{Clock, MixedPrecision};
 
 use std::ffi::c_void;
 use std::fmt;
@@ -80,9 +85,8 @@ impl Device {
     /// # Safety
     /// The stream belongs to the context, and is not the per-thread stream. Both stay live until the
     /// device and all that lives on it have been dropped. The owner is not capturing the stream
-    /// during any call or drop, since its graph would not keep the device's scratch memory alive. No
-    /// other thread queues work on it during a call of a [`Replay`], or of a `Trainer` or
-    /// `Explainer`, which use one.
+    /// during any call or drop, except as [`Device::with_workspace`] allows. No other thread queues
+    /// work on it during a call of a [`Replay`], or of a `Trainer` or `Explainer`, which use one.
     pub unsafe fn from_raw(
         context: *mut c_void,
         stream: *mut c_void,
@@ -105,7 +109,8 @@ impl Device {
     }
 
     /// The same device, multiplying `f32` tensors at another precision. They get no more than
-    /// [`Precision::Ieee`], and `f64` tensors never less than [`Precision::F64`].
+    /// [`Precision::Ieee`], and `f64` tensors never less than [`Precision::F64`]. Tensors of 16 bits
+    /// ignore it.
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
     }

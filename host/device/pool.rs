@@ -1,12 +1,13 @@
 //! Max and average pooling, forward and backward.
 
 use super::checks::{check_epilogue, check_len};
+use super::storage::as_stored;
 use super::{Backend, Device, Epilogue, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::{Pool, UnevenPool};
 use crate::{Real, Result, cpu, ops};
 
-fn check_pool(pool: &Pool, input: usize, output: usize) -> Result<()> {
+pub(super) fn check_pool(pool: &Pool, input: usize, output: usize) -> Result<()> {
     pool.check()?;
     check_len("the input", input, pool.input_len())?;
     check_len("the output", output, pool.output_len())
@@ -22,7 +23,9 @@ impl Device {
     ) -> Result<()> {
         check_pool(pool, x.len(), y.len())?;
         match &self.backend {
-            Backend::Kernels(gpu) => ops::pool::forward(gpu, pool, x.on(gpu)?, y.on(gpu)?),
+            Backend::Kernels(gpu) => {
+                as_stored!(x on gpu => ops::pool::forward(gpu, pool, x, y.stored_on(gpu)?))
+            }
             Backend::Cpu => {
                 cpu::pool::forward(pool, x.on_host()?, y.on_host()?);
                 Ok(())
@@ -44,10 +47,10 @@ impl Device {
         check_epilogue(epilogue, dx.len(), pool.channels)?;
         require!(epilogue.bias.is_none(), "a gradient takes no bias");
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                let (x, dy) = (x.on(gpu)?, dy.on(gpu)?);
-                ops::pool::backward(gpu, pool, x, dy, epilogue.on(gpu)?, dx.on(gpu)?)
-            }
+            Backend::Kernels(gpu) => as_stored!(x on gpu => {
+                let dy = dy.stored_on(gpu)?;
+                ops::pool::backward(gpu, pool, x, dy, epilogue.stored_on(gpu)?, dx.stored_on(gpu)?)
+            }),
             Backend::Cpu => {
                 let epilogue = epilogue.try_map(Slice::on_host)?;
                 cpu::pool::backward(pool, x.on_host()?, dy.on_host()?, epilogue, dx.on_host()?);
@@ -71,10 +74,10 @@ impl Device {
         check_len("the result", out.len(), lengths[usize::from(!backward)])?;
         check_epilogue(epilogue, out.len(), pool.channels)?;
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                let (source, epilogue) = (source.on(gpu)?, epilogue.on(gpu)?);
-                ops::pool::uneven(gpu, pool, backward, source, epilogue, out.on(gpu)?)
-            }
+            Backend::Kernels(gpu) => as_stored!(source on gpu => {
+                let epilogue = epilogue.stored_on(gpu)?;
+                ops::pool::uneven(gpu, pool, backward, source, epilogue, out.stored_on(gpu)?)
+            }),
             Backend::Cpu => {
                 let (source, epilogue) = (source.on_host()?, epilogue.try_map(Slice::on_host)?);
                 cpu::pool::uneven(pool, backward, source, epilogue, out.on_host()?);

@@ -1,6 +1,7 @@
 //! Copies between layouts.
 
 use super::checks::check_len;
+use super::storage::as_stored;
 use super::{Backend, Device, Slice, SliceMut};
 use crate::geometry::Rearrangement;
 use crate::{Real, Result, cpu, ops};
@@ -17,9 +18,9 @@ impl Device {
         check_len("the input", x.len(), len)?;
         check_len("the output", y.len(), len)?;
         match &self.backend {
-            Backend::Kernels(gpu) => {
-                ops::rearrange::rearrange(gpu, rearrangement, x.on(gpu)?, y.on(gpu)?)
-            }
+            Backend::Kernels(gpu) => as_stored!(x on gpu => {
+                ops::rearrange::rearrange(gpu, rearrangement, x, y.stored_on(gpu)?)
+            }),
             Backend::Cpu => {
                 cpu::rearrange::rearrange(rearrangement, x.on_host()?, y.on_host()?);
                 Ok(())

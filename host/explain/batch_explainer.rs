@@ -2,7 +2,7 @@
 
 use super::flipping::{Curve, REMOVED, random_ranking, ranking};
 use super::{Account, Case, Composite, Explainer, Spares, Target};
-use crate::nn::{Model, Plan, Shape};
+use crate::nn::{Flowing, Model, Plan, Shape};
 use crate::real::widened;
 use crate::{Device, DeviceKind, Real, Result};
 
@@ -89,7 +89,7 @@ impl<T: Real> BatchExplainer<T> {
             curves.push(Curve::new("random"));
             wanted = wanted.max(REMOVED.len());
         }
-        let each = Plan::new(model)?.elements_per_sample();
+        let each = Plan::new(model, Flowing::Relevance)?.elements_per_sample();
         let with_room_for = |activations: usize| -> Result<_> {
             let batch = wanted.min(activations / each).clamp(1, MAX_BATCH);
             Ok((Explainer::new(device, model, &questions.rules[0].1, batch)?, batch))
@@ -134,7 +134,8 @@ impl<T: Real> BatchExplainer<T> {
                     Aim::Class(class) => Some(vec![class; rows]),
                 };
                 let mut maps = spares.take(x.len())?;
-                let found = self.explainer.explain_into(&x, asked.as_deref(), &mut maps, |_| {})?;
+                let found =
+                    self.explainer.explain_slices(&x, asked.as_deref(), &mut maps, |_| {})?;
                 if rule == 0 {
                     let samples = x.chunks_exact(len).zip(&found.targets);
                     let accounts =

@@ -132,7 +132,7 @@ impl Composite {
     }
 
     /// The text of a composite that gives a telling picture for this kind of model.
-    pub(crate) fn suited_to(model: &Model) -> &'static str {
+    pub fn suited_to(model: &Model) -> &'static str {
         let mut weighted = model.nodes.iter().filter(|node| node.layer.is_linear());
         // After a layer norm half of all sums are negative, and `zplus` has no regard for that.
         let has_layer_norm =

@@ -10,10 +10,11 @@ use rayon::prelude::*;
 use super::propagate::{Scratch, StepBack};
 use super::stage::{self, Stage};
 use super::{Composite, Rule};
-use crate::device::{Array, PREDICTED, Replay};
+use crate::device::{Array, PREDICTED, Replay, Slice, SliceMut};
 use crate::error::require;
 use crate::geometry::Rearrangement;
-use crate::nn::{Deltas, Init, Model, Network, Pass, Shape, TensorId};
+use crate::nn::{Deltas, Flowing, Init, Model, Network, Pass, Shape, TensorId};
+use crate::tensor::Tensor;
 use crate::{Device, Real, Result, memory};
 
 /// Explains a [`Model`]'s answers on a [`Device`], by Layer-wise Relevance Propagation.
@@ -45,6 +46,8 @@ pub struct Explainer<T: Real> {
     /// For each sample, the position of the logit to explain or [`PREDICTED`], and what it came to.
     asked: Array<u32>,
     chosen: Array<u32>,
+    /// What `asked` starts with. To copy it there again would wait for the device.
+    last_asked: Vec<u32>,
     /// Samples on their way in and maps on their way out, in PyTorch's layout.
     channels_first: Array<T>,
     /// The size of the last batch, and its pass as a graph once that size has come twice.
@@ -88,15 +91,19 @@ impl<T: Real> Explainer<T> {
         if model.can_fold() {
             model.to_mut().fold_batch_norms()?;
         }
-        let (network, model) = (Network::new(device, &model, batch)?, &*model);
+        let (network, model) =
+            (Network::made_for(Flowing::Relevance, device, &model, batch)?, &*model);
+        let stages = stage::prepare(device, &network, model, batch, composite)?;
+        let walk = Vec::from_iter(stages.iter().map(|stage| &stage.visit));
         let lengths = network.plan().shapes.iter().map(|shape| batch * shape.elements());
         Ok(Self {
-            stages: stage::prepare(device, &network, model, batch, composite)?,
             is_gradient: composite.is_gradient(),
-            relevance: Deltas::new(device, network.plan(), 0, batch)?,
+            relevance: network.deltas_for(&walk)?,
+            stages,
             scratch: Scratch::new(device, lengths.max().unwrap_or(0))?,
             asked: device.filled(batch, PREDICTED)?,
             chosen: device.zeros(batch)?,
+            last_asked: vec![PREDICTED; batch],
             channels_first: device.zeros(batch * model.input.elements())?,
             last: None,
             device: device.clone(),
@@ -127,20 +134,20 @@ impl<T: Real> Explainer<T> {
         // is done on all cores while the GPU works, and not during the copy.
         let touch =
             |maps: &mut [T]| maps.par_chunks_mut(1 << 18).for_each(|part| part.fill(T::nan()));
-        let found = self.explain_into(x, targets, &mut relevance, touch)?;
+        let found = self.explain_slices(x, targets, &mut relevance, touch)?;
         Ok(Explanation { relevance, ..found })
     }
 
     /// As [`Explainer::explain`], into the caller's `relevance`. `meanwhile` gets each batch's part
     /// of it while the device works.
-    pub(crate) fn explain_into(
+    pub(crate) fn explain_slices(
         &mut self,
         x: &[T],
         targets: Option<&[usize]>,
         relevance: &mut [T],
         meanwhile: fn(&mut [T]),
     ) -> Result<Explanation<T>> {
-        let asked = self.positions(x, targets)?;
+        let asked = self.positions(self.network.count_samples(x)?, targets)?;
         let (input, plan) = (self.outline.input, self.network.plan());
         let (output, mut found) = (plan.shapes[plan.output()], Explanation::default());
         let batch_len = self.capacity * input.elements();
@@ -157,9 +164,48 @@ impl<T: Real> Explainer<T> {
         Ok(found)
     }
 
+    /// As [`Explainer::explain`], on tensors of the explainer's device, whose first axis counts the
+    /// samples. It overwrites `logits` and `relevance`, and waits for the device only to hand it
+    /// other `targets` than the last batch had.
+    pub fn explain_into(
+        &mut self,
+        x: &Tensor<T>,
+        targets: Option<&[usize]>,
+        logits: &mut Tensor<T>,
+        relevance: &mut Tensor<T>,
+    ) -> Result<()> {
+        let (input, plan) = (self.outline.input, self.network.plan());
+        let (last, samples) = (plan.output(), x.shape().first().copied().unwrap_or(1));
+        let output = plan.shapes[last];
+        for (name, tensor, sample) in [
+            ("x", x, input),
+            ("logits", logits, self.outline.output_shape()),
+            ("relevance", relevance, input),
+        ] {
+            require!(
+                samples.checked_mul(sample.elements()) == Some(tensor.all().len()),
+                "{name} has shape {:?}, but must hold {samples} samples of shape {sample}",
+                tensor.shape()
+            );
+            let is_here = tensor.device().is_same_as(&self.device);
+            require!(is_here, "{name} is not on the explainer's device");
+        }
+        let asked = self.positions(samples, targets)?;
+        for (asked, first) in asked.chunks(self.capacity).zip((0..).step_by(self.capacity)) {
+            let rows = self.ask(asked)?;
+            let part = |shape: Shape| first * shape.elements()..(first + rows) * shape.elements();
+            let Self { device, network, .. } = self;
+            to_channels_last(device, input, x.all().part(part(input)), network.input_mut(rows))?;
+            self.queue_or_replay(rows)?;
+            let (found, maps) = (self.network.activation(last, rows), self.relevance.get(0, rows));
+            to_channels_first(&self.device, output, found, logits.all_mut().part(part(output)))?;
+            to_channels_first(&self.device, input, maps, relevance.all_mut().part(part(input)))?;
+        }
+        Ok(())
+    }
+
     /// The position of each sample's target among its logits.
-    fn positions(&self, x: &[T], targets: Option<&[usize]>) -> Result<Vec<u32>> {
-        let samples = self.network.count_samples(x)?;
+    fn positions(&self, samples: usize, targets: Option<&[usize]>) -> Result<Vec<u32>> {
         let Some(targets) = targets else { return Ok(vec![PREDICTED; samples]) };
         require!(
             targets.len() == samples,
@@ -177,13 +223,21 @@ impl<T: Real> Explainer<T> {
         targets.iter().map(position).collect()
     }
 
+    /// Sets the targets of the next pass, and counts them.
+    fn ask(&mut self, asked: &[u32]) -> Result<usize> {
+        if !self.last_asked.starts_with(asked) {
+            self.last_asked.clear();
+            self.asked.all_mut().part(0..asked.len()).copy_from(asked)?;
+            self.last_asked.extend(asked);
+        }
+        Ok(asked.len())
+    }
+
     fn load(&mut self, x: &[T], asked: &[u32]) -> Result<usize> {
-        self.asked.all_mut().part(0..asked.len()).copy_from(asked)?;
+        let rows = self.ask(asked)?;
         self.channels_first.all_mut().part(0..x.len()).copy_from(x)?;
-        let (rows, Shape { channels, height, width }) = (asked.len(), self.outline.input);
-        let copy = Rearrangement::to_channels_last([rows, channels, height, width], false);
         let x = self.channels_first.all().part(0..x.len());
-        self.device.rearrange(&copy, x, self.network.input_mut(rows))?;
+        to_channels_last(&self.device, self.outline.input, x, self.network.input_mut(rows))?;
         Ok(rows)
     }
 
@@ -229,17 +283,16 @@ impl<T: Real> Explainer<T> {
 
     /// The input's relevance from the last explanation, in PyTorch's layout.
     fn read_relevance(&mut self, rows: usize, maps: &mut [T]) -> Result<()> {
-        let input @ Shape { channels, height, width } = self.outline.input;
-        let copy = Rearrangement::to_channels_first([rows, height, width, channels], false);
+        let input = self.outline.input;
         let used = || 0..rows * input.elements();
         let rearranged = self.channels_first.all_mut().part(used());
-        self.device.rearrange(&copy, self.relevance.get(0, rows), rearranged)?;
+        to_channels_first(&self.device, input, self.relevance.get(0, rows), rearranged)?;
         self.channels_first.all().part(used()).copy_to(maps)
     }
 
     /// Explains one sample a step at a time, from the logit back, and adds up what each passes on.
     pub(crate) fn accounts(&mut self, x: &[T], target: usize) -> Result<Vec<Account>> {
-        let asked = self.positions(x, Some(&[target]))?;
+        let asked = self.positions(self.network.count_samples(x)?, Some(&[target]))?;
         self.load(x, &asked)?;
         self.queue_seed(1)?;
         // The relevance in each tensor that has yet to pass it on.
@@ -288,6 +341,26 @@ impl<T: Real> fmt::Debug for Explainer<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Explainer").field("network", &self.network).finish_non_exhaustive()
     }
+}
+
+fn to_channels_last<T: Real>(
+    on: &Device,
+    sample: Shape,
+    x: Slice<T>,
+    y: SliceMut<T>,
+) -> Result<()> {
+    let shape = [x.len() / sample.elements(), sample.channels, sample.height, sample.width];
+    on.rearrange(&Rearrangement::to_channels_last(shape, false), x, y)
+}
+
+fn to_channels_first<T: Real>(
+    on: &Device,
+    sample: Shape,
+    x: Slice<T>,
+    y: SliceMut<T>,
+) -> Result<()> {
+    let shape = [x.len() / sample.elements(), sample.height, sample.width, sample.channels];
+    on.rearrange(&Rearrangement::to_channels_first(shape, false), x, y)
 }
 
 /// The class whose logit lies at this position of an output that has its channels last.

@@ -76,23 +76,23 @@ impl<T: Real> StepBack<'_, T> {
         if self.stage.recomputes {
             sums = start(&scratch.recomputed, len);
         }
-        if let Some(addend @ Arrival { tensor, accumulate }) = visit.addend {
+        if let Some(addend @ Arrival { tensor, accumulate, .. }) = visit.addend {
             let [own_sums, own_relevance] = &mut scratch.own;
-            let (arriving, addend_relevance) = relevance.pair(visit, addend, rows);
+            let [arriving, addend_relevance] = relevance.pair(visit, addend, rows);
             let parts = SumParts {
                 rest: start_mut(own_sums, len),
                 rest_relevance: start_mut(own_relevance, len),
                 addend_relevance,
                 accumulate,
             };
-            self.device.split_sum(arriving, sums, self.activation(tensor), parts)?;
+            self.device.split_sum(arriving.as_slice(), sums, self.activation(tensor), parts)?;
             (sums, own) = (start(own_sums, len), Some(start(own_relevance, len)));
         }
         visit.inputs.iter().try_for_each(|&(input, arrival)| {
-            let (arriving, target) = relevance.pair(visit, arrival, rows);
+            let [arriving, target] = relevance.pair(visit, arrival, rows);
             self.share(
                 input,
-                [own.unwrap_or(arriving), sums],
+                [own.unwrap_or(arriving.as_slice()), sums],
                 &mut scratch.rule,
                 target,
                 arrival.accumulate,
@@ -112,14 +112,7 @@ impl<T: Real> StepBack<'_, T> {
         let Self { device, network, stage, rows } = *self;
         let epilogue = Epilogue { accumulate, ..Epilogue::plain() };
         let back = |dy, epilogue, dx| {
-            network.input_gradient(
-                (stage.visit.step, input),
-                rows,
-                Pass::Relevance,
-                dy,
-                epilogue,
-                dx,
-            )
+            network.linearized_gradient((stage.visit.step, input), rows, dy, epilogue, dx)
         };
         match &stage.flow {
             Flow::Gradient => back(arriving, epilogue, target),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::model::{self, Overrides, TRAINING_PREFIX};
 use super::tensors::TensorFile;
 use super::{check_version, has_extension};
-use crate::nn::{Method, Model, Plan, Progress, Role, Tensors};
+use crate::nn::{Flowing, Method, Model, Plan, Progress, Role, Tensors};
 use crate::{Error, Result};
 
 const VERSION: u32 = 2;
@@ -38,7 +38,7 @@ impl Checkpoint {
 
     /// Replaces the file atomically.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let Progress { steps_done, moments, metrics } = &self.progress;
+        let Progress { steps_done, moments, metrics, loss_scale } = &self.progress;
         let mut file = model::contents(&self.model)?;
         file.metadata(&key("version"), VERSION);
         file.metadata(&key("run"), &self.run);
@@ -46,6 +46,9 @@ impl Checkpoint {
         file.metadata(&key("flagged"), self.model.reading.flagged.join(","));
         file.reals(&key("tally"), &[metrics.len()], &metrics[..]);
         file.reals(&key("history"), &[self.history.len()], &self.history);
+        if let Some(state) = loss_scale {
+            file.reals(&key("loss_scale"), &[state.len()], &state[..]);
+        }
         for (node, role, _) in self.model.tensors() {
             let (parameter, shape) =
                 (node.key_of(role), node.tensor_shape(role).unwrap_or_default());
@@ -72,7 +75,14 @@ impl Checkpoint {
             1 => packed_moments(&file, &model)?,
             _ => named_moments(&file, &model)?,
         };
-        let progress = Progress { steps_done, moments, metrics: file.reals(&key("tally"))?.values };
+        let loss_scale = match file.contains(&key("loss_scale")) {
+            true => {
+                Some(file.reals(&key("loss_scale"))?.values.try_into().map_err(|_| damaged(path))?)
+            }
+            false => None,
+        };
+        let metrics = file.reals(&key("tally"))?.values;
+        let progress = Progress { steps_done, moments, metrics, loss_scale };
         let flagged = file.metadata(&key("flagged")).unwrap_or_default();
         model.reading.flagged = flagged.split_terminator(',').map(String::from).collect();
         Ok(Self { model, progress, run, history })
@@ -123,7 +133,7 @@ fn named_moments(file: &TensorFile, model: &Model) -> Result<Moments> {
 fn packed_moments(file: &TensorFile, model: &Model) -> Result<Moments> {
     let count = (1..).take_while(|&index| file.contains(&key(index))).count();
     let method = [Method::Sgd, Method::Momentum].get(count).copied().unwrap_or(Method::Adam);
-    let (packing, mut moments) = (Plan::new(model)?.parameters, Moments::new());
+    let (packing, mut moments) = (Plan::new(model, Flowing::Gradient)?.parameters, Moments::new());
     for (&moment, index) in method.moments().iter().zip(1..) {
         let tensors = packing.unpack(model, &file.reals(&key(index))?.values, |value| value);
         moments

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::network::{Network, Pass, Reads};
 use super::op::{Backward, Operands, ParameterGradients};
 use super::plan::{HeadParameters, Plan, TensorId};
-use super::{Arrival, Deltas, Flowing, Visit};
-use crate::device::{self, Array, Clock, Epilogue, Metrics, Score, Slice, SliceMut};
+use super::{Arrival, Deltas, Visit};
+use crate::device::{self, Array, Clock, Epilogue, LossScale, Metrics, Score, Slice, SliceMut};
 use crate::epilogue::Activation;
 use crate::error::require;
 use crate::operands::{LossOptions, Mask};
-use crate::{Error, Real, Result};
+use crate::{Error, Precision, Real, Result};
 
 /// What a network needs beyond its forward pass in order to learn.
 pub(super) struct Learning<T: Real> {
@@ -25,6 +25,8 @@ pub(super) struct Learning<T: Real> {
     pub labels: Array<u32>,
     pub metrics: Metrics,
     pub clock: Clock,
+    /// In `f16`, what the deltas and the gradients are multiplied by.
+    pub loss_scale: Option<LossScale>,
 }
 
 impl<T: Real> Learning<T> {
@@ -69,11 +71,13 @@ impl<T: Real> Network<T> {
     }
 
     /// The gradient of the mean loss over all samples since the last update, under the keys
-    /// that [`Network::weights`] gives the weights and biases.
+    /// that [`Network::weights`] gives the weights and biases. In `f16` it is not finite if the scaled
+    /// loss overflowed; the optimiser then skips its step.
     pub fn gradients(&self) -> Result<BTreeMap<String, Vec<T>>> {
         match &self.learning {
-            Some(Learning { gradients, samples: samples @ 1.., .. }) => {
-                let mean = |sum: T| T::of(sum.widened() / *samples as f64);
+            Some(Learning { gradients, samples: samples @ 1.., loss_scale, .. }) => {
+                let [scale, _] = loss_scale.as_ref().map_or(Ok([1.0; 2]), LossScale::state)?;
+                let mean = |sum: T| T::of(sum.widened() / *samples as f64 / f64::from(scale));
                 self.plan.parameters.unpack(&self.outline, &gradients.all().to_vec()?, mean)
             }
             _ => Err(Error::Invalid(NO_GRADIENTS.into())),
@@ -102,31 +106,46 @@ impl<T: Real> Network<T> {
         labels.iter().enumerate().map(position).collect()
     }
 
+    pub(crate) fn deltas_for(&self, walk: &[&Visit]) -> Result<Deltas<T>> {
+        Deltas::new(&self.device, &self.plan, &self.activations, walk, self.capacity)
+    }
+
     pub(super) fn learning(&mut self) -> Result<&mut Learning<T>> {
         let device = &self.device;
         let learning = match self.learning.take() {
             Some(learning) => learning,
-            None => Learning {
-                gradients: device.zeros(self.plan.parameters.len)?,
-                samples: 0,
-                deltas: Deltas::new(device, &self.plan, self.frozen + 1, self.capacity)?,
-                walk: self.plan.walk_back(self.frozen + 1, Flowing::Gradient),
-                labels: device.zeros(self.capacity)?,
-                metrics: Metrics::new(device)?,
-                clock: Clock::new(device)?,
-            },
+            None => {
+                let walk = self.plan.fused_walk_back(self.frozen + 1);
+                Learning {
+                    gradients: device.zeros(self.plan.parameters.len)?,
+                    samples: 0,
+                    deltas: self.deltas_for(&Vec::from_iter(&walk))?,
+                    walk,
+                    labels: device.zeros(self.capacity)?,
+                    metrics: Metrics::new(device)?,
+                    clock: Clock::new(device)?,
+                    loss_scale: (device.precision() == Precision::F16)
+                        .then(|| LossScale::new(device))
+                        .transpose()?,
+                }
+            }
         };
         Ok(self.learning.insert(learning))
     }
 
     /// Queues the forward pass, the loss and the backward pass for the loaded samples and labels.
     pub(super) fn backpropagate(&mut self, rows: usize) -> Result<()> {
+        let head = self.fused_head(rows)?;
+        self.forward_steps(0..self.plan.output() - usize::from(head.is_some()), rows, Pass::Train)?;
+        self.backward_from_activations(rows, head)
+    }
+
+    /// The last step, if one launch does it, the loss and its way back.
+    pub(super) fn fused_head(&mut self, rows: usize) -> Result<Option<HeadParameters>> {
         let (device, head, output) = (self.device.clone(), self.plan.head(), self.plan.output());
         let head = head.filter(|_| self.label_smoothing == 0.0 && self.frozen + 2 <= output);
         let metrics = &self.learning()?.metrics;
-        let head = head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), metrics));
-        self.forward_steps(0..output - usize::from(head.is_some()), rows, Pass::Train)?;
-        self.backward_from_activations(rows, head)
+        Ok(head.filter(|head| device.has_head(rows, head.inputs, head.bias.len(), metrics)))
     }
 
     /// The second half of [`Network::backpropagate`]. A `head` has not yet made its logits.
@@ -147,13 +166,24 @@ impl<T: Real> Network<T> {
         outcome
     }
 
-    fn loss(&self, rows: usize, learning: &mut Learning<T>) -> Result<()> {
+    fn loss(&mut self, rows: usize, learning: &mut Learning<T>) -> Result<()> {
         let output = self.plan.output();
-        let logits = self.activation(output, rows);
-        let delta = learning.deltas.get_mut(output, rows);
+        let delta = learning.deltas.places.of(output, rows);
+        let (tensors, [mut delta]) =
+            self.activations.split(Some(&mut learning.deltas), rows, [delta]);
+        let logits = tensors.activation(output);
         let labels = learning.labels.all().part(0..rows);
-        let options = LossOptions { scale: T::one(), smoothing: T::of(self.label_smoothing) };
-        self.device.cross_entropy(logits, labels, options, delta, &mut learning.metrics)
+        let options = LossOptions { scale: 1.0, smoothing: self.label_smoothing };
+        let options = (options, learning.loss_scale.as_ref());
+        self.device.cross_entropy(
+            logits,
+            labels,
+            options,
+            delta.reborrow(),
+            &mut learning.metrics,
+        )?;
+        self.device.round(delta);
+        Ok(())
     }
 
     /// All of the last step, and the bias gradient of the one before it.
@@ -164,20 +194,19 @@ impl<T: Real> Network<T> {
         learning: &mut Learning<T>,
     ) -> Result<()> {
         let (hidden, summing) = (self.plan.output() - 1, learning.summing());
-        let [.., x, logits] = &mut self.activations[..] else {
-            unreachable!("a head has an input")
-        };
-        let x = x.all().part(0..rows * head.inputs);
+        let targets =
+            [self.activations.places.of(hidden + 1, rows), learning.deltas.places.of(hidden, rows)];
+        let (rest, [logits, dx]) =
+            self.activations.split(Some(&mut learning.deltas), rows, targets);
+        let x = rest.activation(hidden);
         let tensors = device::HeadTensors {
             x,
-            weights: self.parameters.all().part(head.weight.clone()),
-            bias: self.parameters.all().part(head.bias.clone()),
+            weights: self.parameters.in_precision().part(head.weight.clone()),
+            bias: self.parameters.in_precision().part(head.bias.clone()),
             labels: learning.labels.all().part(0..rows),
-            logits: logits.all_mut().part(0..rows * head.bias.len()),
-            dx: (
-                activation_gradient(&self.plan, hidden, x, Pass::Train),
-                learning.deltas.get_mut(hidden, rows),
-            ),
+            loss_scale: learning.loss_scale.as_ref(),
+            logits,
+            dx: (activation_gradient(&self.plan, hidden, || x, Pass::Train), dx),
             gradients: (summing, learning.gradients.all_mut().part(head.with_hidden_bias.clone())),
         };
         self.device.head(tensors, &mut learning.metrics)
@@ -195,11 +224,10 @@ impl<T: Real> Network<T> {
             if let Some(mask) =
                 mask.filter(|_| self.plan.steps[index].activation == Activation::Identity)
             {
-                self.device.dropout(
-                    mask,
-                    &learning.clock,
-                    learning.deltas.get_mut(index + 1, rows),
-                )?;
+                let delta = learning.deltas.places.of(index + 1, rows);
+                let (_, [delta]) =
+                    self.activations.split(Some(&mut learning.deltas), rows, [delta]);
+                self.device.dropout(mask, &learning.clock, delta)?;
             }
             self.parameter_gradients(index, rows, after_head && at == 1, learning)?;
             self.pass_gradient(&learning.walk[at], rows, Pass::Train, &mut learning.deltas)?;
@@ -215,17 +243,20 @@ impl<T: Real> Network<T> {
         learning: &mut Learning<T>,
     ) -> Result<()> {
         let (step, summing) = (&self.plan.steps[index], learning.summing());
-        if step.weight.is_empty() {
+        if !step.learns() {
             return Ok(());
         }
-        let reads = Reads::new(&self.device, &self.plan, &self.parameters, &self.activations, rows);
-        let on = reads.operands(index, self.is_training(index, Pass::Train));
+        let is_training = self.is_training(index, Pass::Train);
+        let (tensors, []) = self.activations.split(Some(&mut learning.deltas), rows, []);
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, rows);
+        let on =
+            Operands { is_training, ..reads.operands(index, |tensor| tensors.activation(tensor)) };
         let end = step.weight.end;
         let (before, after) = learning.gradients.all_mut().split_at(end);
         let bias = step.bias.as_ref().filter(|_| !has_bias_already);
         let gradients = ParameterGradients {
             saved: self.saved.0.all_mut().part(reads.saved(index, &self.saved.1)),
-            dy: learning.deltas.get(index + 1, rows),
+            dy: tensors.delta(index + 1),
             summing,
             weight: before.part(step.weight.clone()),
             bias: bias.map(|bias| after.part(bias.start - end..bias.end - end)),
@@ -235,59 +266,72 @@ impl<T: Real> Network<T> {
 
     /// Takes the gradient before a step's activation back to before those of its inputs and addend.
     pub(crate) fn pass_gradient(
-        &self,
+        &mut self,
         visit: &Visit,
         rows: usize,
         pass: Pass,
         deltas: &mut Deltas<T>,
     ) -> Result<()> {
-        let arriving = |Arrival { tensor, accumulate }| Epilogue {
-            accumulate,
-            ..activation_gradient(&self.plan, tensor, self.activation(tensor, rows), pass)
-        };
-        if let Some(addend) = visit.addend {
-            let (dy, dx) = deltas.pair(visit, addend, rows);
-            self.device.apply(dy, 1, arriving(addend), dx)?;
+        let (index, reads) =
+            (visit.step, Reads::new(&self.device, &self.plan, &self.parameters, rows));
+        let inputs = visit.inputs.iter().map(|&(input, arrival)| (Some(input), arrival));
+        for (input, arrival) in visit.addend.map(|addend| (None, addend)).into_iter().chain(inputs)
+        {
+            let Arrival { tensor, accumulate, carries } = arrival;
+            let dx = deltas.places.of(tensor, rows);
+            let (tensors, [mut dx]) = self.activations.split(Some(deltas), rows, [dx]);
+            let epilogue = Epilogue {
+                accumulate,
+                addend: carries.map(|sum| tensors.delta(sum)),
+                ..activation_gradient(&self.plan, tensor, || tensors.activation(tensor), pass)
+            };
+            let dy = tensors.delta(index + 1);
+            if let Some(input) = input {
+                let on = reads.operands(index, |tensor| tensors.activation(tensor));
+                let saved = self.saved.0.all().part(reads.saved(index, &self.saved.1));
+                let backward = Backward { input, saved, dy, epilogue, dx: dx.reborrow() };
+                self.plan.steps[index].layer.compute().input_gradient(&on, backward)?;
+            } else {
+                self.device.apply(dy, 1, epilogue, dx.reborrow())?;
+            }
+            self.device.round(dx);
         }
-        visit.inputs.iter().try_for_each(|&(input, arrival)| {
-            let (dy, dx) = deltas.pair(visit, arrival, rows);
-            self.input_gradient((visit.step, input), rows, pass, dy, arriving(arrival), dx)
-        })
+        Ok(())
     }
 
-    /// `dx = epilogue(∂loss/∂input)` for one input of a step, given the gradient before the step's
-    /// activation.
-    pub(crate) fn input_gradient(
+    /// `dx = epilogue(∂loss/∂input)` for one input of a step, which is taken as linear, given the gradient
+    /// before the step's activation.
+    pub(crate) fn linearized_gradient(
         &self,
         (index, input): (usize, usize),
         rows: usize,
-        pass: Pass,
         dy: Slice<T>,
         epilogue: Epilogue<T>,
         dx: SliceMut<T>,
     ) -> Result<()> {
-        let reads = Reads::new(&self.device, &self.plan, &self.parameters, &self.activations, rows);
-        let on = reads.operands(index, self.is_training(index, pass));
-        let on = Operands { is_linearized: pass == Pass::Relevance, ..on };
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, rows);
+        let on = reads.operands(index, |tensor| self.activation(tensor, rows));
         let saved = self.saved.0.all().part(reads.saved(index, &self.saved.1));
         let backward = Backward { input, saved, dy, epilogue, dx };
+        let on = Operands { is_linearized: true, ..on };
         self.plan.steps[index].layer.compute().input_gradient(&on, backward)
     }
 }
 
-/// Takes a gradient back through the activation with which a pass made `y`, a tensor's values.
+/// Takes a gradient back through the activation with which a pass made a tensor. `y` gives its values,
+/// which without an activation may be gone.
 fn activation_gradient<'a, T: Real>(
     plan: &Plan,
     tensor: TensorId,
-    y: Slice<'a, T>,
+    y: impl FnOnce() -> Slice<'a, T>,
     pass: Pass,
 ) -> Epilogue<'a, T> {
-    let Some(step) = plan.steps[..tensor].last() else { return Epilogue::plain() };
-    // A dropped value is zero, so an activation's mask is the dropout's too.
-    let masks = pass == Pass::Train && step.activation != Activation::Identity;
+    let step = plan.steps[..tensor].last().filter(|step| step.activation != Activation::Identity);
+    let Some(step) = step else { return Epilogue::plain() };
     Epilogue {
-        op: step.activation.activation_gradient(y),
-        scale: T::of(if masks { 1.0 / (1.0 - step.dropout) } else { 1.0 }),
+        op: step.activation.activation_gradient(y()),
+        // A dropped value is zero, so an activation's mask is the dropout's too.
+        scale: T::of(if pass == Pass::Train { 1.0 / (1.0 - step.dropout) } else { 1.0 }),
         ..Epilogue::plain()
     }
 }

@@ -91,7 +91,7 @@ impl Model {
                 "no layer to freeze has the key `{key:.80}`; the keys start with {keys:.400}"
             )));
         };
-        let learns = self.nodes[last + 1..].iter().any(|node| node.weight_shape.is_some());
+        let learns = self.nodes[last + 1..].iter().any(|node| node.learns());
         require!(learns, "freezing through `{key}` leaves no weights to train");
         Ok(last + 1)
     }

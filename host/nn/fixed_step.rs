@@ -5,7 +5,8 @@ use rand_pcg::Pcg64;
 
 use super::network::Pass;
 use super::{Method, Model, Network, Optimizer};
-use crate::device::Array;
+use crate::device::Slice;
+use crate::operands::batch_norm::ROWS;
 use crate::real::widened;
 use crate::{Device, Real, Result};
 
@@ -49,33 +50,46 @@ impl<T: Real> FixedStep<T> {
         self.optimizer.queue(&mut self.network)
     }
 
-    /// Does the first step, and gives its logits, its gradients and its batch norms' inputs, each
-    /// beside what `exact`, the same step in `f64`, makes of them.
+    /// Does the first step but for its update, and gives its logits, its gradients and its batch norms'
+    /// inputs, each beside what `exact`, the same step in `f64`, makes of them.
     ///
     /// `exact` takes over this step's activations at each batch norm, since a new network of those
-    /// multiplies any error many times over. It goes backward from them too: with its own, a few values
-    /// that round to the other side of a ReLU or a pool's tie would send whole gradients another way.
+    /// multiplies any error many times over. It goes backward from them too, and from the norms'
+    /// statistics: with its own, a few values that round to the other side of a ReLU or a pool's tie
+    /// would send whole gradients another way.
     pub fn first_step_beside(&mut self, exact: &mut FixedStep<f64>) -> Result<Vec<[Vec<f64>; 2]>> {
-        let read = |array: &Array<T>| array.all().to_vec().map(|values| widened(&values));
-        self.queue()?;
+        let read = |slice: Slice<T>| slice.to_vec().map(|values| widened(&values));
         let (own, exact) = (&mut self.network, &mut exact.network);
-        let (mut pairs, mut first) = (Vec::new(), 0);
-        for last in 1..=own.plan.output() {
-            if own.plan.steps.get(last).is_none_or(|next| !next.running.is_empty()) {
-                exact.forward_steps(first..last, exact.capacity, Pass::Train)?;
-                pairs
-                    .push([read(&own.activations[last])?, exact.activations[last].all().to_vec()?]);
-                for tensor in first + 1..=last {
-                    exact.activations[tensor]
-                        .all_mut()
-                        .copy_from(&read(&own.activations[tensor])?)?;
-                }
-                first = last;
+        let (rows, output) = (own.capacity, own.plan.output());
+        let norms = (1..output).filter(|&step| !own.plan.steps[step].running.is_empty());
+        let (mut pairs, mut first, ends) = (Vec::new(), 0, Vec::from_iter(norms.chain([output])));
+        for last in ends {
+            let head = own.fused_head(rows)?.filter(|_| last == output);
+            own.forward_steps(first..last - usize::from(head.is_some()), rows, Pass::Train)?;
+            exact.forward_steps(first..last, rows, Pass::Train)?;
+            let expected = exact.activation(last, rows).to_vec()?;
+            let (start, channels) = (own.saved.1[first], own.plan.steps[first].running.len() / 2);
+            let coefficients = start..start + ROWS * channels;
+            let values = read(own.saved.0.all().part(coefficients.clone()))?;
+            exact.saved.0.all_mut().part(coefficients).copy_from(&values)?;
+            for tensor in first + 1..last {
+                exact
+                    .activations
+                    .get_mut(tensor, rows)
+                    .copy_from(&read(own.activation(tensor, rows))?)?;
             }
+            if last == output {
+                own.backward_from_activations(rows, head)?;
+            }
+            let found = read(own.activation(last, rows))?;
+            exact.activations.get_mut(last, rows).copy_from(&found)?;
+            pairs.push([found, expected]);
+            first = last;
         }
-        exact.backward_from_activations(exact.capacity, None)?;
-        pairs
-            .push([read(&own.learning()?.gradients)?, exact.learning()?.gradients.all().to_vec()?]);
+        exact.backward_from_activations(rows, None)?;
+        let (found, expected) = (own.gradients()?, exact.gradients()?);
+        let found = found.values().flat_map(|values| widened(values));
+        pairs.push([found.collect(), expected.into_values().flatten().collect()]);
         Ok(pairs)
     }
 }

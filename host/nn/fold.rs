@@ -82,7 +82,7 @@ impl ChannelMap {
             Self { scale: node.weight.clone(), shift }
         };
         match (node.layer, &node.running) {
-            (Layer::Scale, _) => Some(own()),
+            (Layer::Scale(_), _) => Some(own()),
             (Layer::BatchNorm(norm), Some([mean, variance])) => {
                 let mut map = own();
                 for channel in 0..mean.len() {

@@ -41,7 +41,7 @@ impl Model {
             let has_bias = node.bias.is_some()
                 || !matches!(
                     node.layer,
-                    Layer::Scale | Layer::Conv(Convolution { has_bias: false, .. })
+                    Layer::Scale(_) | Layer::Conv(Convolution { has_bias: false, .. })
                 );
             for role in Role::ALL.into_iter().filter(|&role| has_bias || role != Role::Bias) {
                 let Some(shape) = node.tensor_shape(role) else { continue };

@@ -4,6 +4,7 @@
 //! [`Plan`] fuses its layers into steps. A [`Network`] runs those on a device, and a [`Trainer`]
 //! drives that with an [`Optimizer`].
 
+mod allocator;
 mod backward;
 mod builder;
 mod dataset;
@@ -19,6 +20,7 @@ mod network;
 mod op;
 mod optimizer;
 mod packing;
+mod parameters;
 mod plan;
 mod presets;
 mod reading;
@@ -26,6 +28,8 @@ mod recipe;
 mod resident;
 pub mod resnet;
 mod shape;
+mod snapshot;
+mod storage;
 mod trainer;
 mod walk;
 mod window;
@@ -43,7 +47,7 @@ pub use model::{INPUT, MAX_LAYERS, MAX_PARAMETERS, Model, Node, Role, Value};
 pub use network::{BatchNormMode, Network, Pass};
 pub use op::{
     BatchNorm, ChannelSlice, Convolution, Extent, Layer, LayerNorm, Nonlinearity, Pooling,
-    Relevance, Sign,
+    Relevance, Scale, Sign,
 };
 pub use optimizer::{Method, Optimizer};
 pub use packing::Tensors;
@@ -53,6 +57,8 @@ pub use reading::{CropMode, Emnist, Fit, Interpolation, PixelOrder, Reading};
 pub use recipe::{Recipe, Schedule};
 pub use resident::{Exam, Resident};
 pub use shape::Shape;
+pub use snapshot::Snapshot;
+pub use storage::Deltas;
 pub use trainer::{Progress, Trainer};
-pub use walk::{Arrival, Deltas, Flowing, Visit};
+pub use walk::{Arrival, Flowing, Visit};
 pub use window::{Padding, Window};

@@ -64,6 +64,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether it has weights that training changes.
+    pub fn learns(&self) -> bool {
+        self.weight_shape.is_some() && !self.layer.is_fixed()
+    }
+
     pub fn tensor(&self, role: Role) -> Option<&[f64]> {
         match role {
             Role::Weight => self.weight_shape.as_ref().map(|_| &self.weight[..]),

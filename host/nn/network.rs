@@ -6,8 +6,10 @@ use std::ops::Range;
 
 use super::backward::Learning;
 use super::op::{Forward, Operands};
+use super::parameters::Parameters;
 use super::plan::{Plan, TensorId};
-use super::{Model, Shape, channels_first, channels_last};
+use super::storage::Activations;
+use super::{Flowing, Model, Shape, channels_first, channels_last};
 use crate::device::{Array, Epilogue, Slice, SliceMut};
 use crate::epilogue::EpilogueOp;
 use crate::error::require;
@@ -21,6 +23,9 @@ const MAX_ACTIVATIONS: usize = 4 * MAX_ELEMENTS;
 /// A [`Model`] on a [`Device`], ready to predict and to learn.
 ///
 /// Samples go in, and logits, weights and gradients come out, in PyTorch's layouts.
+///
+/// On a device at [`Precision::Bf16`](crate::Precision::Bf16) or `F16`, a network of `f32` computes in
+/// those 16 bits. Its master weights, their gradients and its batch norms' statistics stay `f32`.
 pub struct Network<T: Real> {
     pub(super) device: Device,
     /// The model without its weights.
@@ -28,14 +33,12 @@ pub struct Network<T: Real> {
     pub(super) plan: Plan,
     /// The most samples in one pass.
     pub(super) capacity: usize,
-    /// Every weight and bias, where the plan puts it, so that one launch updates them all.
-    pub(super) parameters: Array<T>,
-    /// The batch norms' running statistics, likewise.
+    pub(super) parameters: Parameters<T>,
+    /// The batch norms' running statistics, where the plan puts them.
     pub(super) buffers: Array<T>,
     /// What the steps save for the way back, and where each one's part starts.
     pub(super) saved: (Array<T>, Vec<usize>),
-    /// One for each [`TensorId`], in NHWC.
-    pub(super) activations: Vec<Array<T>>,
+    pub(super) activations: Activations<T>,
     pub(super) dropout_seed: u64,
     batch_norm: BatchNormMode,
     pub(super) label_smoothing: f64,
@@ -63,8 +66,6 @@ pub enum Pass {
     Predict,
     /// Every activation is kept.
     Record,
-    /// Relevance goes back through what was recorded.
-    Relevance,
     /// Every activation is kept, after dropout.
     Train,
 }
@@ -73,8 +74,21 @@ impl<T: Real> Network<T> {
     /// Copies `model` to `device`, with room for `batch` samples at once. Calls may bring any
     /// number of samples; they are worked through `batch` at a time.
     pub fn new(device: &Device, model: &Model, batch: usize) -> Result<Self> {
+        Self::made_for(Flowing::Gradient, device, model, batch)
+    }
+
+    pub(crate) fn made_for(
+        flowing: Flowing,
+        device: &Device,
+        model: &Model,
+        batch: usize,
+    ) -> Result<Self> {
         model.check()?;
-        let plan = Plan::new(model)?;
+        let device = &match (flowing, T::DTYPE) {
+            (Flowing::Gradient, DType::F32) => device.clone(),
+            _ => device.with_precision(device.precision().without_halves()),
+        };
+        let plan = Plan::aligned(model, flowing, device.precision().half().map_or(4, |_| 8))?;
         require!(batch > 0, "the batch size is zero; it must be at least 1");
         for Shape { channels, height, width } in &plan.shapes {
             element_count("a batch's activation", &[batch, *channels, *height, *width])?;
@@ -83,17 +97,16 @@ impl<T: Real> Network<T> {
             plan.elements_per_sample().saturating_mul(batch) <= MAX_ACTIVATIONS,
             "a batch of {batch} is past the limit of {MAX_ACTIVATIONS} activations; use a smaller one"
         );
-        let activations = plan.shapes.iter().map(|shape| device.zeros(batch * shape.elements()));
         let (mut saved, mut starts) = (0, vec![]);
         for step in &plan.steps {
             starts.push(saved);
-            saved += step.layer.op().saved_len(step.shapes[0], batch).next_multiple_of(4);
+            saved += step.saved_len(batch).next_multiple_of(4);
         }
         Ok(Self {
-            parameters: device.adopt(plan.parameters.pack(model, None)?)?,
+            parameters: Parameters::new(device, &plan, model)?,
             buffers: device.adopt(plan.buffers.pack(model, None)?)?,
             saved: (device.zeros(saved)?, starts),
-            activations: activations.collect::<Result<_>>()?,
+            activations: Activations::new(device, &plan, batch, flowing)?,
             device: device.clone(),
             outline: model.without_weights(),
             plan,
@@ -136,18 +149,17 @@ impl<T: Real> Network<T> {
 
     /// The model with the weights as they are now.
     pub fn to_model(&self) -> Result<Model> {
-        let mut model = self.outline.clone();
-        self.plan.parameters.fill(&mut model, &self.parameters.all().to_vec()?)?;
-        self.plan.buffers.fill(&mut model, &self.buffers.all().to_vec()?)?;
-        model.is_f64 = T::DTYPE == DType::F64;
-        Ok(model)
+        self.plan.filled(
+            &self.outline,
+            [&self.parameters.master.all().to_vec()?, &self.buffers.all().to_vec()?],
+        )
     }
 
     /// Every weight, bias and running statistic under its PyTorch key, such as `0.weight`.
     pub fn weights(&self) -> Result<BTreeMap<String, Vec<T>>> {
         let mut tensors = BTreeMap::new();
         for (packing, array) in
-            [(&self.plan.parameters, &self.parameters), (&self.plan.buffers, &self.buffers)]
+            [(&self.plan.parameters, &self.parameters.master), (&self.plan.buffers, &self.buffers)]
         {
             tensors.extend(packing.unpack(&self.outline, &array.all().to_vec()?, |value| value)?);
         }
@@ -196,17 +208,17 @@ impl<T: Real> Network<T> {
 
     /// The flat array that the plan's steps point into.
     pub(crate) fn parameters(&self) -> Slice<'_, T> {
-        self.parameters.all()
+        self.parameters.master.all()
     }
 
     /// The first `rows` samples of a tensor, as the last pass left them.
     pub(crate) fn activation(&self, tensor: TensorId, rows: usize) -> Slice<'_, T> {
-        self.activations[tensor].all().part(0..rows * self.plan.shapes[tensor].elements())
+        self.activations.get(tensor, rows)
     }
 
     /// Where the next pass finds `rows` samples, in NHWC.
     pub(crate) fn input_mut(&mut self, rows: usize) -> SliceMut<'_, T> {
-        self.activations[0].all_mut().part(0..rows * self.outline.input.elements())
+        self.activations.get_mut(0, rows)
     }
 
     /// Queues a pass over the first `rows` samples of the input. It neither allocates nor waits.
@@ -223,29 +235,51 @@ impl<T: Real> Network<T> {
     ) -> Result<()> {
         let mut index = steps.start;
         while index < steps.end {
+            self.device.round(self.activations.get_mut(index, rows));
             if pass == Pass::Predict && self.separable_step(index, rows)? {
                 index += 2;
                 continue;
             }
-            self.forward_step(index, rows, pass, None)?;
+            match self.moments_len(index + 1, rows, pass) {
+                Some(len) => self.step_with_moments(index, rows, len)?,
+                None => self.forward_step(index, rows, pass, None)?,
+            }
             index += 1;
             if let (Pass::Train, Some(learning)) = (pass, &self.learning)
                 && let Some(mask) = learning.mask(&self.plan, index, self.dropout_seed)
             {
-                let used = 0..rows * self.plan.shapes[index].elements();
                 self.device.dropout(
                     mask,
                     &learning.clock,
-                    self.activations[index].all_mut().part(used),
+                    self.activations.get_mut(index, rows),
                 )?;
             }
         }
+        self.device.round(self.activations.get_mut(index, rows));
         Ok(())
     }
 
     /// Whether a step's batch norm takes the batch's statistics in this pass.
     pub(super) fn is_training(&self, step: usize, pass: Pass) -> bool {
         pass == Pass::Train && self.batch_norm == BatchNormMode::Train && step >= self.frozen
+    }
+
+    /// If step `index` is a batch norm that gets its input's moments from the step before it, their
+    /// length. They wait where its output will go.
+    fn moments_len(&self, index: usize, rows: usize, pass: Pass) -> Option<usize> {
+        let conv = self.plan.normalized_conv(index).filter(|_| self.is_training(index, pass))?;
+        let len = self.device.moments_len::<T>(&Conv { batch: rows, ..conv })?;
+        (len <= self.activation(index + 1, rows).unpacked().len()).then_some(len)
+    }
+
+    fn step_with_moments(&mut self, index: usize, rows: usize, len: usize) -> Result<()> {
+        let targets = [1, 2].map(|later| self.activations.places.of(index + later, rows));
+        let (tensors, [y, next]) = self.activations.split(None, rows, targets);
+        let outputs = [y, next.unpacked().part(0..len)];
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, rows);
+        let on = reads.operands(index, |tensor| tensors.activation(tensor));
+        let conv = on.conv.expect("only a linear step makes moments");
+        self.device.conv_forward_with_moments(&conv, [on.inputs[0], on.weight], on.bias, outputs)
     }
 
     /// Runs a step but for its dropout. Given room for its `sums`, it stops before the activation,
@@ -258,17 +292,20 @@ impl<T: Real> Network<T> {
         sums: Option<SliceMut<T>>,
     ) -> Result<()> {
         let (is_training, step) = (self.is_training(index, pass), &self.plan.steps[index]);
-        let (earlier, later) = self.activations.split_at_mut(index + 1);
-        let reads = Reads::new(&self.device, &self.plan, &self.parameters, earlier, rows);
-        let on = reads.operands(index, is_training);
+        let (moments, y) =
+            (self.moments_len(index, rows, pass), self.activations.places.of(index + 1, rows));
+        let (tensors, [y]) = self.activations.split(None, rows, [y]);
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, rows);
+        let on =
+            Operands { is_training, ..reads.operands(index, |tensor| tensors.activation(tensor)) };
         let op = if sums.is_some() { EpilogueOp::Keep } else { step.activation.forward() };
-        let addend = step.addend.map(|tensor| reads.activation(tensor));
-        let y = later[0].all_mut().part(0..rows * self.plan.shapes[index + 1].elements());
+        let addend = step.addend.map(|tensor| tensors.activation(tensor));
         let forward = Forward {
             saved: self.saved.0.all_mut().part(reads.saved(index, &self.saved.1)),
             running: self.buffers.all_mut().part(step.running.clone()),
             epilogue: Epilogue { bias: on.bias, addend, op, ..Epilogue::plain() },
             y: sums.unwrap_or(y),
+            moments,
         };
         step.layer.compute().forward(&on, forward)
     }
@@ -276,9 +313,11 @@ impl<T: Real> Network<T> {
     /// Runs steps `index` and `index + 1` in one launch, if they make a separable convolution.
     fn separable_step(&mut self, index: usize, rows: usize) -> Result<bool> {
         let Some(separable) = self.plan.separable(index, rows) else { return Ok(false) };
-        let (earlier, later) = self.activations.split_at_mut(index + 2);
-        let reads = Reads::new(&self.device, &self.plan, &self.parameters, earlier, rows);
-        let [first, second] = [index, index + 1].map(|index| reads.operands(index, false));
+        let y = self.activations.places.of(index + 2, rows);
+        let (tensors, [y]) = self.activations.split(None, rows, [y]);
+        let reads = Reads::new(&self.device, &self.plan, &self.parameters, rows);
+        let [first, second] = [index, index + 1]
+            .map(|index| reads.operands(index, |tensor| tensors.activation(tensor)));
         let weights = SeparableWeights {
             depthwise: first.weight,
             depthwise_bias: first.bias,
@@ -286,9 +325,8 @@ impl<T: Real> Network<T> {
         };
         let step = &self.plan.steps[index + 1];
         let (addend, op) =
-            (step.addend.map(|tensor| reads.activation(tensor)), step.activation.forward());
+            (step.addend.map(|tensor| tensors.activation(tensor)), step.activation.forward());
         let epilogue = Epilogue { bias: second.bias, addend, op, ..Epilogue::plain() };
-        let y = later[0].all_mut().part(0..rows * self.plan.shapes[index + 2].elements());
         self.device.separable_forward(&separable, first.inputs[0], weights, epilogue, y)?;
         Ok(true)
     }
@@ -298,8 +336,7 @@ impl<T: Real> Network<T> {
 pub(super) struct Reads<'a, T: Real> {
     device: &'a Device,
     plan: &'a Plan,
-    parameters: Slice<'a, T>,
-    activations: &'a [Array<T>],
+    parameters: &'a Parameters<T>,
     rows: usize,
 }
 
@@ -307,36 +344,40 @@ impl<'a, T: Real> Reads<'a, T> {
     pub fn new(
         device: &'a Device,
         plan: &'a Plan,
-        parameters: &'a Array<T>,
-        activations: &'a [Array<T>],
+        parameters: &'a Parameters<T>,
         rows: usize,
     ) -> Self {
-        Self { device, plan, parameters: parameters.all(), activations, rows }
+        Self { device, plan, parameters, rows }
     }
 
-    fn activation(&self, tensor: TensorId) -> Slice<'a, T> {
-        self.activations[tensor].all().part(0..self.rows * self.plan.shapes[tensor].elements())
-    }
-
-    pub fn operands(&self, index: usize, is_training: bool) -> Operands<'a, T> {
+    /// Outside training.
+    pub fn operands(
+        &self,
+        index: usize,
+        activation: impl Fn(TensorId) -> Slice<'a, T>,
+    ) -> Operands<'a, T> {
         let (step, rows) = (&self.plan.steps[index], self.rows);
+        let parameters = match step.layer.op().keeps_full_precision() {
+            true => self.parameters.master.all(),
+            false => self.parameters.in_precision(),
+        };
         Operands {
             device: self.device,
             rows,
             conv: step.conv.map(|conv| Conv { batch: rows, ..conv }),
-            inputs: step.inputs.iter().map(|&tensor| self.activation(tensor)).collect(),
+            inputs: step.inputs.iter().copied().map(activation).collect(),
             shapes: &step.shapes,
-            weight: self.parameters.part(step.weight.clone()),
-            bias: step.bias.clone().map(|bias| self.parameters.part(bias)),
-            is_training,
+            weight: parameters.part(step.weight.clone()),
+            bias: step.bias.clone().map(|bias| parameters.part(bias)),
+            tail: step.tail,
+            is_training: false,
             is_linearized: false,
         }
     }
 
     /// As much of a step's part of the saved array as these rows use.
     pub fn saved(&self, index: usize, starts: &[usize]) -> Range<usize> {
-        let (step, start) = (&self.plan.steps[index], starts[index]);
-        start..start + step.layer.op().saved_len(step.shapes[0], self.rows)
+        starts[index]..starts[index] + self.plan.steps[index].saved_len(self.rows)
     }
 }
 

@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::Network;
 use super::backward::NO_GRADIENTS;
-use crate::device::Array;
+use super::parameters::Parameters;
+use crate::device::{Array, MixedPrecision};
 use crate::error::require;
 use crate::operands::{Moments, Update};
 use crate::{Error, Real, Result};
@@ -136,13 +137,14 @@ impl<T: Real> Optimizer<T> {
             return Err(Error::Invalid(NO_GRADIENTS.into()));
         };
         let mut steps = network.plan.steps[network.frozen..].iter();
-        let first = steps.find(|step| !step.weight.is_empty()).map_or(0, |step| step.weight.start);
-        let (learned, weight_decay) =
-            (first..network.parameters.len(), T::of(self.coupled_decay()));
+        let Parameters { master, rounded } = &mut network.parameters;
+        let first = steps.find(|step| step.learns()).map_or(master.len(), |step| step.weight.start);
+        let learned = first..master.len();
         require!(
             self.moments.iter().all(|moment| moment.len() == learned.end),
             "the optimiser belongs to a network of another size"
         );
+        let weight_decay = self.coupled_decay();
         let moments = match &mut self.moments[..] {
             [velocity] => Moments::Momentum {
                 velocity: velocity.all_mut().part(learned.clone()),
@@ -158,16 +160,21 @@ impl<T: Real> Optimizer<T> {
         };
         let update = Update {
             gradients: learning.gradients.all().part(learned.clone()),
-            scale: T::of(1.0 / learning.samples as f64),
-            clip: T::of(self.clip),
+            scale: 1.0 / learning.samples as f64,
+            clip: self.clip,
             weight_decay,
             rates: self.rates.all(),
         };
+        let mixed = rounded.as_mut().map(|rounded| MixedPrecision {
+            rounded: rounded.all_mut().part(learned.clone()),
+            loss_scale: learning.loss_scale.as_mut(),
+        });
         network.device.update(
             update,
             moments,
-            network.parameters.all_mut().part(learned),
+            master.all_mut().part(learned),
             &mut learning.clock,
+            mixed,
         )?;
         learning.samples = 0;
         Ok(())

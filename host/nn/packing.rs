@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::plan::{Packing, Place};
+use super::plan::{Packing, Place, Plan};
 use super::{Model, channels_first, channels_last};
 use crate::error::require;
+use crate::real::DType;
 use crate::{Real, Result, memory};
 
 /// Weights are reordered about this many at a time, which stay in a core's cache.
@@ -63,11 +64,26 @@ impl Packing {
     }
 
     /// Gives `model` the tensors in such an array.
-    pub fn fill<T: Real>(&self, model: &mut Model, flat: &[T]) -> Result<()> {
+    fn fill<T: Real>(&self, model: &mut Model, flat: &[T]) -> Result<()> {
         for Place { node, role, range, order: (channels, pixels) } in &self.places {
             let values = channels_first(&flat[range.clone()], *channels, *pixels, T::widened)?;
             model.nodes[*node].set(*role, values);
         }
         Ok(())
+    }
+}
+
+impl Plan {
+    /// `outline` with these parameters and buffers.
+    pub fn filled<T: Real>(
+        &self,
+        outline: &Model,
+        [parameters, buffers]: [&[T]; 2],
+    ) -> Result<Model> {
+        let mut model = outline.clone();
+        self.parameters.fill(&mut model, parameters)?;
+        self.buffers.fill(&mut model, buffers)?;
+        model.is_f64 = T::DTYPE == DType::F64;
+        Ok(model)
     }
 }

@@ -3,15 +3,16 @@
 use std::ops::Range;
 
 use super::op::Fusion;
-use super::{Layer, Model, Role, Shape};
+use super::{Flowing, Layer, Model, Node, Role, Shape};
 use crate::Result;
 use crate::epilogue::Activation;
-use crate::geometry::{Conv, Separable};
+use crate::geometry::{Conv, Pool, Separable};
+use crate::operands::NormFunction;
 
 /// Names an activation: 0 for the input, `i + 1` for what step `i` gives.
 pub type TensorId = usize;
 
-/// `output = dropout(activation(layer(inputs) + addend))`.
+/// `output = dropout(activation(tail(layer(inputs)) + addend))`.
 #[derive(Clone, Debug)]
 pub struct Step {
     /// The model's node that the step began with.
@@ -29,10 +30,23 @@ pub struct Step {
     pub bias: Option<Range<usize>>,
     /// In the flat array of buffers: a batch norm's running means and then variances.
     pub running: Range<usize>,
+    pub tail: Tail,
     pub addend: Option<TensorId>,
     pub activation: Activation,
     /// The probability of dropping a value in training.
     pub dropout: f64,
+}
+
+/// The layers after a batch norm that its own kernels do, both ways. Other steps have none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tail {
+    pub function: NormFunction,
+    /// For one sample.
+    pub pool: Option<Pool>,
+}
+
+impl Tail {
+    const NONE: Self = Self { function: NormFunction::NONE, pool: None };
 }
 
 /// Where one of a model's tensors lies in a flat array.
@@ -46,11 +60,15 @@ pub struct Place {
 }
 
 /// Tensors in one array, so that one launch updates them all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Packing {
     pub places: Vec<Place>,
     /// Gaps included.
     pub len: usize,
+    /// So many elements, from the first, are constants.
+    fixed_len: usize,
+    /// Each tensor starts at a multiple of so many elements.
+    alignment: usize,
 }
 
 /// A last dense layer, and where its parameters lie.
@@ -58,7 +76,7 @@ pub struct HeadParameters {
     pub inputs: usize,
     pub weight: Range<usize>,
     pub bias: Range<usize>,
-    /// From the bias of the layer before it to the end.
+    /// From the bias of the layer before it to the vec4 that ends its own.
     pub with_hidden_bias: Range<usize>,
 }
 
@@ -69,42 +87,55 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Each tensor's shape in memory. A flatten moves nothing, so its result is still an image.
     pub shapes: Vec<Shape>,
-    /// In the order of the steps.
+    /// In the order of the steps, but with constants first, where an update does not reach.
     pub parameters: Packing,
     pub buffers: Packing,
 }
 
 impl Packing {
-    /// Places tensors of `len` elements end to end. Kernels load four elements at a time from
-    /// arrays that start at a multiple of four.
+    /// Places tensors of `len` elements end to end.
     fn reserve(
         &mut self,
-        node: usize,
+        (node, is_fixed): (usize, bool),
         roles: &[Role],
         len: usize,
         order: (usize, usize),
     ) -> Range<usize> {
-        let start = self.len;
+        let end = if is_fixed { &mut self.fixed_len } else { &mut self.len };
+        let start = *end;
+        *end += (roles.len() * len).next_multiple_of(self.alignment);
         for (index, &role) in roles.iter().enumerate() {
             let range = start + index * len..start + (index + 1) * len;
             self.places.push(Place { node, role, range, order });
         }
-        self.len += (roles.len() * len).next_multiple_of(4);
         start..start + roles.len() * len
     }
 }
 
 impl Plan {
-    pub fn new(model: &Model) -> Result<Self> {
+    /// Relevance needs the result of each batch norm, so a plan for that has no tails.
+    pub fn new(model: &Model, flowing: Flowing) -> Result<Self> {
+        Self::aligned(model, flowing, 4)
+    }
+
+    /// With each parameter at a multiple of `alignment` elements. Kernels are quickest if that makes 16 bytes.
+    pub fn aligned(model: &Model, flowing: Flowing, alignment: usize) -> Result<Self> {
         let mut readers = vec![0; model.nodes.len() + 1];
         model.nodes.iter().flat_map(|node| &node.inputs).for_each(|&value| readers[value] += 1);
-        let (parameters, buffers) = Default::default();
+        let empty = || Packing { places: vec![], len: 0, fixed_len: 0, alignment };
+        let (parameters, buffers) = (empty(), empty());
         let mut plan = Self { steps: vec![], shapes: vec![model.input], parameters, buffers };
+        let constants = model.tensors().filter(|(node, ..)| node.layer.is_fixed());
+        plan.parameters.len =
+            constants.map(|(node, ..)| node.output.channels.next_multiple_of(alignment)).sum();
         // Where each value lies, and whether its one reader is all that will see that tensor.
         let mut places: Vec<(TensorId, bool)> = vec![(0, false)];
         for (index, node) in model.nodes.iter().enumerate() {
             let inputs: Vec<_> = node.inputs.iter().map(|&value| places[value]).collect();
             let (tensor, is_private) = match node.layer.properties().fusion {
+                _ if flowing == Flowing::Gradient && plan.extend_tail(node, inputs[0])? => {
+                    inputs[0]
+                }
                 Fusion::Open | Fusion::Closed => (plan.begin(model, index, &inputs)?, true),
                 Fusion::Free => inputs[0],
                 fusion => (plan.fuse(index, fusion, &inputs), true),
@@ -118,6 +149,30 @@ impl Plan {
             plan.copy(model.nodes.len() - 1, result);
         }
         Ok(plan)
+    }
+
+    /// Whether a node has joined the tail of the step that made its input.
+    fn extend_tail(&mut self, node: &Node, (input, is_private): (TensorId, bool)) -> Result<bool> {
+        let step = self.steps[..input].last_mut().filter(|step| {
+            let is_bare = step.tail.pool.is_none() && step.can_take(Fusion::Addend);
+            is_private && is_bare && matches!(step.layer, Layer::BatchNorm(_))
+        });
+        let Some(Step { tail, .. }) = step else { return Ok(false) };
+        match node.layer {
+            Layer::Activation(activation) if *tail == Tail::NONE => {
+                tail.function = activation.in_batch_norm();
+                Ok(true)
+            }
+            Layer::Pool(pooling) => {
+                let pool = pooling.even(self.shapes[input])?;
+                tail.pool = pool.filter(|pool| tail.function.commutes_with(pool));
+                if tail.pool.is_some() {
+                    self.shapes[input] = node.stored;
+                }
+                Ok(tail.pool.is_some())
+            }
+            _ => Ok(false),
+        }
     }
 
     /// Gives a node a step of its own.
@@ -143,16 +198,17 @@ impl Plan {
                 [.., len] if len == stored.elements() => (stored.channels, stored.pixels()),
                 _ => (shape[0], 1),
             };
+            let owner = (index, node.layer.is_fixed());
             let per_output = if conv.is_some() { (shape[0], 1) } else { order };
             step.weight =
-                self.parameters.reserve(index, &[Role::Weight], shape.iter().product(), order);
+                self.parameters.reserve(owner, &[Role::Weight], shape.iter().product(), order);
             if node.bias.is_some() {
                 step.bias =
-                    Some(self.parameters.reserve(index, &[Role::Bias], shape[0], per_output));
+                    Some(self.parameters.reserve(owner, &[Role::Bias], shape[0], per_output));
             }
             if node.running.is_some() {
                 let roles = [Role::RunningMean, Role::RunningVariance];
-                step.running = self.buffers.reserve(index, &roles, shape[0], per_output);
+                step.running = self.buffers.reserve(owner, &roles, shape[0], per_output);
             }
         }
         self.steps.push(step);
@@ -208,12 +264,23 @@ impl Plan {
             && (last.addend, last.dropout) == (None, 0.0)
             && (hidden.activation != Activation::Identity || hidden.dropout == 0.0)
             && hidden_bias.len() == self.shapes[last.inputs[0]].elements()
+            && hidden_bias.end == last.weight.start
             && last.conv == Some(Conv::dense(1, hidden_bias.len(), bias.len()));
         fits.then(|| HeadParameters {
             inputs: hidden_bias.len(),
             weight: last.weight.clone(),
+            with_hidden_bias: hidden_bias.start..bias.end.next_multiple_of(4),
             bias,
-            with_hidden_bias: hidden_bias.start..self.parameters.len,
+        })
+    }
+
+    /// If step `index` is a batch norm of the bare result of the step before it, that one's convolution.
+    pub fn normalized_conv(&self, index: usize) -> Option<Conv> {
+        let [.., linear, norm] = self.steps.get(..=index)? else { return None };
+        linear.conv.filter(|conv| {
+            matches!(norm.layer, Layer::BatchNorm(_))
+                && (&norm.inputs[..], norm.weight.len()) == (&[index], conv.outputs)
+                && linear.can_take(Fusion::Addend)
         })
     }
 
@@ -223,12 +290,8 @@ impl Plan {
         let [first, second, later @ ..] = &self.steps[index..] else { return None };
         let (depthwise, pointwise, between) =
             (Conv { batch, ..first.conv? }, second.conv?, index + 1);
-        let relu_between = match first.activation {
-            Activation::Identity => false,
-            Activation::Relu => true,
-            Activation::Sigmoid => return None,
-        };
         let fits = depthwise.groups > 1
+            && first.activation.clamp::<f32>().is_some()
             && depthwise.groups == depthwise.inputs
             && first.addend.is_none()
             && second.inputs == [between]
@@ -238,11 +301,19 @@ impl Plan {
             && later
                 .iter()
                 .all(|step| !step.inputs.contains(&between) && step.addend != Some(between));
-        fits.then_some(Separable { depthwise, relu_between, outputs: pointwise.outputs })
+        fits.then_some(Separable {
+            depthwise,
+            between: first.activation,
+            outputs: pointwise.outputs,
+        })
     }
 }
 
 impl Step {
+    pub fn learns(&self) -> bool {
+        !self.weight.is_empty() && !self.layer.is_fixed()
+    }
+
     fn copy(node: usize, input: TensorId, shape: Shape) -> Self {
         Self {
             node,
@@ -253,10 +324,17 @@ impl Step {
             weight: 0..0,
             bias: None,
             running: 0..0,
+            tail: Tail::NONE,
             addend: None,
             activation: Activation::Identity,
             dropout: 0.0,
         }
+    }
+
+    /// The elements that a pass over `rows` samples saves for the way back, beside the inputs.
+    pub fn saved_len(&self, rows: usize) -> usize {
+        let pooled = self.tail.pool.map_or(0, |pool| 2 * rows * pool.output_len());
+        self.layer.op().saved_len(self.shapes[0], rows) + pooled
     }
 
     /// Whether such work can join the end of this step.
@@ -280,7 +358,7 @@ mod tests {
     fn plan(layers: &str) -> Plan {
         let mut model = Model::sequential(Shape::new(3, 8, 8), layers).unwrap();
         model.initialize(Init::He, 1).unwrap();
-        Plan::new(&model).unwrap()
+        Plan::new(&model, Flowing::Gradient).unwrap()
     }
 
     #[test]

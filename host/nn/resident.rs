@@ -177,7 +177,8 @@ impl<T: Real> Exam<T> {
             samples: device.upload(&samples)?,
             indices: samples,
             labels: device.zeros(*capacity)?,
-            unused_gradient: device.zeros(capacity * outline.output_shape().elements())?,
+            unused_gradient: device
+                .zeros_in_precision(capacity * outline.output_shape().elements())?,
             metrics: Metrics::new(device)?,
             clock: Clock::new(device)?,
         })
@@ -223,7 +224,7 @@ impl<T: Real> Exam<T> {
             let logits = network.activation(network.plan.output(), rows);
             let gradient = self.unused_gradient.all_mut().part(0..logits.len());
             let labels = self.labels.all().part(0..rows);
-            let plain = LossOptions { scale: T::one(), smoothing: T::zero() };
+            let plain = (LossOptions { scale: 1.0, smoothing: 0.0 }, None);
             device.cross_entropy(logits, labels, plain, gradient, &mut self.metrics)?;
             after_batch(network, rows)?;
         }

@@ -9,9 +9,10 @@ use rand_pcg::Pcg64;
 
 use super::optimizer::check_rate;
 use super::resident::{Exam, Resident};
-use super::{Dataset, Model, Network, Optimizer, Recipe, Tensors};
-use crate::device::{Array, Replay, Score};
+use super::{Dataset, Model, Network, Optimizer, Recipe, Snapshot, Tensors};
+use crate::device::{Array, LossScale, Replay, Score};
 use crate::error::require;
+use crate::operands::loss_scale;
 use crate::{Device, Error, Real, Result, memory};
 
 /// The fewest samples that [`Trainer::probe`] scores, if there are so many.
@@ -46,6 +47,8 @@ pub struct Progress {
     pub moments: BTreeMap<&'static str, Tensors>,
     /// The totals of the epoch so far.
     pub metrics: Vec<f64>,
+    /// In `f16`.
+    pub loss_scale: Option<loss_scale::State>,
 }
 
 impl<T: Real> Trainer<T> {
@@ -197,9 +200,9 @@ impl<T: Real> Trainer<T> {
         let buffers = can_stop_halfway.then(|| network.buffers.all().to_vec()).transpose()?;
         let device = network.device.clone();
         let mut work = || {
-            let Network { activations, learning, outline, .. } = &mut *network;
+            let Network { activations, learning, .. } = &mut *network;
             let learning = learning.as_mut().expect("allocated with the trainer");
-            let x = activations[0].all_mut().part(0..rows * outline.input.elements());
+            let x = activations.get_mut(0, rows);
             let labels = learning.labels.all_mut().part(0..rows);
             let selection = data.selection(order.all(), recipe.batch, Some(recipe));
             device.gather(&data.stock, selection, &learning.clock, x, labels)?;
@@ -216,14 +219,23 @@ impl<T: Real> Trainer<T> {
         outcome.inspect(|()| self.steps_done += 1)
     }
 
-    pub(crate) fn progress(&mut self) -> Result<Progress> {
-        let (Network { plan, outline, .. }, mut moments) = (&self.network, BTreeMap::new());
-        for (&name, array) in self.recipe.method.moments().iter().zip(&self.optimizer.moments) {
-            moments
-                .insert(name, plan.parameters.unpack(outline, &array.all().to_vec()?, T::widened)?);
-        }
-        let metrics = self.network.learning()?.metrics.slots.all().to_vec()?;
-        Ok(Progress { steps_done: self.steps_done, moments, metrics })
+    /// Copies the run's state to the host.
+    pub(crate) fn snapshot(&mut self) -> Result<Snapshot<T>> {
+        let learning = self.network.learning()?;
+        let metrics = learning.metrics.slots.all().to_vec()?;
+        let loss_scale = learning.loss_scale.as_ref().map(LossScale::state).transpose()?;
+        let Network { plan, outline, parameters, buffers, .. } = &self.network;
+        let moments = self.recipe.method.moments().iter().zip(&self.optimizer.moments);
+        let moments = moments.map(|(&name, array)| Ok((name, array.all().to_vec()?)));
+        Ok(Snapshot {
+            plan: plan.clone(),
+            outline: outline.clone(),
+            weights: [parameters.master.all().to_vec()?, buffers.all().to_vec()?],
+            moments: moments.collect::<Result<_>>()?,
+            steps_done: self.steps_done,
+            metrics,
+            loss_scale,
+        })
     }
 
     /// Goes on from where a trainer with the same recipe and data left this model.
@@ -233,7 +245,11 @@ impl<T: Real> Trainer<T> {
         for (array, saved) in self.optimizer.moments.iter_mut().zip(progress.moments.values()) {
             array.all_mut().copy_from(&plan.parameters.pack(outline, Some(saved))?)?;
         }
-        self.network.learning()?.metrics.slots.all_mut().copy_from(&progress.metrics)?;
+        let learning = self.network.learning()?;
+        learning.metrics.slots.all_mut().copy_from(&progress.metrics)?;
+        if let Some((loss_scale, state)) = learning.loss_scale.as_mut().zip(progress.loss_scale) {
+            loss_scale.set(state)?;
+        }
         self.skip_to(progress.steps_done)
     }
 

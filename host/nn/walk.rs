@@ -2,8 +2,7 @@
 
 use super::op::Relevance;
 use super::plan::{Plan, TensorId};
-use crate::device::{Array, Slice, SliceMut};
-use crate::{Device, Real, Result};
+use crate::epilogue::Activation;
 
 /// What goes back.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,7 +14,10 @@ pub enum Flowing {
 /// A step on the way back, and the tensors that it passes something to.
 pub struct Visit {
     pub step: usize,
+    /// `None` too if its gradient is shared, or is carried by a later arrival.
     pub addend: Option<Arrival>,
+    /// The step's addend, if the gradient of that is simply the step's own.
+    pub shared_with: Option<TensorId>,
     /// Each with its number among the step's inputs.
     pub inputs: Vec<(usize, Arrival)>,
 }
@@ -25,11 +27,18 @@ pub struct Arrival {
     pub tensor: TensorId,
     /// Where branches fork, the first to arrive overwrites and the others add.
     pub accumulate: bool,
+    /// A sum that the tensor is the addend of. Its gradient comes along, which saves copying it.
+    pub carries: Option<TensorId>,
 }
 
 impl Visit {
     pub fn arrivals(&self) -> impl Iterator<Item = Arrival> {
         self.addend.into_iter().chain(self.inputs.iter().map(|&(_, arrival)| arrival))
+    }
+
+    /// The tensors whose deltas it reads.
+    pub fn sources(&self) -> impl Iterator<Item = TensorId> {
+        self.arrivals().filter_map(|arrival| arrival.carries).chain([self.step + 1])
     }
 }
 
@@ -46,7 +55,11 @@ impl Plan {
             }
             let mut arrive = |tensor: TensorId| {
                 let mut accumulate = || std::mem::replace(&mut reached[tensor], true);
-                (tensor >= first).then(|| Arrival { tensor, accumulate: accumulate() })
+                (tensor >= first).then(|| Arrival {
+                    tensor,
+                    accumulate: accumulate(),
+                    carries: None,
+                })
             };
             let addend = step.addend.and_then(&mut arrive);
             let takers = match (flowing, step.layer.properties().relevance) {
@@ -54,59 +67,35 @@ impl Plan {
                 _ => step.inputs.len(),
             };
             let inputs = (0..takers).filter_map(|input| Some((input, arrive(step.inputs[input])?)));
-            visits.push(Visit { step: index, addend, inputs: inputs.collect() });
+            visits.push(Visit { step: index, addend, shared_with: None, inputs: inputs.collect() });
         }
         visits
     }
-}
 
-/// For each tensor, what has come back to it. Tensors whose turns do not overlap share an array.
-pub struct Deltas<T: Real> {
-    arrays: Vec<Array<T>>,
-    /// Each tensor's array, and its length for one sample.
-    places: Vec<(usize, usize)>,
-}
-
-impl<T: Real> Deltas<T> {
-    /// Room for any walk that goes no further than tensor `first`.
-    pub fn new(device: &Device, plan: &Plan, first: TensorId, capacity: usize) -> Result<Self> {
-        let mut places = Vec::from_iter(plan.shapes.iter().map(|shape| (0, shape.elements())));
-        let (mut lengths, mut free) = (vec![places[plan.output()].1], Vec::<usize>::new());
-        for visit in plan.walk_back(first, Flowing::Gradient) {
-            for Arrival { tensor, .. } in visit.arrivals().filter(|arrival| !arrival.accumulate) {
-                let len = places[tensor].1;
-                let nearest = (0..free.len())
-                    .min_by_key(|&at| (lengths[free[at]] < len, lengths[free[at]].abs_diff(len)));
-                let array = nearest.map_or(lengths.len(), |at| free.swap_remove(at));
-                lengths.resize(lengths.len().max(array + 1), 0);
-                (places[tensor].0, lengths[array]) = (array, lengths[array].max(len));
+    /// As [`Plan::walk_back`] for gradients, with no launch that only copies one to an addend where
+    /// that can be helped.
+    pub fn fused_walk_back(&self, first: TensorId) -> Vec<Visit> {
+        let mut visits = self.walk_back(first, Flowing::Gradient);
+        // For each tensor, the latest visit whose addend it is, until something else arrives.
+        let mut waiting: Vec<Option<usize>> = vec![None; self.shapes.len()];
+        for at in 0..visits.len() {
+            if let Some(addend) = visits[at].addend {
+                waiting[addend.tensor] = Some(at);
             }
-            free.push(places[visit.step + 1].0);
+            for input in 0..visits[at].inputs.len() {
+                if let Some(sum) = waiting[visits[at].inputs[input].1.tensor].take() {
+                    let (carries, copy) = (Some(visits[sum].step + 1), visits[sum].addend.take());
+                    visits[at].inputs[input].1 = Arrival { carries, ..copy.expect("it waited") };
+                }
+            }
         }
-        let arrays = lengths.into_iter().map(|len| device.zeros(capacity * len));
-        Ok(Self { arrays: arrays.collect::<Result<_>>()?, places })
-    }
-
-    pub fn get(&self, tensor: TensorId, rows: usize) -> Slice<'_, T> {
-        let (array, len) = self.places[tensor];
-        self.arrays[array].all().part(0..rows * len)
-    }
-
-    pub fn get_mut(&mut self, tensor: TensorId, rows: usize) -> SliceMut<'_, T> {
-        let (array, len) = self.places[tensor];
-        self.arrays[array].all_mut().part(0..rows * len)
-    }
-
-    /// What a visit passes on, and one of the tensors that it goes to.
-    pub fn pair(
-        &mut self,
-        visit: &Visit,
-        to: Arrival,
-        rows: usize,
-    ) -> (Slice<'_, T>, SliceMut<'_, T>) {
-        let (from, to) = (self.places[visit.step + 1], self.places[to.tensor]);
-        let [source, target] =
-            self.arrays.get_disjoint_mut([from.0, to.0]).expect("their turns overlap");
-        (source.all().part(0..rows * from.1), target.all_mut().part(0..rows * to.1))
+        for (step, at) in self.steps.iter().zip(&waiting[1..]) {
+            let is_plain = step.activation == Activation::Identity && step.dropout == 0.0;
+            if let Some(visit) = at.filter(|_| is_plain).map(|at| &mut visits[at]) {
+                let alone = visit.addend.take_if(|addend| !addend.accumulate);
+                visit.shared_with = alone.map(|addend| addend.tensor);
+            }
+        }
+        visits
     }
 }

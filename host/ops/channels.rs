@@ -1,40 +1,39 @@
 //! Work along the channels of a tensor.
 
-use warpsmith_device::{Input, Output};
-use warpsmith_kernels::channels::{self as kernels, Partials, ROWS_IN_FLIGHT, Summing, THREADS};
+use warpsmith_device::Output;
+use warpsmith_kernels::channels::{
+    self as kernels, MOST_ACROSS, Partials, ROWS_IN_FLIGHT, RowTiling, THREADS,
+};
 use warpsmith_kernels::divisor::Divisor;
-use warpsmith_runtime::{Grid, Slice, SliceMut};
+use warpsmith_runtime::{self as runtime, Grid, Slice, SliceMut};
 
 use super::epilogue::parameter;
 use super::{Epilogue, Gpu};
-use crate::operands::{Affine, ChannelCopy};
-use crate::{Real, Result};
+use crate::Result;
+use crate::operands::ChannelCopy;
+use crate::real::Stored;
 
-pub fn affine<T: Real>(
+/// The blocks of a kernel that makes partials which fit on a multiprocessor.
+const RESIDENT_BLOCKS: usize = 3;
+
+pub fn scale<T: Stored>(
     gpu: &Gpu,
-    Affine { x, centre, scale, other, shift }: Affine<Slice<T>>,
+    [x, scale]: [Slice<T>; 2],
     channels: usize,
     epilogue: Epilogue<T>,
     y: SliceMut<T>,
 ) -> Result<()> {
     let (len, segments, epilogue) = (x.len(), scale.len() / channels, parameter(epilogue, y));
-    let [other, other_scale] = other.map_or([None; 2], |pair| pair.map(Some));
-    let tensors = [Some(x), centre, Some(scale), other, other_scale, shift]
-        .map(|tensor| tensor.map_or(Input::EMPTY, Slice::input));
-    let is_vec4 = channels.is_multiple_of(4)
-        && epilogue.is_aligned()
-        && tensors.iter().all(|tensor| tensor.is_aligned());
-    let [x, centre, scale, other, other_scale, shift] = tensors;
+    let is_vec4 =
+        channels.is_multiple_of(4) && epilogue.is_aligned() && x.is_aligned() && scale.is_aligned();
     let (channels, segment_len) = (Divisor::new(channels), Divisor::new(len / segments));
-    let affine =
-        kernels::Affine { x, centre, scale, other, other_scale, shift, channels, segment_len };
-    let (grid, arguments) =
-        (Grid::covering(if is_vec4 { len / 4 } else { len }), (affine, is_vec4, epilogue));
-    // SAFETY: the tensors are as long as `x`, and the coefficients have a row for each segment.
-    Ok(unsafe { gpu.stream.launch(kernels::channel_affine::kernel(), grid, arguments) }?)
+    let grid = Grid::covering(if is_vec4 { len / 4 } else { len });
+    let arguments = (x, scale, channels, segment_len, is_vec4, epilogue);
+    // SAFETY: the tensors are as long as `x`, and `scale` has a row for each segment.
+    Ok(unsafe { gpu.stream.launch(kernels::channel_scale::kernel(), grid, arguments) }?)
 }
 
-pub fn copy<T: Real>(
+pub fn copy<T: Stored>(
     gpu: &Gpu,
     copy: &ChannelCopy,
     x: Slice<T>,
@@ -55,56 +54,74 @@ pub fn copy<T: Real>(
     Ok(unsafe { gpu.stream.launch(kernels::channel_copy::kernel(), grid, arguments) }?)
 }
 
-pub fn sums<T: Real>(
+pub fn sums<T: Stored, U: Stored>(
     gpu: &Gpu,
     [a, b]: [Slice<T>; 2],
     channels: usize,
-    epilogue: Epilogue<T>,
-    products: SliceMut<T>,
-    sums: Option<SliceMut<T>>,
+    epilogue: Epilogue<U>,
+    products: SliceMut<U>,
+    sums: Option<SliceMut<U>>,
 ) -> Result<()> {
     let segments = products.len() / channels;
     let products = parameter(epilogue, products);
     let out = sums.map_or(Output::EMPTY, SliceMut::output);
     let sums = warpsmith_kernels::epilogue::Epilogue { out, ..products };
+    let tiling = row_tiling([a.len(), segments, channels], a.is_aligned() && b.is_aligned());
     with_partials(
         gpu,
-        [a.input(), b.input(), Input::EMPTY],
-        [segments, channels],
-        &|partials, grid| {
-            let arguments = (partials, sums, products);
-            // SAFETY: each result has a place for each of the partials.
-            Ok(unsafe { gpu.stream.launch(kernels::channel_totals::kernel(), grid, arguments) }?)
+        (tiling, segments),
+        // SAFETY: the factors are as long as the tiling says, and `partials` is its own.
+        |tiling, grid, partials| unsafe {
+            gpu.stream.launch(kernels::channel_sums::kernel(), grid, (a, b, tiling, partials))
+        },
+        // SAFETY: each result has a place for each of the partials.
+        |partials, grid| unsafe {
+            gpu.stream.launch(kernels::channel_totals::kernel(), grid, (partials, sums, products))
         },
     )
 }
 
-/// Launches `channel_sums`, and has `finish` launch a kernel on its results, with that grid.
-pub(super) fn with_partials<T: Real>(
-    gpu: &Gpu,
-    [a, b, centre]: [Input<T>; 3],
-    [segments, channels]: [usize; 2],
-    finish: &dyn Fn(Partials, Grid) -> Result<()>,
-) -> Result<()> {
-    let (len, across) = (segments * channels, channels.next_power_of_two().min(32));
-    let (rows, channel_tiles) = (b.len() / len, channels.div_ceil(across));
-    let rounds = rows.div_ceil((THREADS * ROWS_IN_FLIGHT) as usize / across);
-    let splits = rounds.min((8 * gpu.multiprocessors()).div_ceil(segments * channel_tiles));
-    let summing = Summing {
+/// For a tensor of `len` elements, from its last row to its first, with one turn for each block.
+pub(super) fn row_tiling([len, segments, channels]: [usize; 3], is_aligned: bool) -> RowTiling {
+    let (rows, is_vec4) = (len / (segments * channels), is_aligned && channels.is_multiple_of(4));
+    let threads = if is_vec4 { channels / 4 } else { channels };
+    let channel_tiles = threads.div_ceil(MOST_ACROSS as usize);
+    let across = threads.div_ceil(channel_tiles);
+    let down = THREADS as usize / across;
+    RowTiling {
         channels: channels as u32,
         rows: rows as u32,
-        across: across as u32,
+        across: Divisor::new(across),
+        down: down as u32,
         channel_tiles: Divisor::new(channel_tiles),
-        splits: Divisor::new(splits),
-    };
-    gpu.partial_sums.with_scratch::<f64>(&gpu.stream, 2 * len * splits, |mut partials| {
-        let grid = Grid::new(segments * splits * channel_tiles, THREADS);
-        let arguments = (a, b, centre, summing, partials.reborrow());
-        // SAFETY: `a` is empty or as long as `b`, and `partials` has a pair for each channel of
-        // each block.
-        unsafe { gpu.stream.launch(kernels::channel_sums::kernel(), grid, arguments) }?;
+        splits: Divisor::new(rows.div_ceil(down * ROWS_IN_FLIGHT)),
+        is_vec4,
+        is_reversed: true,
+    }
+}
+
+pub(super) fn row_grid(tiling: &RowTiling, segments: usize) -> Grid {
+    let blocks = segments * tiling.splits.get() as usize * tiling.channel_tiles.get() as usize;
+    Grid::new(blocks, tiling.across.get() * tiling.down)
+}
+
+/// Has `sum` launch a kernel that stores partials, in one wave of blocks, and `finish` one that adds
+/// them up.
+pub(super) fn with_partials(
+    gpu: &Gpu,
+    (tiling, segments): (RowTiling, usize),
+    sum: impl FnOnce(RowTiling, Grid, SliceMut<f64>) -> runtime::Result<()>,
+    finish: impl FnOnce(Partials, Grid) -> runtime::Result<()>,
+) -> Result<()> {
+    let wave =
+        RESIDENT_BLOCKS * gpu.multiprocessors() / (segments * tiling.channel_tiles.get() as usize);
+    let (len, splits) =
+        (segments * tiling.channels as usize, wave.clamp(1, tiling.splits.get() as usize));
+    let tiling = RowTiling { splits: Divisor::new(splits), ..tiling };
+    gpu.partial_sums.with_scratch(&gpu.stream, 2 * len * splits, |mut partials| {
+        sum(tiling, row_grid(&tiling, segments), partials.reborrow())?;
         let sums = partials.as_slice().input();
         let partials = Partials { sums, splits: splits as u32, len: len as u32 };
-        finish(partials, Grid::covering(if splits > 1 { 32 * len } else { len }))
+        Ok(finish(partials, Grid::covering(if splits > 1 { 32 * len } else { len }))?)
     })
 }

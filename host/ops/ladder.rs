@@ -4,6 +4,7 @@ use warpsmith_kernels::ladder::depthwise::{
     self, FUSED_OUTPUTS, FUSED_THREADS, ladder_depthwise_per_output, ladder_depthwise_tile,
     ladder_fused,
 };
+use warpsmith_kernels::ladder::pipeline::{ladder_ldmatrix, ladder_multi_stage};
 use warpsmith_kernels::ladder::pointwise::{self, ladder_per_output};
 use warpsmith_kernels::ladder::reductions::{
     self, ladder_block_reduction, ladder_tiled_reduction, ladder_warp_reduction,
@@ -31,6 +32,8 @@ pub enum PointwiseRung {
     SharedTile,
     VectorLoads,
     TensorCores,
+    Ldmatrix,
+    MultiStage,
 }
 
 /// A rung of the depthwise convolution.
@@ -93,6 +96,8 @@ pub fn pointwise(
         PointwiseRung::SharedTile => (ladder_shared_tile::KERNEL, tiled),
         PointwiseRung::VectorLoads => (ladder_vector_loads::KERNEL, tiled),
         PointwiseRung::TensorCores => (ladder_tensor_cores::KERNEL, tiled),
+        PointwiseRung::Ldmatrix => (ladder_ldmatrix::KERNEL, tiled),
+        PointwiseRung::MultiStage => (ladder_multi_stage::KERNEL, tiled),
     };
     // SAFETY: the grid is the rung's, and the arrays are aligned and have the lengths of `conv`.
     Ok(unsafe { gpu.stream.launch(kernel, grid, (x, w, bias, y, shape)) }?)

@@ -4,6 +4,7 @@
 //! which keep outputs apart from inputs, that is what the launches' contracts rest on.
 
 pub mod activation;
+pub mod batch_norm;
 pub mod channels;
 pub mod conv;
 pub mod cuda_std;
@@ -17,6 +18,7 @@ pub mod separable;
 pub mod sums;
 pub mod train;
 
+mod cards;
 mod gemm;
 mod scratch;
 
@@ -26,21 +28,20 @@ use warpsmith_runtime::{self as runtime, Capability, Context, Ptx, Stream, inclu
 
 use crate::epilogue::GenericEpilogue;
 use crate::{DeviceKind, Error, Result, Tier};
+use cards::Hardware;
 use scratch::Scratch;
 
 static PTX: Ptx = include_ptx!();
 
-/// The multiprocessors that the emulator claims: few, so that even a small test gives a block
-/// several work tiles.
-const EMULATED_MULTIPROCESSORS: usize = 4;
-
 /// A [`GenericEpilogue`] whose tensors are in kernels' memory.
-pub type Epilogue<'a, T> = GenericEpilogue<runtime::Slice<'a, T>, T>;
+pub type Epilogue<'a, T> = GenericEpilogue<runtime::Slice<'a, T>, f64>;
 
 /// A stream on a GPU or on the emulator, with the scratch memory of its operations.
+#[expect(missing_debug_implementations, reason = "only a sealed trait shows it to users")]
 pub struct Gpu {
     pub stream: Stream,
     pub kind: DeviceKind,
+    hardware: Hardware,
     partial_sums: Scratch,
     rearranged_weights: Scratch,
     padded_operands: [Scratch; 2],
@@ -80,6 +81,7 @@ impl Gpu {
                 .context()
                 .card()
                 .map_or(DeviceKind::Emulator, |card| DeviceKind::Cuda(card.index)),
+            hardware: Hardware::of(stream.context().card(), stream.context().tier()),
             stream,
             partial_sums: Scratch::default(),
             rearranged_weights: Scratch::default(),
@@ -97,13 +99,13 @@ impl Gpu {
     pub fn tier(&self) -> Tier {
         match self.stream.context().tier() {
             runtime::Tier::Hopper => Tier::Hopper,
+            runtime::Tier::Ampere => Tier::Ampere,
             _ => Tier::Portable,
         }
     }
 
     pub fn multiprocessors(&self) -> usize {
-        let card = self.stream.context().card();
-        card.map_or(EMULATED_MULTIPROCESSORS, |card| card.multiprocessors as usize)
+        self.hardware.multiprocessors
     }
 
     /// Frees the scratch memory, and says how many bytes it had grown to.
@@ -120,6 +122,7 @@ impl Gpu {
 fn runtime_tier(tier: Tier) -> runtime::Tier {
     match tier {
         Tier::Hopper => runtime::Tier::Hopper,
+        Tier::Ampere => runtime::Tier::Ampere,
         Tier::Portable => runtime::Tier::Portable,
     }
 }

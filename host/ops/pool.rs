@@ -10,10 +10,11 @@ use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::epilogue::parameter;
 use super::{Epilogue, Gpu};
+use crate::Result;
 use crate::geometry::{Axis, Pool, PoolKind, UnevenPool};
-use crate::{Real, Result};
+use crate::real::Stored;
 
-pub fn forward<T: Real>(gpu: &Gpu, pool: &Pool, x: Slice<T>, y: SliceMut<T>) -> Result<()> {
+pub fn forward<T: Stored>(gpu: &Gpu, pool: &Pool, x: Slice<T>, y: SliceMut<T>) -> Result<()> {
     let aligned = x.is_aligned() && y.as_slice().is_aligned();
     let (pooling, grid) = covering(pool, Axis::outputs, aligned);
     // SAFETY: the grid covers the output, and the arrays have the lengths that `pool` gives them.
@@ -27,7 +28,7 @@ pub fn forward<T: Real>(gpu: &Gpu, pool: &Pool, x: Slice<T>, y: SliceMut<T>) -> 
     }?)
 }
 
-pub fn backward<T: Real>(
+pub fn backward<T: Stored>(
     gpu: &Gpu,
     pool: &Pool,
     x: Slice<T>,
@@ -54,8 +55,7 @@ pub fn backward<T: Real>(
         return Ok(unsafe { stream.launch(max_pool_gradient_2x2::kernel(), grid, arguments) }?);
     }
     // Finding each winner once keeps the work linear in the window's area.
-    gpu.winners.with_scratch::<f32>(stream, dy.len(), |words| {
-        let mut winners = words.cast::<u32>();
+    gpu.winners.with_scratch::<u32>(stream, dy.len(), |mut winners| {
         let (pooling, grid) = covering(pool, Axis::outputs, aligned);
         let arguments = (x, pooling, Output::<T>::EMPTY, winners.reborrow());
         // SAFETY: the grid covers the output, which is as long as `winners`.
@@ -64,7 +64,7 @@ pub fn backward<T: Real>(
     })
 }
 
-pub fn uneven<T: Real>(
+pub fn uneven<T: Stored>(
     gpu: &Gpu,
     &UnevenPool { channels, bins: [down, across], .. }: &UnevenPool,
     backward: bool,
@@ -79,7 +79,7 @@ pub fn uneven<T: Real>(
 }
 
 /// A launch with `threads(axis)` threads along each axis of each image.
-fn covering(pool: &Pool, threads: fn(&Axis) -> usize, aligned: bool) -> (Pooling, Grid) {
+pub(super) fn covering(pool: &Pool, threads: fn(&Axis) -> usize, aligned: bool) -> (Pooling, Grid) {
     let Pool { batch, channels, height, width, .. } = *pool;
     let sweep = |axis: Axis| Sweep {
         inputs: axis.size as u32,

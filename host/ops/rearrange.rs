@@ -5,10 +5,11 @@ use warpsmith_kernels::rearrange::{self as kernels, THREADS, TILE, Walk};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
 use super::Gpu;
+use crate::Result;
 use crate::geometry::Rearrangement;
-use crate::{Real, Result};
+use crate::real::Stored;
 
-pub fn rearrange<T: Real>(
+pub fn rearrange<T: Stored>(
     gpu: &Gpu,
     rearrangement: &Rearrangement,
     x: Slice<T>,

@@ -6,17 +6,18 @@ use warpsmith_kernels::gemm::Store;
 use warpsmith_kernels::gemm::sm90::{MmaKind, Variant};
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_kernels::separable::simt::{Depthwise, separable_64};
+use warpsmith_kernels::separable::sm80::separables;
 use warpsmith_kernels::separable::sm90::{FOR_3X3, FOR_5X5, FOR_STRIDED_3X3, SIDE, Squares, under};
 use warpsmith_runtime::{Cut, Slice, SliceMut, TensorMapLayout};
 
 use super::conv;
 use super::conv::im2col::{self, axis_of, runs, under_runs};
-use super::epilogue::{parameter, store};
-use super::gemm::{MainLoop, Operand, simt, wgmma};
+use super::epilogue::{clamp, parameter, store};
+use super::gemm::{MainLoop, Operand, mma_sync, simt, wgmma};
 use super::{Epilogue, Gpu};
-use crate::epilogue::EpilogueOp;
 use crate::geometry::{Axis, Conv, Separable, SeparableWeights};
-use crate::{Precision, Real, Result};
+use crate::real::Stored;
+use crate::{Precision, Result};
 
 /// The SIMT kernel loads an input for each product of the depthwise stage, and does so again for
 /// each 64 outputs. More products than this cost more than a second launch and a round trip through
@@ -26,7 +27,7 @@ const MOST_SIMT_PRODUCTS: usize = 1 << 23;
 /// What lies between the stages may be this much larger than the input and the output together.
 const SPARE_BYTES: usize = 32 << 20;
 
-pub fn forward<T: Real>(
+pub fn forward<T: Stored>(
     gpu: &Gpu,
     precision: Precision,
     separable: &Separable,
@@ -36,13 +37,29 @@ pub fn forward<T: Real>(
     y: SliceMut<T>,
 ) -> Result<()> {
     let (conv, pointwise) = (&separable.depthwise, separable.pointwise());
-    let mma = match MainLoop::choose(gpu, T::DTYPE, precision, conv.outputs) {
+    let main_loop = match MainLoop::choose(gpu, T::DTYPE, precision, conv.outputs) {
+        // In 16 bits `wgmma` has no loader that computes.
+        MainLoop::Sm90(MmaKind::Half) => MainLoop::Sm80 { is_compensated: false },
+        main_loop => main_loop,
+    };
+    let mma = match main_loop {
         MainLoop::Sm90(mma) if x.is_aligned() => Some(mma).zip(tensor_core_variants(conv)),
         _ => None,
     };
-    let is_slow = match mma {
-        Some((mma, _)) => is_wasteful(gpu, mma, separable),
-        None => {
+    let depthwise = first_stage(separable, x, weights);
+    let fits_one_tile = |is_compensated| {
+        separables::<T>().any(|variant| {
+            variant.is_compensated == is_compensated && separable.outputs <= variant.tile[1]
+        })
+    };
+    let is_slow = match (mma, main_loop) {
+        (Some((mma, _)), _) => is_wasteful(gpu, mma, separable),
+        (_, MainLoop::Sm80 { is_compensated })
+            if depthwise.is_common && fits_one_tile(is_compensated) =>
+        {
+            false
+        }
+        _ => {
             let products = conv.output_pixels().saturating_mul(conv.weight_len());
             products.saturating_mul(separable.outputs.div_ceil(64)) > MOST_SIMT_PRODUCTS
         }
@@ -54,15 +71,14 @@ pub fn forward<T: Real>(
     }
     let result = store(parameter(epilogue, y), im2col::output(&pointwise));
     let (b, rows) = (Operand::new(weights.pointwise, im2col::weights(&pointwise)), pointwise.batch);
-    match mma {
-        Some(mma) => {
-            let a = (x.cast(), first_stage(separable, x, weights));
-            on_tensor_cores(gpu, mma, conv, a, b.cast(), result.cast())
+    match (mma, main_loop) {
+        (Some(mma), _) => {
+            on_tensor_cores(gpu, mma, conv, (x.cast(), depthwise), b.cast(), result.cast())
         }
-        None => {
-            let a = (first_stage(separable, x, weights), rows);
-            simt::launch(gpu, (separable_64::kernel(), None), a, b, result)
+        (_, MainLoop::Sm80 { is_compensated }) => {
+            mma_sync::launch(gpu, is_compensated, separables(), (depthwise, rows), b, result)
         }
+        _ => simt::launch(gpu, (separable_64::kernel(), None), (depthwise, rows), b, result),
     }
 }
 
@@ -84,18 +100,18 @@ fn tensor_core_variants(conv: &Conv) -> Option<&'static [Variant<Squares>]> {
     }
 }
 
-/// The depthwise stage as a kernel takes it, where `T` is known to be `U`.
-fn first_stage<T: Real, U: Real>(
+/// The depthwise stage as a kernel takes it.
+fn first_stage<T: Stored>(
     separable: &Separable,
     x: Slice<T>,
     weights: SeparableWeights<Slice<T>>,
-) -> Depthwise<U> {
+) -> Depthwise<T> {
     let conv = &separable.depthwise;
     let is_vec4 = x.is_aligned() && has_whole_vec4s(conv);
     Depthwise {
-        x: x.input().cast(),
-        weights: weights.depthwise.input().cast(),
-        bias: weights.depthwise_bias.map_or(Input::EMPTY, Slice::input).cast(),
+        x: x.input(),
+        weights: weights.depthwise.input(),
+        bias: weights.depthwise_bias.map_or(Input::EMPTY, Slice::input),
         view: Im2col::new(conv.batch, axis_of(&conv.width), axis_of(&conv.height), 1, conv.inputs),
         outputs: conv.outputs as u32,
         multiplier: Divisor::new(conv.outputs / conv.inputs),
@@ -103,7 +119,7 @@ fn first_stage<T: Real, U: Real>(
         is_common: is_vec4
             && weights.depthwise.is_aligned()
             && [conv.height.taps, conv.width.taps] == [3, 3],
-        relu: separable.relu_between,
+        clamp: clamp(separable.between),
     }
 }
 
@@ -119,7 +135,7 @@ fn is_wasteful(gpu: &Gpu, mma: MmaKind, separable: &Separable) -> bool {
         || waves >= 1 && separable.outputs.div_ceil(widest_tile) >= 4
 }
 
-fn in_two_stages<T: Real>(
+fn in_two_stages<T: Stored>(
     gpu: &Gpu,
     precision: Precision,
     separable: &Separable,
@@ -128,10 +144,10 @@ fn in_two_stages<T: Real>(
     epilogue: Epilogue<T>,
     y: SliceMut<T>,
 ) -> Result<()> {
-    let op = if separable.relu_between { EpilogueOp::Relu } else { EpilogueOp::Keep };
+    let op = separable.between.forward();
     let first = Epilogue { bias: weights.depthwise_bias, op, ..Epilogue::plain() };
     let (depthwise, pointwise) = (&separable.depthwise, &separable.pointwise());
-    gpu.between_stages.with_scratch(&gpu.stream, depthwise.output_len(), |mut between| {
+    gpu.between_stages.with_scratch::<T>(&gpu.stream, depthwise.output_len(), |mut between| {
         conv::forward(
             gpu,
             precision,
@@ -151,11 +167,12 @@ fn in_two_stages<T: Real>(
     })
 }
 
-fn on_tensor_cores(
+/// `T` is known to be `f32`.
+fn on_tensor_cores<T: Stored>(
     gpu: &Gpu,
     (mma, variants): (MmaKind, &[Variant<Squares>]),
     conv: &Conv,
-    (x, Depthwise { weights, bias, relu, .. }): (Slice<f32>, Depthwise<f32>),
+    (x, Depthwise { weights, bias, clamp, .. }): (Slice<f32>, Depthwise<T>),
     b: Operand<f32>,
     result: Store<f32>,
 ) -> Result<()> {
@@ -178,6 +195,12 @@ fn on_tensor_cores(
         load_cycles: 150 + 50 * width.taps.pow(2) + 550 * width.stride,
         fragment_cycles: 700,
     };
-    let squares = Squares { weights, bias, input, pixels, relu };
+    let squares = Squares {
+        weights: weights.cast(),
+        bias: bias.cast(),
+        input,
+        pixels,
+        clamp: clamp.cast().bounded(),
+    };
     wgmma::launch(gpu, mma, variants, (a, map, squares), b, result)
 }

@@ -1,15 +1,16 @@
 //! What dense layers and convolutions share: a product, a bias and an activation.
 
-use super::Tensor;
-use crate::device::Epilogue;
+use super::{Element, Tensor, given, of_one, of_two};
+use crate::Result;
+use crate::device::{Epilogue, Slice, SliceMut};
 use crate::epilogue::Activation;
 use crate::error::require;
-use crate::{Real, Result};
+use crate::geometry::Conv;
 
 /// The gradients of a loss, each shaped as the tensor that it belongs to.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Gradients<T: Real> {
+pub struct Gradients<T: Element> {
     /// With respect to the layer's input.
     pub input: Tensor<T>,
     /// With respect to the weight, summed over the batch.
@@ -20,13 +21,13 @@ pub struct Gradients<T: Real> {
 
 /// A layer whose weight, input and output are channels-last.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Affine<'a, T: Real> {
+pub(super) struct Affine<'a, T: Element> {
     pub weight: &'a Tensor<T>,
     pub bias: Option<&'a Tensor<T>>,
     pub activation: Activation,
 }
 
-impl<'a, T: Real> Affine<'a, T> {
+impl<'a, T: Element> Affine<'a, T> {
     pub fn new(weight: &'a Tensor<T>) -> Self {
         Self { weight, bias: None, activation: Activation::Identity }
     }
@@ -37,9 +38,17 @@ impl<'a, T: Real> Affine<'a, T> {
         self.bias.map_or(Ok(()), |bias| bias.check("the bias", &self.weight.shape[..1], x))
     }
 
-    pub fn epilogue(&self) -> Epilogue<'a, T> {
-        let op = self.activation.forward();
-        Epilogue { bias: self.bias.map(Tensor::all), op, ..Epilogue::plain() }
+    /// The bias and the activation, with the bias as it is computed.
+    pub fn epilogue<'b>(&self, bias: Option<Slice<'b, T::Computed>>) -> Epilogue<'b, T::Computed> {
+        Epilogue { bias, op: self.activation.forward(), ..Epilogue::plain() }
+    }
+
+    /// The layer on `x`, with `w` in place of its weight.
+    pub fn forward(&self, conv: &Conv, [x, w]: [&Tensor<T>; 2], y: SliceMut<T>) -> Result<()> {
+        let inputs = [Some(x), Some(w), self.bias].map(|input| input.map(Tensor::all));
+        T::computed(&x.device, inputs, y, |device, [x, w, bias], y| {
+            device.conv_forward(conv, given(x), given(w), self.epilogue(bias), y)
+        })
     }
 
     /// A layer's gradients. `products` fills those of the input and the weight, given `dz`, which is
@@ -69,14 +78,14 @@ impl<'a, T: Real> Affine<'a, T> {
             "dz does not have the weight's {outputs:?} channels"
         );
         db.check("db", outputs, dz)?;
-        dz.device.bias_gradient(dz.all(), Epilogue::plain(), db.all_mut())
+        of_one(dz, db.all_mut(), |device, dz, db| device.bias_gradient(dz, Epilogue::plain(), db))
     }
 }
 
 impl Activation {
     /// Takes `dy`, the gradient of an output `y`, back through this function. The result `dz` is what
     /// a layer's other gradients are made from; without an activation it equals `dy`.
-    pub fn backward_into<T: Real>(
+    pub fn backward_into<T: Element>(
         self,
         y: &Tensor<T>,
         dy: &Tensor<T>,
@@ -84,7 +93,33 @@ impl Activation {
     ) -> Result<()> {
         dy.check("dy", &y.shape, y)?;
         dz.check("dz", &y.shape, y)?;
-        let epilogue = Epilogue { op: self.activation_gradient(y.all()), ..Epilogue::plain() };
-        y.device.apply(dy.all(), 1, epilogue, dz.all_mut())
+        of_two([y, dy], dz.all_mut(), |device, [y, dy], dz| {
+            device.apply(
+                dy,
+                1,
+                Epilogue { op: self.activation_gradient(y), ..Epilogue::plain() },
+                dz,
+            )
+        })
     }
+}
+
+pub(super) fn input_gradient<T: Element>(
+    conv: &Conv,
+    dz_and_w: [&Tensor<T>; 2],
+    dx: SliceMut<T>,
+) -> Result<()> {
+    of_two(dz_and_w, dx, |device, [dz, w], dx| {
+        device.conv_input_gradient(conv, dz, w, Epilogue::plain(), dx)
+    })
+}
+
+pub(super) fn weight_gradient<T: Element>(
+    conv: &Conv,
+    x_and_dz: [&Tensor<T>; 2],
+    dw: SliceMut<T>,
+) -> Result<()> {
+    of_two(x_and_dz, dw, |device, [x, dz], dw| {
+        device.conv_weight_gradient(conv, x, dz, Epilogue::plain(), dw)
+    })
 }

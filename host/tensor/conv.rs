@@ -1,16 +1,15 @@
 //! Two-dimensional convolutions.
 
-use super::affine::Affine;
-use super::{Activation, Gradients, Layout, Padding, Tensor, WindowOptions};
-use crate::device::Epilogue;
+use super::affine::{self, Affine};
+use super::{Activation, Element, Gradients, Layout, Padding, Tensor, WindowOptions};
+use crate::Result;
 use crate::error::require;
 use crate::geometry::Conv;
-use crate::{Real, Result};
 
 /// `y = activation(x ⋆ weight + bias)`. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Conv2d<'a, T: Real> {
+pub struct Conv2d<'a, T: Element> {
     pub(super) affine: Affine<'a, T>,
     pub(super) layout: Layout,
     pub(super) flipped: bool,
@@ -19,7 +18,7 @@ pub struct Conv2d<'a, T: Real> {
     groups: Option<usize>,
 }
 
-impl<'a, T: Real> Conv2d<'a, T> {
+impl<'a, T: Element> Conv2d<'a, T> {
     /// A channels-last cross-correlation with stride 1, and no padding, bias or activation.
     ///
     /// The weight has `outputs` filters of `inputs / groups` channels, in the order of [`Layout`].
@@ -96,7 +95,7 @@ impl<'a, T: Real> Conv2d<'a, T> {
         layout.export(y, false, |y| {
             let (w, x) =
                 (layout.import(self.affine.weight, self.flipped)?, layout.import(x, false)?);
-            x.device.conv_forward(&conv, x.all(), w.all(), self.affine.epilogue(), y)
+            self.affine.forward(&conv, [&x, &w], y)
         })
     }
 
@@ -142,7 +141,7 @@ impl<'a, T: Real> Conv2d<'a, T> {
     fn input_gradient(&self, conv: &Conv, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
         self.layout.export(dx, false, |dx| {
             let w = self.layout.import(self.affine.weight, self.flipped)?;
-            dz.device.conv_input_gradient(conv, dz.all(), w.all(), Epilogue::plain(), dx)
+            affine::input_gradient(conv, [dz, &w], dx)
         })
     }
 
@@ -155,7 +154,7 @@ impl<'a, T: Real> Conv2d<'a, T> {
     ) -> Result<()> {
         self.layout.export(dw, self.flipped, |dw| {
             let x = self.layout.import(x, false)?;
-            x.device.conv_weight_gradient(conv, x.all(), dz.all(), Epilogue::plain(), dw)
+            affine::weight_gradient(conv, [&x, dz], dw)
         })
     }
 

@@ -1,22 +1,21 @@
 //! Dense layers.
 
-use super::affine::Affine;
-use super::{Activation, Gradients, Tensor};
-use crate::device::Epilogue;
+use super::affine::{self, Affine};
+use super::{Activation, Element, Gradients, Tensor};
+use crate::Result;
 use crate::error::require;
 use crate::geometry::Conv;
-use crate::{Real, Result};
 
 /// `y = activation(x·weightᵀ + bias)`, along the last axis of `x`.
 ///
 /// On channels-last images this is a 1×1 convolution.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Dense<'a, T: Real> {
+pub struct Dense<'a, T: Element> {
     pub(super) affine: Affine<'a, T>,
 }
 
-impl<'a, T: Real> Dense<'a, T> {
+impl<'a, T: Element> Dense<'a, T> {
     /// A layer with a weight of shape `[outputs, inputs]`, no bias and no activation.
     pub fn new(weight: &'a Tensor<T>) -> Self {
         Self { affine: Affine::new(weight) }
@@ -43,7 +42,7 @@ impl<'a, T: Real> Dense<'a, T> {
     pub fn forward_into(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
         let ((conv, shape), w) = (self.geometry(&x.shape, x)?, self.affine.weight);
         y.check("y", &shape, x)?;
-        x.device.conv_forward(&conv, x.all(), w.all(), self.affine.epilogue(), y.all_mut())
+        self.affine.forward(&conv, [x, w], y.all_mut())
     }
 
     /// The gradients, given the output `y` of [`forward`](Self::forward) and its gradient `dy`.
@@ -62,7 +61,7 @@ impl<'a, T: Real> Dense<'a, T> {
     pub fn input_gradient_into(&self, dz: &Tensor<T>, dx: &mut Tensor<T>) -> Result<()> {
         let ((conv, shape), w) = (self.geometry(&dx.shape, dx)?, self.affine.weight);
         dz.check("dz", &shape, dx)?;
-        dz.device.conv_input_gradient(&conv, dz.all(), w.all(), Epilogue::plain(), dx.all_mut())
+        affine::input_gradient(&conv, [dz, w], dx.all_mut())
     }
 
     /// The weight's gradient alone, into `dw`, from the same `dz`.
@@ -75,7 +74,7 @@ impl<'a, T: Real> Dense<'a, T> {
         let (conv, shape) = self.geometry(&x.shape, x)?;
         dz.check("dz", &shape, x)?;
         dw.check("dw", &self.affine.weight.shape, x)?;
-        x.device.conv_weight_gradient(&conv, x.all(), dz.all(), Epilogue::plain(), dw.all_mut())
+        affine::weight_gradient(&conv, [x, dz], dw.all_mut())
     }
 
     /// The bias's gradient alone, into `db`, from the same `dz`.

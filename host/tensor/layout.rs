@@ -2,10 +2,10 @@
 
 use std::ops::Deref;
 
-use super::Tensor;
+use super::{Element, Tensor, of_one};
 use crate::device::SliceMut;
 use crate::geometry::Rearrangement;
-use crate::{Error, Real, Result};
+use crate::{Error, Result};
 
 /// The order of the axes of images and of filters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,12 +21,12 @@ pub enum Layout {
 }
 
 /// A channels-last tensor: the caller's own, or a copy.
-pub(super) enum ChannelsLast<'a, T: Real> {
+pub(super) enum ChannelsLast<'a, T: Element> {
     Original(&'a Tensor<T>),
     Copy(Tensor<T>),
 }
 
-impl<T: Real> Deref for ChannelsLast<'_, T> {
+impl<T: Element> Deref for ChannelsLast<'_, T> {
     type Target = Tensor<T>;
 
     fn deref(&self) -> &Tensor<T> {
@@ -49,7 +49,7 @@ impl Layout {
         self.outward(shape, false).map_or(shape, |copy| copy.output_shape())
     }
 
-    pub(super) fn import<T: Real>(
+    pub(super) fn import<T: Element>(
         self,
         tensor: &Tensor<T>,
         flip: bool,
@@ -61,7 +61,7 @@ impl Layout {
     }
 
     /// Lets `write` fill the channels-last form of `out`.
-    pub(super) fn export<T: Real>(
+    pub(super) fn export<T: Element>(
         self,
         out: &mut Tensor<T>,
         flip: bool,
@@ -70,11 +70,11 @@ impl Layout {
         let shape = self.inner_shape("a tensor", &out.shape)?;
         let Some(copy) = self.outward(shape, flip) else { return write(out.all_mut()) };
         let inner = out.output(&shape, |inner| write(inner.all_mut()))?;
-        inner.device.rearrange(&copy, inner.all(), out.all_mut())
+        rearrange(&copy, &inner, out)
     }
 
     /// A channels-last tensor in this layout.
-    pub(super) fn exported<T: Real>(self, tensor: Tensor<T>, flip: bool) -> Result<Tensor<T>> {
+    pub(super) fn exported<T: Element>(self, tensor: Tensor<T>, flip: bool) -> Result<Tensor<T>> {
         match self.outward(four_axes("a tensor", &tensor.shape)?, flip) {
             Some(copy) => rearranged(&tensor, &copy),
             None => Ok(tensor),
@@ -102,8 +102,10 @@ fn four_axes(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
     shape.try_into().map_err(refusal)
 }
 
-fn rearranged<T: Real>(tensor: &Tensor<T>, copy: &Rearrangement) -> Result<Tensor<T>> {
-    tensor.output(&copy.output_shape(), |out| {
-        tensor.device.rearrange(copy, tensor.all(), out.all_mut())
-    })
+fn rearranged<T: Element>(tensor: &Tensor<T>, copy: &Rearrangement) -> Result<Tensor<T>> {
+    tensor.output(&copy.output_shape(), |out| rearrange(copy, tensor, out))
+}
+
+fn rearrange<T: Element>(copy: &Rearrangement, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
+    of_one(x, y.all_mut(), |device, x, y| device.rearrange(copy, x, y))
 }

@@ -1,15 +1,15 @@
 //! Softmax cross-entropy.
 
-use super::Tensor;
+use super::{Element, Tensor, of_one};
+use crate::Result;
 use crate::device::Metrics;
 use crate::error::require;
 use crate::operands::LossOptions;
-use crate::{Real, Result};
 
 /// The result of [`cross_entropy`].
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct CrossEntropy<T: Real> {
+pub struct CrossEntropy<T: Element> {
     /// The mean over the batch.
     pub loss: f64,
     /// The gradient of that mean with respect to the logits.
@@ -18,7 +18,7 @@ pub struct CrossEntropy<T: Real> {
 
 /// The cross-entropy of the softmax of `[batch, classes]` logits, with one label for each row.
 /// Large logits do not overflow.
-pub fn cross_entropy<T: Real>(logits: &Tensor<T>, labels: &[u32]) -> Result<CrossEntropy<T>> {
+pub fn cross_entropy<T: Element>(logits: &Tensor<T>, labels: &[u32]) -> Result<CrossEntropy<T>> {
     let (device, shape) = (logits.device(), logits.shape());
     require!(shape.len() == 2, "the logits have shape {shape:?}, but must be [batch, classes]");
     let (rows, classes) = (shape[0], shape[1]);
@@ -32,9 +32,11 @@ pub fn cross_entropy<T: Real>(logits: &Tensor<T>, labels: &[u32]) -> Result<Cros
         );
     }
     let (labels, mut metrics) = (device.upload(labels)?, Metrics::new(device)?);
-    let mean = LossOptions { scale: T::of(1.0 / rows as f64), smoothing: T::zero() };
+    let mean = LossOptions { scale: 1.0 / rows as f64, smoothing: 0.0 };
     let gradient = logits.output(shape, |gradient| {
-        device.cross_entropy(logits.all(), labels.all(), mean, gradient.all_mut(), &mut metrics)
+        of_one(logits, gradient.all_mut(), |device, logits, gradient| {
+            device.cross_entropy(logits, labels.all(), (mean, None), gradient, &mut metrics)
+        })
     })?;
     Ok(CrossEntropy { loss: metrics.read()?.loss, gradient })
 }

@@ -27,6 +27,7 @@
 mod affine;
 mod conv;
 mod dense;
+mod element;
 mod layout;
 mod loss;
 mod pool;
@@ -36,11 +37,13 @@ mod window;
 use std::any::type_name;
 use std::fmt;
 
+pub use half::{bf16, f16};
 use warpsmith_runtime::Buffer;
 
 pub use self::affine::Gradients;
 pub use self::conv::Conv2d;
 pub use self::dense::Dense;
+pub use self::element::Element;
 pub use self::layout::Layout;
 pub use self::loss::{CrossEntropy, cross_entropy};
 pub use self::pool::Pool2d;
@@ -51,17 +54,17 @@ use crate::device::{Array, Slice, SliceMut};
 pub use crate::epilogue::Activation;
 use crate::error::require;
 use crate::geometry::element_count;
-use crate::{Device, Error, Real, Result};
+use crate::{Device, Error, Result};
 
 /// Numbers on a device, in row-major order. Dropping a tensor does not wait for the work that uses
 /// it.
-pub struct Tensor<T: Real> {
+pub struct Tensor<T: Element> {
     device: Device,
     shape: Vec<usize>,
     array: Array<T>,
 }
 
-impl<T: Real> Tensor<T> {
+impl<T: Element> Tensor<T> {
     /// Copies `values` to `device`. A tensor has from 1 to 2·10⁹ elements.
     pub fn from_slice(device: &Device, shape: &[usize], values: &[T]) -> Result<Self> {
         let (len, given) = (checked_len(shape)?, values.len());
@@ -103,7 +106,7 @@ impl<T: Real> Tensor<T> {
     pub fn address(&self) -> Option<u64> {
         match &self.array {
             Array::Kernels(buffer) => Some(buffer.slice().address() as u64),
-            Array::Host(_) => None,
+            Array::Host(_) | Array::Halves(..) => None,
         }
     }
 
@@ -134,7 +137,7 @@ impl<T: Real> Tensor<T> {
     fn output(&self, shape: &[usize], write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
         let len = element_count("the output", shape)?;
         let array = if cfg!(debug_assertions) {
-            self.device.filled(len, T::nan())?
+            self.device.filled(len, T::nearest_to(f64::NAN))?
         } else {
             self.device.unwritten(len)?
         };
@@ -164,13 +167,37 @@ impl<T: Real> Tensor<T> {
     }
 }
 
+/// Has `work` fill `out` from two tensors, all in the type that they are computed in.
+fn of_two<T: Element>(
+    [a, b]: [&Tensor<T>; 2],
+    out: SliceMut<T>,
+    work: impl FnOnce(&Device, [Slice<T::Computed>; 2], SliceMut<T::Computed>) -> Result<()>,
+) -> Result<()> {
+    T::computed(&a.device, [Some(a.all()), Some(b.all())], out, |device, inputs, out| {
+        work(device, inputs.map(given), out)
+    })
+}
+
+/// The same, from one.
+pub(crate) fn of_one<T: Element>(
+    x: &Tensor<T>,
+    out: SliceMut<T>,
+    work: impl FnOnce(&Device, Slice<T::Computed>, SliceMut<T::Computed>) -> Result<()>,
+) -> Result<()> {
+    T::computed(&x.device, [Some(x.all())], out, |device, [x], out| work(device, given(x), out))
+}
+
+fn given<S>(input: Option<S>) -> S {
+    input.expect("an input that is given is passed on")
+}
+
 fn checked_len(shape: &[usize]) -> Result<usize> {
     let len = element_count("a tensor", shape)?;
     require!(len > 0, "a tensor of shape {shape:?} is empty");
     Ok(len)
 }
 
-impl<T: Real> fmt::Debug for Tensor<T> {
+impl<T: Element> fmt::Debug for Tensor<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "Tensor({:?} on {})", self.shape, self.device.kind())
     }

@@ -1,9 +1,9 @@
 //! Max and average pooling.
 
-use super::{Layout, Padding, Tensor, WindowOptions};
+use super::{Element, Layout, Padding, Tensor, WindowOptions, of_one, of_two};
+use crate::Result;
 use crate::device::Epilogue;
 use crate::geometry::{Pool, PoolKind};
-use crate::{Real, Result};
 
 /// The maximum or the mean of each window of each channel. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug)]
@@ -53,25 +53,27 @@ impl Pool2d {
     }
 
     /// Pools a batch of images.
-    pub fn forward<T: Real>(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+    pub fn forward<T: Element>(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         let shape = self.layout.outer_shape(self.geometry(x.shape())?.output_shape());
         x.output(&shape, |y| self.forward_into(x, y))
     }
 
     /// As [`forward`](Self::forward), into `y`.
-    pub fn forward_into<T: Real>(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
+    pub fn forward_into<T: Element>(&self, x: &Tensor<T>, y: &mut Tensor<T>) -> Result<()> {
         let (pool, layout) = (self.geometry(x.shape())?, self.layout);
         y.check("y", &layout.outer_shape(pool.output_shape()), x)?;
-        layout.export(y, false, |y| x.device.pool_forward(&pool, layout.import(x, false)?.all(), y))
+        layout.export(y, false, |y| {
+            of_one(&*layout.import(x, false)?, y, |device, x, y| device.pool_forward(&pool, x, y))
+        })
     }
 
     /// The input's gradient, given the output's gradient `dy`.
-    pub fn backward<T: Real>(&self, x: &Tensor<T>, dy: &Tensor<T>) -> Result<Tensor<T>> {
+    pub fn backward<T: Element>(&self, x: &Tensor<T>, dy: &Tensor<T>) -> Result<Tensor<T>> {
         x.output(&x.shape, |dx| self.backward_into(x, dy, dx))
     }
 
     /// As [`backward`](Self::backward), into `dx`.
-    pub fn backward_into<T: Real>(
+    pub fn backward_into<T: Element>(
         &self,
         x: &Tensor<T>,
         dy: &Tensor<T>,
@@ -82,7 +84,9 @@ impl Pool2d {
         dx.check("dx", &x.shape, x)?;
         layout.export(dx, false, |dx| {
             let (x, dy) = (layout.import(x, false)?, layout.import(dy, false)?);
-            x.device.pool_backward(&pool, x.all(), dy.all(), Epilogue::plain(), dx)
+            of_two([&x, &dy], dx, |device, [x, dy], dx| {
+                device.pool_backward(&pool, x, dy, Epilogue::plain(), dx)
+            })
         })
     }
 

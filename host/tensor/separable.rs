@@ -1,15 +1,14 @@
 //! Depthwise-separable convolutions.
 
-use super::{Activation, Conv2d, Dense, Gradients, Layout, Tensor};
-use crate::error::require;
+use super::{Conv2d, Dense, Element, Gradients, Layout, Tensor, given};
+use crate::Result;
 use crate::geometry::{self, SeparableWeights};
-use crate::{Real, Result};
 
 /// A depthwise convolution and then a 1×1 convolution. The forward pass fuses them into one kernel,
 /// unless that would be slower.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Separable<'a, T: Real> {
+pub struct Separable<'a, T: Element> {
     depthwise: Conv2d<'a, T>,
     pointwise: Dense<'a, T>,
 }
@@ -17,7 +16,7 @@ pub struct Separable<'a, T: Real> {
 /// The gradients of a loss, each shaped as the tensor that it belongs to.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct SeparableGradients<T: Real> {
+pub struct SeparableGradients<T: Element> {
     /// With respect to the layer's input.
     pub input: Tensor<T>,
     /// With respect to the depthwise stage's weight.
@@ -30,8 +29,8 @@ pub struct SeparableGradients<T: Real> {
     pub pointwise_bias: Option<Tensor<T>>,
 }
 
-impl<'a, T: Real> Separable<'a, T> {
-    /// Joins a [`Conv2d::depthwise`], with a ReLU or no activation, to a dense layer along the
+impl<'a, T: Element> Separable<'a, T> {
+    /// Joins a [`Conv2d::depthwise`], with a ReLU, a ReLU6 or no activation, to a dense layer along the
     /// channels. The input and the output have the layout of `depthwise`.
     pub fn new(depthwise: Conv2d<'a, T>, pointwise: Dense<'a, T>) -> Self {
         Self { depthwise, pointwise }
@@ -49,14 +48,30 @@ impl<'a, T: Real> Separable<'a, T> {
         let Conv2d { affine: first, layout, flipped, .. } = self.depthwise;
         y.check("y", &layout.outer_shape(shape), x)?;
         let (second, filters) = (self.pointwise.affine, layout.import(first.weight, flipped)?);
-        let weights = SeparableWeights {
-            depthwise: filters.all(),
-            depthwise_bias: first.bias.map(Tensor::all),
-            pointwise: second.weight.all(),
-        };
         layout.export(y, false, |y| {
             let images = layout.import(x, false)?;
-            x.device.separable_forward(&separable, images.all(), weights, second.epilogue(), y)
+            let inputs =
+                [Some(&*images), Some(&filters), first.bias, Some(second.weight), second.bias];
+            let inputs = inputs.map(|input| input.map(Tensor::all));
+            T::computed(
+                &x.device,
+                inputs,
+                y,
+                |device, [x, filters, depthwise_bias, mix, bias], y| {
+                    let weights = SeparableWeights {
+                        depthwise: given(filters),
+                        depthwise_bias,
+                        pointwise: given(mix),
+                    };
+                    device.separable_forward(
+                        &separable,
+                        given(x),
+                        weights,
+                        second.epilogue(bias),
+                        y,
+                    )
+                },
+            )
         })
     }
 
@@ -95,12 +110,7 @@ impl<'a, T: Real> Separable<'a, T> {
         let middle @ [batch, height, width, _] = depthwise.output_shape();
         let outputs = self.pointwise.geometry(&middle, x)?.0.outputs;
         let between = self.depthwise.affine.activation;
-        require!(
-            between != Activation::Sigmoid,
-            "only a ReLU can stand between the stages of a separable convolution"
-        );
-        let relu_between = between == Activation::Relu;
-        let separable = geometry::Separable { depthwise, relu_between, outputs };
+        let separable = geometry::Separable { depthwise, between, outputs };
         separable.check()?;
         Ok((separable, [batch, height, width, outputs]))
     }

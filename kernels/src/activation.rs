@@ -1,11 +1,13 @@
-//! Activation functions in a launch of their own. A GEMM's epilogue has only ReLU and the sigmoid.
+//! Activation functions in a launch of their own. A GEMM's epilogue has only ReLU, ReLU6 and the sigmoid.
 
 use core::array::from_fn;
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::epilogue::{Epilogue, relu};
+use crate::storage::{Load, Wide};
 
 /// The functions of `torch.nn`, with its derivatives at their kinks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,11 +73,11 @@ impl Function {
 /// `epilogue(function(x))` or, given a `dy`, `epilogue(dy · function′(x))`. The epilogue has no bias.
 /// A thread for each element, or with `is_vec4` for each four.
 #[kernel]
-pub fn activation<T: GpuFloat>(
+pub fn activation<T: Element>(
     x: Input<T>,
     dy: Input<T>,
     function: Function,
-    slope: T,
+    slope: Wide<T>,
     is_vec4: bool,
     epilogue: Epilogue<T>,
 ) {
@@ -83,8 +85,8 @@ pub fn activation<T: GpuFloat>(
     if index >= x.len() as u32 {
         return;
     }
-    let spread = |tensor: Input<T>| -> [T; 4] {
-        if is_vec4 { tensor.get_vector(index) } else { [tensor.get(index); 4] }
+    let spread = |tensor: Input<T>| -> [Wide<T>; 4] {
+        if is_vec4 { tensor.load_vector(index) } else { [tensor.load(index); 4] }
     };
     let results = spread(x).map(|x| function.at(x, slope));
     let values = if dy.is_empty() {

@@ -31,6 +31,7 @@ pub mod rearrange;
 pub mod separable;
 #[doc(hidden)]
 pub mod specimens;
+pub mod storage;
 pub mod sums;
 pub mod train;
 pub mod uneven_pool;

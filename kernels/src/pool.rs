@@ -7,10 +7,12 @@
 use core::array::from_fn;
 use core::ops::Range;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
+use crate::storage::{Load, LoadStore, Wide};
 
 /// How the window moves along one axis. No length passes 2²⁹, so no sum of two wraps.
 #[derive(Clone, Copy)]
@@ -47,11 +49,11 @@ const NOWHERE: u32 = u32::MAX;
 
 /// What a thread works on.
 #[derive(Clone, Copy)]
-struct Spot {
+pub(crate) struct Spot {
     image: u32,
     y: u32,
     x: u32,
-    channel: u32,
+    pub channel: u32,
 }
 
 #[inline(always)]
@@ -86,7 +88,7 @@ impl Sweep {
 
 impl Pooling {
     #[inline(always)]
-    fn spot(&self) -> Option<Spot> {
+    pub(crate) fn spot(&self) -> Option<Spot> {
         let index = thread::index_1d() * if self.is_vec4 { 4 } else { 1 };
         (index < self.len).then(|| {
             let (pixel, channel) = self.channels.div_rem(index);
@@ -97,25 +99,41 @@ impl Pooling {
     }
 
     #[inline(always)]
-    fn input_index(&self, Spot { image, y, x, channel }: Spot) -> u32 {
+    pub(crate) fn input_index(&self, Spot { image, y, x, channel }: Spot) -> u32 {
         ((image * self.y.inputs + y) * self.x.inputs + x) * self.channels.get() + channel
     }
 
     #[inline(always)]
-    fn output_index(&self, Spot { image, y, x, channel }: Spot) -> u32 {
+    pub(crate) fn output_index(&self, Spot { image, y, x, channel }: Spot) -> u32 {
         ((image * self.y.outputs + y) * self.x.outputs + x) * self.channels.get() + channel
     }
 
-    /// Visits the index of each input in an output's window, row by row.
+    /// Visits each input in an output's window, with its index, row by row. Three load at a time.
     #[inline(always)]
-    fn for_each_input(&self, output: Spot, mut visit: impl FnMut(u32)) {
+    pub(crate) fn for_each_input<T: Element, const N: usize>(
+        &self,
+        output: Spot,
+        from: Input<T>,
+        mut visit: impl FnMut(u32, [Wide<T>; N]),
+    ) {
         let (rows, columns) = (self.y.inputs_under(output.y), self.x.inputs_under(output.x));
-        let mut y = rows.start;
+        let (gap, mut y) = (self.x.dilation.get(), rows.start);
         while y < rows.end {
             let mut x = columns.start;
             while x < columns.end {
-                visit(self.input_index(Spot { y, x, ..output }));
-                x += self.x.dilation.get();
+                no_unroll();
+                let first = self.input_index(Spot { y, x, ..output });
+                let taps = [0, gap, 2 * gap].map(|offset| {
+                    let index = first.wrapping_add(offset.wrapping_mul(self.channels.get()));
+                    (index, x + offset < columns.end)
+                });
+                let values = taps.map(|tap| from.load_or_zeros(tap));
+                for tap in 0..3 {
+                    if let (index, true) = taps[tap] {
+                        visit(index, values[tap]);
+                    }
+                }
+                x += 3 * gap;
             }
             y += self.y.dilation.get();
         }
@@ -123,17 +141,17 @@ impl Pooling {
 }
 
 /// The largest value so far in each of `N` channels, and where it was.
-struct Contest<T, const N: usize> {
+pub(crate) struct Contest<T, const N: usize> {
     best: [T; N],
-    winners: [u32; N],
+    pub winners: [u32; N],
 }
 
 impl<T: GpuFloat, const N: usize> Contest<T, N> {
-    const START: Self = Self { best: [T::NEG_INFINITY; N], winners: [NOWHERE; N] };
+    pub const START: Self = Self { best: [T::NEG_INFINITY; N], winners: [NOWHERE; N] };
 
     /// The first of a tie wins, or the last NaN.
     #[inline(always)]
-    fn enter(&mut self, index: u32, values: [T; N]) {
+    pub fn enter(&mut self, index: u32, values: [T; N]) {
         for i in 0..N {
             if (values[i] > self.best[i]) | values[i].is_nan() | (self.winners[i] == NOWHERE) {
                 (self.best[i], self.winners[i]) = (values[i], index);
@@ -152,57 +170,57 @@ macro_rules! at_spot {
         }
     };
 }
+pub(crate) use at_spot;
 
 /// Each window's maximum into `y`, or if that is empty, its winner into `winners`: the index of the
 /// first channel that the winning pixel's thread takes. Threads cover the output.
 #[kernel]
-pub fn max_pool<T: GpuFloat>(x: Input<T>, pooling: Pooling, y: Output<T>, winners: Output<u32>) {
+pub fn max_pool<T: Element>(x: Input<T>, pooling: Pooling, y: Output<T>, winners: Output<u32>) {
     at_spot!(pooling, maximum(x, y, winners));
 }
 
 #[inline(always)]
-fn maximum<T: GpuFloat, const N: usize>(
+fn maximum<T: Element, const N: usize>(
     pooling: &Pooling,
     spot: Spot,
     x: Input<T>,
     y: Output<T>,
     winners: Output<u32>,
 ) {
-    let mut contest = Contest::<T, N>::START;
-    pooling.for_each_input(spot, |index| contest.enter(index, x.get_vector(index)));
+    let mut contest = Contest::<Wide<T>, N>::START;
+    pooling.for_each_input(spot, x, |index, values| contest.enter(index, values));
     // SAFETY: each thread has its own outputs.
     unsafe {
         if y.is_empty() {
             winners.write_vector(pooling.output_index(spot), contest.winners);
         } else {
-            y.write_vector(pooling.output_index(spot), contest.best);
+            y.store_vector(pooling.output_index(spot), contest.best);
         }
     }
 }
 
 /// Each window's mean. Threads cover the output.
 #[kernel]
-pub fn average_pool<T: GpuFloat>(x: Input<T>, pooling: Pooling, y: Output<T>) {
+pub fn average_pool<T: Element>(x: Input<T>, pooling: Pooling, y: Output<T>) {
     at_spot!(pooling, average(x, y));
 }
 
 #[inline(always)]
-fn average<T: GpuFloat, const N: usize>(pooling: &Pooling, spot: Spot, x: Input<T>, y: Output<T>) {
+fn average<T: Element, const N: usize>(pooling: &Pooling, spot: Spot, x: Input<T>, y: Output<T>) {
     // A global pool adds a whole image, which is too long a sum for `f32`.
     let mut sums = [0.0; N];
-    pooling.for_each_input(spot, |index| {
-        let values: [T; N] = x.get_vector(index);
+    pooling.for_each_input(spot, x, |_, values: [Wide<T>; N]| {
         sums = from_fn(|i| sums[i] + values[i].to_f64());
     });
-    let means = sums.map(|sum| T::from_f64(sum * pooling.share));
+    let means = sums.map(|sum| Wide::<T>::from_f64(sum * pooling.share));
     // SAFETY: each thread has its own outputs.
-    unsafe { y.write_vector(pooling.output_index(spot), means) };
+    unsafe { y.store_vector(pooling.output_index(spot), means) };
 }
 
 /// The input's gradient: of a max pool, given the `winners` that [`max_pool()`] found with the same
 /// `is_vec4`, or else of an average pool. Threads cover the input.
 #[kernel]
-pub fn pool_gradient<T: GpuFloat>(
+pub fn pool_gradient<T: Element>(
     dy: Input<T>,
     winners: Input<u32>,
     pooling: Pooling,
@@ -212,38 +230,51 @@ pub fn pool_gradient<T: GpuFloat>(
 }
 
 #[inline(always)]
-fn gather<T: GpuFloat, const N: usize>(
+fn gather<T: Element, const N: usize>(
     pooling: &Pooling,
     spot: Spot,
     dy: Input<T>,
     winners: Input<u32>,
     epilogue: &Epilogue<T>,
 ) {
-    let (input, mut sums) = (pooling.input_index(spot), [T::ZERO; N]);
+    let share =
+        if winners.is_empty() { Wide::<T>::from_f64(pooling.share) } else { Wide::<T>::ONE };
+    let dx = gathered::<T, N>(pooling, spot, dy, winners).map(|sum| sum * share);
+    // SAFETY: each thread has its own inputs.
+    unsafe { epilogue.store([Some(pooling.input_index(spot))], spot.channel, [dx]) };
+}
+
+/// The sum of the gradients of the windows that an input won, or without `winners`, that it is in.
+#[inline(always)]
+pub(crate) fn gathered<T: Element, const N: usize>(
+    pooling: &Pooling,
+    spot: Spot,
+    dy: Input<T>,
+    winners: Input<u32>,
+) -> [Wide<T>; N] {
+    let (input, mut sums) = (pooling.input_index(spot), [Wide::<T>::ZERO; N]);
     for y in pooling.y.outputs_over(spot.y) {
         // Summing each row on its own keeps the sums under a large window short.
-        let mut row = [T::ZERO; N];
+        let mut row = [Wide::<T>::ZERO; N];
         for x in pooling.x.outputs_over(spot.x) {
             let output = pooling.output_index(Spot { y, x, ..spot });
+            let terms: [Wide<T>; N] = dy.load_or_zeros((output, true));
             let won = if winners.is_empty() {
                 [pooling.y.touches(y, spot.y) & pooling.x.touches(x, spot.x); N]
             } else {
                 winners.get_vector(output).map(|winner| winner == input)
             };
-            let terms: [T; N] = dy.get_vector(output);
             row = from_fn(|i| if won[i] { row[i] + terms[i] } else { row[i] });
         }
         sums = from_fn(|i| sums[i] + row[i]);
     }
-    let share = if winners.is_empty() { T::from_f64(pooling.share) } else { T::ONE };
-    // SAFETY: each thread has its own inputs.
-    unsafe { epilogue.store([Some(input)], spot.channel, [sums.map(|sum| sum * share)]) };
+    sums
 }
 
 /// The gradient of the common max pool, 2×2 with stride 2 and no padding, in one pass. Threads cover
 /// the input in 2×2 squares, so each finds its own winner.
 #[kernel]
-pub fn max_pool_gradient_2x2<T: GpuFloat>(
+pub fn max_pool_gradient_2x2<T: Element>(
     x: Input<T>,
     dy: Input<T>,
     pooling: Pooling,
@@ -253,7 +284,7 @@ pub fn max_pool_gradient_2x2<T: GpuFloat>(
 }
 
 #[inline(always)]
-fn square<T: GpuFloat, const N: usize>(
+fn square<T: Element, const N: usize>(
     pooling: &Pooling,
     spot: Spot,
     x: Input<T>,
@@ -265,17 +296,17 @@ fn square<T: GpuFloat, const N: usize>(
         let inside = (y < pooling.y.inputs) & (x < pooling.x.inputs);
         inside.then(|| pooling.input_index(Spot { y, x, ..spot }))
     });
-    let mut gradients = [[T::ZERO; N]; 4];
+    let mut gradients = [[Wide::<T>::ZERO; N]; 4];
     // The odd last row or column of an image is in no window.
     if let [Some(a), Some(b), Some(c), Some(d)] = indices {
         let (values, mut contest) =
-            ([a, b, c, d].map(|at| x.get_vector(at)), Contest::<T, N>::START);
-        let dy: [T; N] = dy.get_vector(pooling.output_index(spot));
+            ([a, b, c, d].map(|at| x.load_vector(at)), Contest::<Wide<T>, N>::START);
+        let dy: [Wide<T>; N] = dy.load_vector(pooling.output_index(spot));
         for corner in 0..4 {
             contest.enter(corner as u32, values[corner]);
         }
         gradients = from_fn(|corner| {
-            from_fn(|i| if contest.winners[i] == corner as u32 { dy[i] } else { T::ZERO })
+            from_fn(|i| if contest.winners[i] == corner as u32 { dy[i] } else { Wide::<T>::ZERO })
         });
     }
     // SAFETY: each thread has its own channels of its own square.

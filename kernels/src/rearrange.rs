@@ -1,8 +1,10 @@
 //! Copies of a 4-D tensor with its axes reordered or reversed.
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
+use crate::storage::{Load, LoadStore, Wide};
 
 /// The side of the square that a block of [`transpose()`] moves.
 pub const TILE: u32 = 32;
@@ -36,7 +38,7 @@ impl Walk {
 /// Any walk. A thread for each output, or with `is_vec4` for each four, which must then be
 /// neighbours in the input too, and aligned.
 #[kernel]
-pub fn rearrange<T: GpuFloat>(x: Input<T>, walk: Walk, is_vec4: bool, y: Output<T>) {
+pub fn rearrange<T: Element>(x: Input<T>, walk: Walk, is_vec4: bool, y: Output<T>) {
     let index = thread::index_1d() * if is_vec4 { 4 } else { 1 };
     if (index as usize) < y.len() {
         let (line, column) = walk.columns.div_rem(index);
@@ -56,7 +58,7 @@ pub fn rearrange<T: GpuFloat>(x: Input<T>, walk: Walk, is_vec4: bool, y: Output<
 /// A walk whose rows are neighbours in the input. A tile passes through shared memory, so that
 /// a warp both reads and writes neighbours. A block of [`THREADS`] for each tile of each plane.
 #[kernel(threads = THREADS)]
-pub fn transpose<T: GpuFloat>(
+pub fn transpose<T: Element>(
     x: Input<T>,
     walk: Walk,
     row_tiles: Divisor,
@@ -66,7 +68,7 @@ pub fn transpose<T: GpuFloat>(
     // The spare column puts the elements of each column in different banks.
     const PITCH: u32 = TILE + 1;
     const WARPS: u32 = THREADS / TILE;
-    let tile = shared_array![T; (TILE * PITCH) as usize];
+    let tile = shared_array![Wide<T>; (TILE * PITCH) as usize];
     let (rest, across) = column_tiles.div_rem(thread::block_idx_x());
     let (plane, down) = row_tiles.div_rem(rest);
     let (top, left, rows, columns) =
@@ -76,7 +78,7 @@ pub fn transpose<T: GpuFloat>(
     for turn in 0..TILE / WARPS {
         let (row, column) = (lane, turn * WARPS + warp);
         if top + row < rows && left + column < columns {
-            tile.set(row * PITCH + column, x.get(walk.source(plane, top + row, left + column)));
+            tile.set(row * PITCH + column, x.load(walk.source(plane, top + row, left + column)));
         }
     }
     thread::sync_threads();
@@ -85,7 +87,7 @@ pub fn transpose<T: GpuFloat>(
         if top + row < rows && left + column < columns {
             let index = (plane * rows + top + row) * columns + left + column;
             // SAFETY: each thread has its own outputs.
-            unsafe { y.write(index, tile.get(row * PITCH + column)) };
+            unsafe { y.store_vector(index, [tile.get(row * PITCH + column)]) };
         }
     }
 }

@@ -8,12 +8,13 @@ use warpsmith_device::{DType, Element};
 use crate::divisor::Divisor;
 use crate::gemm::{GemmEpilogue, Matrix, Store, TileScheduler};
 use crate::im2col::group;
+use crate::storage::Wide;
 
 /// Adds the `splits` copies of a matrix that `partials` holds, each `runs` runs of 16 bytes long.
 /// Each run gets `lanes` threads, a power of two up to 32. Each group has copies of its own.
 #[kernel(starts_early)]
-pub fn sum_partials<T: GpuFloat>(
-    partials: Input<T>,
+pub fn sum_partials<T: Element>(
+    partials: Input<Wide<T>>,
     splits: u32,
     runs: u32,
     runs_per_row: Divisor,
@@ -21,15 +22,15 @@ pub fn sum_partials<T: GpuFloat>(
     store: Store<T>,
 ) {
     let sum = match T::DTYPE {
-        DType::F32 => sum_runs::<T, { f32::LANES }>,
+        DType::F32 | DType::Bf16 | DType::F16 => sum_runs::<T, { f32::LANES }>,
         DType::F64 => sum_runs::<T, { f64::LANES }>,
     };
     sum(partials, splits, runs, runs_per_row, lanes, &store);
 }
 
 #[inline(always)]
-fn sum_runs<T: GpuFloat, const N: usize>(
-    partials: Input<T>,
+fn sum_runs<T: Element, const N: usize>(
+    partials: Input<Wide<T>>,
     splits: u32,
     runs: u32,
     runs_per_row: Divisor,
@@ -45,14 +46,14 @@ fn sum_runs<T: GpuFloat, const N: usize>(
     let (row, run) = (store.rows([row]), group() * splits * runs + run);
     warpsmith_device::grid_dependency_sync();
 
-    let (mut sum, mut split) = ([T::ZERO; N], first_split);
+    let (mut sum, mut split) = ([Wide::<T>::ZERO; N], first_split);
     while split < splits && exists {
-        let terms: [[T; N]; 4] = from_fn(|i| {
+        let terms: [[Wide<T>; N]; 4] = from_fn(|i| {
             let split = split + i as u32 * lanes;
             if split < splits {
                 partials.get_vector(N as u32 * (split * runs + run))
             } else {
-                [T::ZERO; N]
+                [Wide::<T>::ZERO; N]
             }
         });
         sum = from_fn(|i| sum[i] + ((terms[0][i] + terms[1][i]) + (terms[2][i] + terms[3][i])));
@@ -106,10 +107,10 @@ pub struct Reduction {
 /// This block's work tile of a GEMM that is too thin for tiles in shared memory to pay. Given k, the
 /// first row and the first column, `factors` reads `ROWS` elements of A and four of B.
 #[inline(always)]
-pub fn sum_terms<T: GpuFloat, const ROWS: usize>(
+pub fn sum_terms<T: Element, const ROWS: usize>(
     reduction: &Reduction,
     store: &Store<T>,
-    factors: impl Fn(u32, u32, u32) -> ([T; ROWS], [T; 4]),
+    factors: impl Fn(u32, u32, u32) -> ([Wide<T>; ROWS], [Wide<T>; 4]),
 ) {
     let (Reduction { scheduler, threads_across: across }, thread) =
         (*reduction, thread::thread_idx_x());
@@ -118,11 +119,11 @@ pub fn sum_terms<T: GpuFloat, const ROWS: usize>(
     let first_row = work_tile.row_tile * ROWS as u32;
     let column = 4 * (work_tile.column_tile * across + (thread & (across - 1)));
     let (mut sums, mut k) =
-        ([[T::ZERO; 4]; ROWS], work_tile.steps.start + (thread >> across.trailing_zeros()));
+        ([[Wide::<T>::ZERO; 4]; ROWS], work_tile.steps.start + (thread >> across.trailing_zeros()));
     while k < work_tile.steps.end && column < scheduler.columns {
         let terms: [_; TERMS_IN_FLIGHT as usize] = from_fn(|i| match k + i as u32 * down {
             k if k < work_tile.steps.end => factors(k, first_row, column),
-            _ => ([T::ZERO; ROWS], [T::ZERO; 4]),
+            _ => ([Wide::<T>::ZERO; ROWS], [Wide::<T>::ZERO; 4]),
         });
         let pair = |first: usize, row: usize, i: usize| {
             let [(a, b), (c, d)] = [terms[first], terms[first + 1]];
@@ -131,7 +132,7 @@ pub fn sum_terms<T: GpuFloat, const ROWS: usize>(
         sums = from_fn(|row| from_fn(|i| sums[row][i] + (pair(0, row, i) + pair(2, row, i))));
         k += TERMS_IN_FLIGHT * down;
     }
-    let memory: Shared<T> = shared::dynamic_shared_mem();
+    let memory: Shared<Wide<T>> = shared::dynamic_shared_mem();
     let place = |row: usize, thread: u32| 4 * (row as u32 * THREADS + thread);
     let mut holders = THREADS;
     while holders > across {
@@ -142,7 +143,7 @@ pub fn sum_terms<T: GpuFloat, const ROWS: usize>(
         holders /= 2;
         if thread < holders {
             sums = from_fn(|row| {
-                let other: [T; 4] = memory.get_vector(place(row, thread + holders));
+                let other: [Wide<T>; 4] = memory.get_vector(place(row, thread + holders));
                 from_fn(|i| sums[row][i] + other[i])
             });
         }
@@ -156,7 +157,7 @@ pub fn sum_terms<T: GpuFloat, const ROWS: usize>(
 
 /// The sum of each column of `matrix`: a bias gradient. A block of [`THREADS`] for each work tile,
 /// with four elements of shared memory for each row of each thread.
-#[kernel(threads = THREADS)]
-pub fn sum_columns<T: GpuFloat>(matrix: Matrix<T>, reduction: Reduction, store: Store<T>) {
-    sum_terms(&reduction, &store, |k, _, column| ([T::ONE], matrix.vec4(k, column)));
+#[kernel(threads = THREADS, blocks = if size_of::<T>() == 8 { 3 } else { 4 })]
+pub fn sum_columns<T: Element>(matrix: Matrix<T>, reduction: Reduction, store: Store<T>) {
+    sum_terms(&reduction, &store, |k, _, column| ([Wide::<T>::ONE], matrix.vec4(k, column)));
 }

@@ -3,10 +3,12 @@
 
 use core::ops::Range;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
+use crate::storage::Load;
 
 /// The windows along one axis. Window `o` goes from `o · stride / parts` to
 /// `(o · stride + taps) / parts`, rounded outwards, counted from the start of the padding.
@@ -49,7 +51,7 @@ impl Bins {
 /// `epilogue(each window's mean)`, or going `backward`, where `source` is the output's gradient,
 /// `epilogue(∂loss/∂x)`. A thread for each element that the epilogue stores.
 #[kernel]
-pub fn uneven_pool<T: GpuFloat>(
+pub fn uneven_pool<T: Element>(
     source: Input<T>,
     down: Bins,
     across: Bins,
@@ -75,11 +77,11 @@ pub fn uneven_pool<T: GpuFloat>(
     for row in rows {
         for column in columns.clone() {
             let pixel = (image * from[0] + row) * from[1] + column;
-            let value = source.get(pixel * channels.get() + channel).to_f64();
+            let value = source.load(pixel * channels.get() + channel).to_f64();
             sum += if backward { value / divisor(row, column) } else { value };
         }
     }
-    let value = T::from_f64(if backward { sum } else { sum / divisor(y, x) });
+    let value = GpuFloat::from_f64(if backward { sum } else { sum / divisor(y, x) });
     // SAFETY: each thread has its own element.
     unsafe { epilogue.store([Some(index)], channel, [[value]]) };
 }

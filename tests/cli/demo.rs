@@ -46,6 +46,19 @@ fn a_single_sum_passes_whatever_the_seed() {
 }
 
 #[test]
+fn a_separable_layer_whose_pixels_are_mostly_padding_passes_whatever_the_seed() {
+    for seed in 0..7 {
+        for shape in [
+            "--size 3x6 --outputs 2 --filter 1 --stride 3 --padding 2 --multiplier 3 --precision tf32",
+            "--size 5x10 --outputs 1 --filter 1x3 --stride 2 --padding 4 --multiplier 2",
+        ] {
+            demo(&format!("separable --batch 3 --inputs 36 {shape} --tier ampere --seed {seed}"))
+                .succeeds();
+        }
+    }
+}
+
+#[test]
 fn bad_shapes_are_named() {
     demo("conv --stride 0").fails(2, "the stride is zero");
     demo("conv --groups 5").fails(2, "5 groups do not divide");
@@ -60,6 +73,27 @@ fn a_ladder_prints_a_line_for_each_rung_and_says_what_it_skips() {
     let run = demo(&format!("conv1x1 --ladder {SMALL} --tier portable")).succeeds();
     assert_eq!(run.stdout.matches(" ok ").count(), 9, "{run:?}");
     assert!(run.stdout.contains("tensor-cores    skipped: the portable tier"), "{run:?}");
+}
+
+#[test]
+fn the_tensor_core_kernels_of_the_ampere_tier_have_no_bank_conflicts() {
+    let rows =
+        demo("conv1x1 --ladder --profile --size 8 --tier ampere --precision tf32 --json").json();
+    let mut rows = rows.as_array().unwrap().clone();
+    rows.retain(|row| row["precision"] == "tf32");
+    for precision in ["tf32", "bf16"] {
+        let line = "conv --profile --batch 1 --size 8 --tier ampere --json --precision";
+        rows.push(demo(&format!("{line} {precision}")).json()[0].clone());
+    }
+    assert_eq!(rows.len(), 6);
+    for row in rows {
+        let lines = row["profile"]["lines"].as_array().unwrap().iter();
+        let mut in_loop = lines.filter(|line| {
+            ["ladder", "sm80"].iter().any(|part| line["file"].as_str().unwrap().contains(part))
+        });
+        assert!(in_loop.clone().any(|line| line["shared_requests"] != 0), "{row}");
+        assert!(in_loop.all(|line| line["bank_conflicts"] == 0), "{row}");
+    }
 }
 
 #[test]

@@ -93,6 +93,18 @@ fn an_onnx_model_s_weights_are_not_written_over() {
             .run(&format!("train --data digits --out {name}"))
             .fails(2, "ONNX model or its weights");
     }
+
+    // Under any other name, the graph tells which file it is.
+    let (usual, other) = ("dynamo-18.onnx.data", "weights-of-this.bin");
+    let mut graph = include_bytes!("../fixtures/onnx/dynamo-18.onnx").to_vec();
+    while let Some(at) = graph.windows(usual.len()).position(|name| name == usual.as_bytes()) {
+        graph[at..at + usual.len()].copy_from_slice(other.as_bytes());
+    }
+    place.write("net.onnx", graph);
+    place.write(other, include_bytes!("../fixtures/onnx/dynamo-18.onnx.data"));
+    for command in ["train --data digits --from net.onnx --out", "convert net.onnx"] {
+        place.run(&format!("{command} {other}")).fails(2, "one of the input files");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests that run the `warpsmith` program as a user does.
 
+mod check;
 mod classic_mlp;
 mod demo;
 mod doctor;
@@ -8,6 +9,7 @@ mod fine_tuning;
 mod flags;
 #[cfg(unix)]
 mod full_disk;
+mod halves;
 #[cfg(target_os = "linux")]
 mod limits;
 #[path = "../common/locate.rs"]

@@ -3,6 +3,7 @@
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
+use warpsmith::tensor::{bf16, f16};
 
 use crate::workplace::{Workplace, tensor};
 
@@ -32,6 +33,26 @@ fn without_dy_or_bias_it_runs_forward_and_says_where() {
     let bytes = folder.read("out");
     let written = SafeTensors::deserialize(&bytes).unwrap();
     assert_eq!(written.tensor("y").unwrap().data(), 18.0_f64.to_le_bytes().repeat(27));
+}
+
+/// 1.003 is 1 in bf16, and 1 + 3/1024 in f16.
+#[test]
+fn in_16_bits_it_rounds_the_inputs_and_writes_16_bits() {
+    let (in_bf16, in_f16) =
+        (bf16::from_f32(300.0).to_le_bytes(), f16::from_f32(301.0).to_le_bytes());
+    for (stated, flag, name, dtype, bytes) in [
+        ("f64", "--precision BF16", "bf16", Dtype::BF16, in_bf16),
+        ("torch.bfloat16", "--precision f16", "f16", Dtype::F16, in_f16),
+        ("half", "", "f16", Dtype::F16, in_f16),
+    ] {
+        let place = Workplace::new();
+        let tensors: [(_, &[_], &[_]); 2] = [("x", &[1, 300], &[1.003]), ("w", &[1, 300], &[1.0])];
+        place.write_tensors("in", &[("op", "dense"), ("dtype", stated)], &tensors);
+        assert_eq!(place.run(&format!("op in --out out --json {flag}")).json()["precision"], name);
+        let written = place.read("out");
+        let y = SafeTensors::deserialize(&written).unwrap().tensor("y").unwrap();
+        assert_eq!((y.dtype(), y.data()), (dtype, &bytes[..]));
+    }
 }
 
 #[test]
@@ -92,7 +113,7 @@ fn bad_metadata_is_named() {
         ("dilation", "3,3", "no output"),
         ("groups", "2", "2 groups do not divide"),
         ("padding", "99999,99999", "past the limit"),
-        ("dtype", "bf16", "metadata `dtype` is \"bf16\": expected f32 or f64"),
+        ("dtype", "int8", "metadata `dtype` is \"int8\": expected f32, f64, bf16 or f16"),
         ("relu", "maybe", "expected true or false"),
     ] {
         refused(folder(&[("op", "conv2d"), (key, value)], &[IMAGE, FILTERS]), cause);

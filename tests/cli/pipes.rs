@@ -7,13 +7,14 @@ use crate::workplace::{Workplace, stripes};
 
 /// A call of each command, with its exit code and the file that it writes. Later ones read what
 /// earlier ones wrote.
-const CALLS: [(&str, i32, Option<&str>); 16] = [
+const CALLS: [(&str, i32, Option<&str>); 17] = [
     ("--help", 0, None),
     ("--version", 0, None),
     ("--no-such-flag", 2, None),
     ("completions bash", 0, None),
     ("doctor", 0, None),
     ("bench", 2, None),
+    ("check", 2, None),
     ("demo dense --batch 1 --inputs 8", 0, None),
     ("op dense --out y.safetensors", 0, Some("y.safetensors")),
     ("train --data data.csv --epochs 2 --out m.safetensors", 0, Some("m.safetensors")),

@@ -2,10 +2,49 @@
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
-use warpsmith::tensor::{Activation, Conv2d, Dense, Layout, Padding, Pool2d, Separable, Tensor};
-use warpsmith::{Device, Precision, Real};
+use warpsmith::tensor::{
+    Activation, Conv2d, Dense, Element, Layout, Padding, Pool2d, Separable, Tensor, bf16, f16,
+};
+use warpsmith::{Device, Precision};
 
 use crate::compare::{assert_exact, assert_norm_ratio};
+
+pub const HALVES: [Precision; 2] = [Precision::Bf16, Precision::F16];
+
+pub trait Number: Element + Into<f64> {
+    const NEAREST: fn(f64) -> Self;
+}
+
+impl Number for f32 {
+    const NEAREST: fn(f64) -> Self = |value| value as f32;
+}
+
+impl Number for f64 {
+    const NEAREST: fn(f64) -> Self = |value| value;
+}
+
+impl Number for bf16 {
+    const NEAREST: fn(f64) -> Self = Self::from_f64;
+}
+
+impl Number for f16 {
+    const NEAREST: fn(f64) -> Self = Self::from_f64;
+}
+
+/// [`Case::run`] in the type that tensors have at this precision, and the rounding to that type.
+fn in_type_of(precision: Precision) -> (Run, fn(f64) -> f64) {
+    fn both<T: Number>() -> (Run, fn(f64) -> f64) {
+        (Case::run::<T>, |value| T::NEAREST(value).into())
+    }
+    match precision {
+        Precision::F64 => both::<f64>(),
+        Precision::Bf16 => both::<bf16>(),
+        Precision::F16 => both::<f16>(),
+        _ => both::<f32>(),
+    }
+}
+
+type Run = fn(&Case, &Device, &[Vec<f64>], Option<[&[f64]; 2]>) -> (Vec<f64>, Vec<Vec<f64>>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -113,14 +152,14 @@ impl Case {
     }
 
     /// Returns `y`; and given a `y` and its gradient, the gradient of each input.
-    pub fn run<T: Real + Into<f64>>(
+    pub fn run<T: Number>(
         &self,
         device: &Device,
         inputs: &[Vec<f64>],
         output: Option<[&[f64]; 2]>,
     ) -> (Vec<f64>, Vec<Vec<f64>>) {
         let upload = |shape: &[usize], values: &[f64]| {
-            let values: Vec<T> = values.iter().map(|&value| T::from(value).unwrap()).collect();
+            let values: Vec<T> = values.iter().map(|&value| T::NEAREST(value)).collect();
             Tensor::from_slice(device, shape, &values).unwrap()
         };
         let download =
@@ -177,7 +216,7 @@ impl Case {
         (download(result), gradients.into_iter().map(download).collect())
     }
 
-    pub fn expected(&self, draw: fn(&mut Pcg64) -> f64) -> Expected {
+    pub fn expected(&self, draw: impl Fn(&mut Pcg64) -> f64) -> Expected {
         let (cpu, mut random) = (Device::cpu(), Pcg64::seed_from_u64(1));
         let mut values = |len: usize| (0..len).map(|_| draw(&mut random)).collect::<Vec<_>>();
         let shapes = self.input_shapes();
@@ -190,26 +229,28 @@ impl Case {
         Expected { inputs, y, dy, gradients }
     }
 
-    /// On small whole numbers every precision is exact, in any order of summation.
+    /// On small whole numbers every precision is exact, in any order of summation, until its result is rounded.
     pub fn check_exact(&self, device: &Device) {
         let expected = self.expected(|random| random.random_range(-2..=2).into());
-        self.compare(device, &expected, &|what, actual, exact| assert_exact(what, actual, exact));
+        self.compare(device, &expected, &|what, actual, exact| {
+            assert_rounded(device, what, actual, exact)
+        });
     }
 
     /// As [`Case::check_exact`], without the backward pass.
     pub fn check_forward_exact(&self, device: &Device) {
         let Expected { inputs, y, .. } = self.expected(|random| random.random_range(-2..=2).into());
-        let run =
-            if device.precision() == Precision::F64 { Self::run::<f64> } else { Self::run::<f32> };
-        assert_exact(&format!("{self:?}"), &run(self, device, &inputs, None).0, &y);
+        let found = in_type_of(device.precision()).0(self, device, &inputs, None).0;
+        assert_rounded(device, &format!("{self:?}"), &found, &y);
     }
 
     /// On random numbers the error is within the precision's bound for each product.
     pub fn check_accuracy(&self, device: &Device) {
-        let mut expected = self.expected(signed);
+        let nearest = in_type_of(device.precision()).1;
+        let mut expected = self.expected(|random| nearest(signed(random)));
         if expected.gradients.iter().chain([&expected.y]).any(|values| values.len() < 8) {
             // A few sums may all cancel to nearly zero, where a relative error means nothing.
-            expected = self.expected(|random| signed(random).abs() / 4.0);
+            expected = self.expected(|random| nearest(signed(random).abs() / 4.0));
         }
         let products = if matches!(self.kind, Kind::Separable { .. }) { 2.0 } else { 1.0 };
         let tolerance = products * device.precision().tolerance();
@@ -220,7 +261,7 @@ impl Case {
 
     fn compare(&self, device: &Device, expected: &Expected, check: Check) {
         let precision = device.precision();
-        let run = if precision == Precision::F64 { Self::run::<f64> } else { Self::run::<f32> };
+        let run = in_type_of(precision).0;
         let rounded: Vec<_> = expected.y.iter().map(|&y| f64::from(y as f32)).collect();
         let (y, gradients) = run(self, device, &expected.inputs, Some([&rounded, &expected.dy]));
         check(&format!("{precision:?} {self:?}: y"), &y, &expected.y);
@@ -228,6 +269,14 @@ impl Case {
             check(&format!("{precision:?} {self:?}: gradient of input {input}"), actual, exact);
         }
     }
+}
+
+fn assert_rounded(device: &Device, what: &str, actual: &[f64], exact: &[f64]) {
+    assert_exact(
+        what,
+        actual,
+        &Vec::from_iter(exact.iter().copied().map(in_type_of(device.precision()).1)),
+    );
 }
 
 /// A number between −1 and 1 that `f32` holds exactly.

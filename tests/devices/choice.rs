@@ -2,17 +2,18 @@
 
 use warpsmith::tensor::Activation;
 use warpsmith::{Device, DeviceKind, Precision, Tier};
+use warpsmith_runtime::{Context, Ptx};
 
-use crate::case::Case;
-use crate::suite::Suite;
+use crate::case::{Case, HALVES};
+use crate::suite::{Suite, Target};
 
 pub fn register(suite: &mut Suite) {
-    let runs_kernels = |target: &crate::suite::Target| target.tier.is_some();
+    let runs_kernels = |target: &Target| target.tier.is_some();
     suite.on(runs_kernels, each_kind_of_layer_gets_its_kernels);
     suite.on(runs_kernels, long_sums_are_split_and_odd_matrices_padded);
     suite.on(|target| target.tier == Some(Tier::Hopper), every_tensor_core_kernel_is_exact);
     suite.on(|target| target.tier == Some(Tier::Portable), large_tiles_are_exact);
-    suite.on(|target| target.tier == Some(Tier::Hopper), large_first_layers_are_widened);
+    suite.on(Target::has_tensor_cores, large_first_layers_are_widened);
     suite.on(
         |target| target.tier == Some(Tier::Hopper),
         tiny_images_and_wide_layers_take_their_separable_stages_in_turn,
@@ -24,7 +25,7 @@ pub fn register(suite: &mut Suite) {
 
 /// Checks a case forward and backward, and asserts that kernels with these prefixes did the work.
 #[track_caller]
-fn assert_runs(device: &Device, case: Case, expected: &[&str]) {
+pub fn assert_runs(device: &Device, case: Case, expected: &[&str]) {
     let (kernels, ()) = device.trace(|| case.check_exact(device));
     for prefix in expected {
         let ran = kernels.iter().any(|name| name.starts_with(prefix));
@@ -32,16 +33,32 @@ fn assert_runs(device: &Device, case: Case, expected: &[&str]) {
     }
 }
 
-/// A batch that gives each multiprocessor the same work: the emulator has 4, and an H100 132.
-fn filling(device: &Device, batch: usize) -> usize {
-    if device.kind() == DeviceKind::Emulator { batch } else { 33 * batch }
+/// A batch that gives each of the device's multiprocessors the work that `batch` gives the emulator's four.
+pub fn filling(device: &Device, batch: usize) -> usize {
+    static NO_KERNELS: Ptx = Ptx([&[], &[]]);
+    let DeviceKind::Cuda(index) = device.kind() else { return batch };
+    let context = Context::cuda(index, None, &NO_KERNELS).unwrap();
+    batch * context.card().unwrap().multiprocessors as usize / 4
+}
+
+/// Whether `f32` takes the `mma.sync` loop, which in the Ampere tier depends on the card.
+pub fn compensates_on_mma_sync(device: &Device) -> bool {
+    let (kernels, ()) = device.trace(|| Case::dense(40, 68, 8).check_forward_exact(device));
+    let compensates = kernels[0].starts_with("mma_compensated");
+    if device.kind() == DeviceKind::Emulator {
+        assert_eq!(compensates, device.tier() == Some(Tier::Ampere));
+    }
+    compensates
 }
 
 fn each_kind_of_layer_gets_its_kernels(device: &Device) {
     let hopper = device.tier() == Some(Tier::Hopper);
     let either = |on_hopper, elsewhere| if hopper { on_hopper } else { elsewhere };
-    let (aligned, unaligned) =
-        (either("wgmma_f32", "gemm_simt_"), either("wgmma_direct_f32", "gemm_simt_"));
+    let long_sums = |on_hopper, on_ampere, otherwise| {
+        either(on_hopper, if compensates_on_mma_sync(device) { on_ampere } else { otherwise })
+    };
+    let aligned = long_sums("wgmma_f32", "mma_compensated_", "gemm_simt_");
+    let unaligned = long_sums("wgmma_direct_f32", "mma_compensated_", "gemm_simt_");
     let layer = |channels| Case::conv(1, channels, [6, 5], 3);
     for (case, expected) in [
         (Case::dense(8, 68, 16), &[aligned, "sum_columns_f32"][..]),
@@ -55,24 +72,27 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([1, 68]), &[either("single_channel_gradient_3x3", "gemm_simt_")]),
         (
             Case::conv(2, [1, 4], [11, 18], 5).unpadded(),
-            &[either("single_channel_gradient_5x5", "gemm_simt_")],
+            &[long_sums("single_channel_gradient_5x5", "mma_compensated_", "gemm_simt_")],
         ),
         (layer([8, 8]).grouped(8), &["depthwise_3x3", "depthwise_weight_gradient"]),
         (layer([8, 8]).grouped(8).strided(2), &["depthwise_3x3_strided"]),
         (layer([8, 8]).grouped(2), &["grouped_", "grouped_weight_gradient"]),
         (Case::dense(1, 128, 128), &["gemv_1_f32", "gemv_transposed_1_f32", "outer_products_f32"]),
-        (layer([3, 6]).grouped(3), &["direct_f32", "direct_weight_gradient_f32"]),
-        (layer([68, 8]).separable(1), &[either("wgmma_separable_f32", "separable_")]),
+        (layer([3, 6]).grouped(3), &["direct_7_f32", "direct_weight_gradient_7_f32"]),
+        (
+            layer([68, 8]).separable(1),
+            &[long_sums("wgmma_separable_f32", "mma_compensated_separable", "separable_")],
+        ),
         (layer([3, 8]).separable(2), &["separable_64_f32"]),
     ] {
         assert_runs(device, case, expected);
     }
-    let dense = Case::dense(8, 32, 16);
+    let (dense, is_ampere) = (Case::dense(8, 32, 16), device.tier() == Some(Tier::Ampere));
     assert_runs(&device.with_precision(Precision::Ieee), dense, &["gemm_simt_64_f32"]);
     assert_runs(
         &device.with_precision(Precision::Tf32),
         dense,
-        &[either("wgmma_tf32", "gemm_simt_64_f32")],
+        &[either("wgmma_tf32", if is_ampere { "mma_64x64_f32" } else { "gemm_simt_64_f32" })],
     );
     assert_runs(
         &device.with_precision(Precision::F64),
@@ -83,10 +103,10 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
 
 fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
     assert_runs(device, Case::dense(35, 1500, 5), &["sum_partials_f32"]);
-    if device.tier() == Some(Tier::Hopper) {
+    if device.tier() == Some(Tier::Hopper) || compensates_on_mma_sync(device) {
         assert_runs(device, Case::dense(filling(device, 130), 101, 131), &["pad_rows"]);
         let case = Case::conv(filling(device, 5), [9, 10], [15, 16], 5);
-        assert_forward_runs(device, Precision::F32, case, "pad_rows");
+        assert_forward_runs(device, Precision::F32, case, "pad_rows_f32");
         assert_runs(device, case, &["reverse_weights_f32"]);
     }
 }
@@ -94,7 +114,7 @@ fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
 /// Checks a case forward, and asserts that this kernel did the work. It has no activation, with which
 /// a sum that the main loop left as NaN would be computed again.
 #[track_caller]
-fn assert_forward_runs(device: &Device, precision: Precision, case: Case, kernel: &str) {
+pub fn assert_forward_runs(device: &Device, precision: Precision, case: Case, kernel: &str) {
     let (device, case) =
         (device.with_precision(precision), Case { activation: Activation::Identity, ..case });
     let (kernels, ()) = device.trace(|| case.check_forward_exact(&device));
@@ -161,10 +181,19 @@ fn every_direct_kernel_is_exact(device: &Device) {
         (layer(64, 16, 7, 3), ["grouped_7", "grouped_weight_gradient_7"]),
         (layer(62, 31, 7, 3), ["grouped_pairs", "grouped_weight_gradient_pairs"]),
     ] {
-        assert_runs(device, Case { batch: 4 * case.batch, ..case }, &expected);
+        for precision in [Precision::F32, HALVES[case.size[0] % 2]] {
+            assert_runs(
+                &device.with_precision(precision),
+                Case { batch: 4 * case.batch, ..case },
+                &expected,
+            );
+        }
     }
-    if device.tier() == Some(Tier::Hopper) {
-        let device = &device.with_precision(Precision::Tf32);
+    for precision in [Precision::Tf32, Precision::Bf16]
+        .into_iter()
+        .filter(|_| device.tier() != Some(Tier::Portable))
+    {
+        let device = &device.with_precision(precision);
         assert_runs(device, layer(32, 2, 4, 3), &["grouped_mma_4"]);
         assert_runs(
             device,
@@ -176,7 +205,9 @@ fn every_direct_kernel_is_exact(device: &Device) {
 
 fn large_tiles_are_exact(device: &Device) {
     let case = Case::dense(filling(device, 125), 140, 500);
-    assert_forward_runs(device, Precision::F32, case, "gemm_simt_128_f32");
+    for precision in [Precision::F32, Precision::Bf16, Precision::F16] {
+        assert_forward_runs(device, precision, case, &format!("gemm_simt_128_{precision}"));
+    }
 }
 
 fn a_stride_past_the_image_stays_a_small_product(device: &Device) {
@@ -191,15 +222,18 @@ fn tiny_images_and_wide_layers_take_their_separable_stages_in_turn(device: &Devi
     let case = Case::conv(filling(device, 17), [8, 12], [3, 2], 3).separable(1);
     assert_forward_runs(device, Precision::F32, case, "dmma_f32_32");
     let wide = Case::conv(filling(device, 2), [8, 388], [8, 7], 3).separable(1);
-    assert_forward_runs(device, Precision::F32, wide, "depthwise_3x3");
+    assert_forward_runs(device, Precision::F32, wide, "depthwise_3x3_f32");
 }
 
 fn large_separable_layers_without_tensor_cores_take_their_stages_in_turn(device: &Device) {
     let case = Case::conv(1, [3, 580], [18, 17], 31).separable(1);
-    assert_forward_runs(device, Precision::Ieee, case, "direct_f32");
+    assert_forward_runs(device, Precision::Ieee, case, "direct_7_f32");
 }
 
 fn large_first_layers_are_widened(device: &Device) {
+    // In the Ampere tier, short sums of `f32` stay on fused multiply-adds.
+    let is_ampere = device.tier() == Some(Tier::Ampere);
+    let device = &device.with_precision(if is_ampere { Precision::Tf32 } else { Precision::F32 });
     let batch = filling(device, 5);
     for case in [
         Case::conv(batch, [1, 5], [13, 20], 5),

@@ -35,7 +35,7 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(augmented_images_are_flips_and_shifts_and_alike_on_every_device);
 }
 
-fn loaded(bytes: &[u8], keep_batch_norms: bool) -> Model {
+pub fn loaded(bytes: &[u8], keep_batch_norms: bool) -> Model {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let mut overrides = Overrides::default();
@@ -194,7 +194,7 @@ fn a_batch_norm_takes_the_sum_and_the_relu_after_it(device: &Device) {
     model.initialize(Init::He, 1).unwrap();
     let mut network = Network::<f32>::new(device, &model, 1).unwrap();
     let (kernels, _) = device.trace(|| network.logits(&[0.5; 16]).unwrap());
-    assert_eq!(kernels, ["batch_norm_statistics_f32", "channel_affine_f32", "average_pool_f32"]);
+    assert_eq!(kernels, ["batch_norm_statistics_f32", "batch_norm_f32", "average_pool_f32"]);
 }
 
 fn a_lone_value_takes_the_running_statistics(device: &Device) {

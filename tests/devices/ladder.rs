@@ -25,7 +25,8 @@ fn climb(device: &Device, demo: &str, shape: &str, rungs: &str) {
     let names = Vec::from_iter(results.iter().map(|result| result["name"].as_str().unwrap()));
     assert_eq!(names.join(" "), rungs);
     for result in results {
-        let is_tf32 = result["name"] == "tensor-cores";
+        let is_tf32 =
+            ["tensor-cores", "ldmatrix", "multi-stage"].map(Value::from).contains(&result["name"]);
         if is_tf32 && tier == Tier::Portable {
             assert!(result["skipped"].is_string() && result["passed"].is_null(), "{result}");
             continue;
@@ -38,7 +39,7 @@ fn climb(device: &Device, demo: &str, shape: &str, rungs: &str) {
 
 fn the_1x1_rungs_take_any_shape(device: &Device) {
     let rungs = "per-output block-reduction tiled-reduction warp-reduction register-tile \
-                 shared-tile vector-loads tensor-cores cuda-std shipped";
+                 shared-tile vector-loads tensor-cores ldmatrix multi-stage cuda-std shipped";
     for shape in [
         "--size 1 --inputs 1 --outputs 1",
         "--batch 3 --size 5x1 --inputs 131 --outputs 7",

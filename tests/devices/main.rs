@@ -1,4 +1,4 @@
-//! Each test body here runs on the CPU, on the emulator in both tiers, and on the GPU in both tiers.
+//! Each test body here runs on the CPU, and in each tier on the emulator and on the GPU.
 //!
 //! A module lists its bodies in `register`. `cargo test --test devices emulator-hopper` picks one
 //! device, and `cargo test --test devices pool` one family.
@@ -15,13 +15,18 @@ mod cuda_std;
 mod driver;
 mod error_bounds;
 mod exhaustion;
+mod fusion;
 mod graphs;
+mod guest;
+mod halves;
 mod in_place;
 mod ladder;
 mod large;
 mod leaks;
 #[path = "../common/locate.rs"]
 mod locate;
+mod mixed_precision;
+mod mma_sync;
 mod narrow;
 mod network;
 mod not_finite;
@@ -41,6 +46,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let mut suite = suite::Suite::new();
     borrowing::register(&mut suite);
+    guest::register(&mut suite);
     driver::register(&mut suite);
     error_bounds::register(&mut suite);
     in_place::register(&mut suite);
@@ -53,12 +59,16 @@ fn main() -> ExitCode {
     opening::register(&mut suite);
     network::register(&mut suite);
     graphs::register(&mut suite);
+    fusion::register(&mut suite);
+    halves::register(&mut suite);
     training::register(&mut suite);
     pytorch::register(&mut suite);
     refusals::register(&mut suite);
     relevance::register(&mut suite);
     conservation::register(&mut suite);
     shapes::register(&mut suite);
+    mixed_precision::register(&mut suite);
+    mma_sync::register(&mut suite);
     narrow::register(&mut suite);
     not_finite::register(&mut suite);
     threads::register(&mut suite);

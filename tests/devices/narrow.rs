@@ -4,15 +4,15 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use warpsmith::tensor::{Activation, Padding};
-use warpsmith::{Device, DeviceKind, Precision, Tier};
+use warpsmith::{Device, DeviceKind, Precision};
 
-use crate::case::Case;
+use crate::case::{Case, HALVES};
 use crate::suite::{Suite, Target};
 
 pub fn register(suite: &mut Suite) {
     let runs_kernels = |target: &Target| target.tier.is_some();
     suite.on(runs_kernels, random_windows_are_exact);
-    suite.on(|target| target.tier == Some(Tier::Hopper), random_windows_are_exact_on_tensor_cores);
+    suite.on(Target::has_tensor_cores, random_windows_are_exact_on_tensor_cores);
     suite.on(runs_kernels, large_filters_are_exact_and_accurate);
     suite.on(runs_kernels, all_groups_run_in_one_launch);
     suite.on(runs_kernels, products_with_few_rows_are_exact);
@@ -26,13 +26,17 @@ const fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: [usi
 fn random_windows_are_exact(device: &Device) {
     let per_group = [[1, 1], [1, 1], [1, 1], [1, 2], [1, 4], [2, 2], [4, 4], [8, 4], [3, 5]];
     check_random_windows(device, 40, &per_group);
-    check_random_windows(&device.with_precision(Precision::F64), 5, &per_group);
+    for precision in [Precision::F64, Precision::Bf16, Precision::F16] {
+        check_random_windows(&device.with_precision(precision), 5, &per_group);
+    }
 }
 
 fn random_windows_are_exact_on_tensor_cores(device: &Device) {
-    let device = &device.with_precision(Precision::Tf32);
-    check_random_windows(device, 6, &[[16, 16], [16, 16], [32, 16], [16, 48]]);
-    Case::conv(1, [32, 32], [5, 9], 3).grouped(2).check_accuracy(device);
+    for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
+        let device = &device.with_precision(precision);
+        check_random_windows(device, 6, &[[16, 16], [16, 16], [32, 16], [16, 48]]);
+        Case::conv(1, [32, 32], [5, 9], 3).grouped(2).check_accuracy(device);
+    }
 }
 
 /// A GPU takes ten times as many cases. `per_group` has choices of input and output channels.
@@ -89,7 +93,7 @@ fn products_with_few_rows_are_exact(device: &Device) {
         (33, 300, 129),
         (2, 5, 2100),
     ] {
-        for precision in [Precision::F32, Precision::Tf32, Precision::F64] {
+        for precision in [Precision::F32, Precision::Tf32, Precision::F64, HALVES[rows % 2]] {
             Case::dense(rows, inputs, outputs).check_exact(&device.with_precision(precision));
         }
     }

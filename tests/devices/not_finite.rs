@@ -2,14 +2,15 @@
 
 use warpsmith::tensor::{Activation, Layout, Padding, Tensor, cross_entropy};
 use warpsmith::{
-    Composite, Dataset, Device, DeviceKind, Error, Explainer, Method, Model, Network, Optimizer,
-    Precision, Recipe, Samples, Shape, Tier, Trainer,
+    Composite, Dataset, Device, Error, Explainer, Method, Model, Network, Optimizer, Precision,
+    Recipe, Samples, Shape, Tier, Trainer,
 };
 
 use crate::case::{Case, Kind};
+use crate::choice::filling;
 use crate::saved::Saved;
 use crate::small::{self, INPUT, LAYERS};
-use crate::suite::Suite;
+use crate::suite::{Suite, Target};
 
 /// From tests/fixtures/make_not_finite.py, which has the same cases.
 const FIXTURE: &[u8] = include_bytes!("../fixtures/not_finite.safetensors");
@@ -18,7 +19,7 @@ const LABELS: [u32; 3] = [0, 2, 1];
 
 pub fn register(suite: &mut Suite) {
     suite.everywhere(layers_follow_pytorch);
-    suite.on(|target| target.tier == Some(Tier::Hopper), an_infinite_pixel_keeps_to_its_windows);
+    suite.on(Target::has_tensor_cores, an_infinite_pixel_keeps_to_its_windows);
     suite.on(
         |target| target.tier == Some(Tier::Hopper),
         an_infinite_weight_spares_what_it_does_not_reach,
@@ -104,8 +105,13 @@ fn layers_follow_pytorch(device: &Device) {
 
 /// A widened layer makes neighbouring pixels at once, and a short filter's tiles have padding.
 fn an_infinite_pixel_keeps_to_its_windows(device: &Device) {
-    let batch = if device.kind() == DeviceKind::Emulator { 5 } else { 165 };
-    for (outputs, kernel) in [(5, "widen_weights"), (4, "short_filter_forward")] {
+    let batch = filling(device, 5);
+    let widening =
+        if device.tier() == Some(Tier::Ampere) { Precision::Tf32 } else { Precision::F32 };
+    for (outputs, kernel, precision) in
+        [(5, "widen_weights_f32", widening), (4, "short_filter_forward", Precision::F32)]
+    {
+        let device = &device.with_precision(precision);
         let case = Case {
             activation: Activation::Identity,
             ..Case::conv(batch, [1, outputs], [13, 20], 3)

@@ -10,8 +10,14 @@ use crate::case::{Case, Kind, signed};
 use crate::compare::{assert_exact, assert_max_relative};
 use crate::suite::Suite;
 
-const PRECISIONS: [Precision; 4] =
-    [Precision::F32, Precision::Tf32, Precision::F64, Precision::Ieee];
+const PRECISIONS: [Precision; 6] = [
+    Precision::F32,
+    Precision::Tf32,
+    Precision::F64,
+    Precision::Ieee,
+    Precision::Bf16,
+    Precision::F16,
+];
 
 /// Channels that fill vectors and tiles.
 const ALIGNED: [Case; 8] = [
@@ -89,7 +95,7 @@ fn random_layers_are_accurate(device: &Device) {
 
 fn random_pools_agree(device: &Device) {
     for seed in seeds(device, 2000) {
-        let precision = if seed % 4 == 0 { Precision::F64 } else { Precision::F32 };
+        let precision = PRECISIONS[seed as usize % PRECISIONS.len()];
         let (case, device) = (random_pool(seed), device.with_precision(precision));
         // Five values make many ties.
         Case { kind: Kind::MaxPool, ..case }.check_exact(&device);
@@ -164,7 +170,7 @@ fn no_bit_depends_on_the_thread_count(device: &Device) {
 
 /// The emulator is slow, so it tries fewer.
 fn seeds(device: &Device, first: u64) -> std::ops::Range<u64> {
-    first..first + if device.kind() == DeviceKind::Emulator { 40 } else { 300 }
+    first..first + if device.kind() == DeviceKind::Emulator { 60 } else { 450 }
 }
 
 /// Draws the whole geometry. `widest_padding` gets the filter's span.

@@ -20,9 +20,15 @@ pub struct Target {
     present: bool,
 }
 
+impl Target {
+    pub fn has_tensor_cores(&self) -> bool {
+        matches!(self.tier, Some(Tier::Hopper | Tier::Ampere))
+    }
+}
+
 /// The tests of this binary. One that cannot run on this machine is reported as ignored.
 pub struct Suite {
-    targets: [Target; 5],
+    targets: [Target; 7],
     trials: Vec<Trial>,
 }
 
@@ -31,8 +37,10 @@ impl Suite {
         let targets = [
             ("cpu", DeviceKind::Cpu, None),
             ("emulator-hopper", DeviceKind::Emulator, Some(Tier::Hopper)),
+            ("emulator-ampere", DeviceKind::Emulator, Some(Tier::Ampere)),
             ("emulator-portable", DeviceKind::Emulator, Some(Tier::Portable)),
             ("cuda-hopper", DeviceKind::Cuda(0), Some(Tier::Hopper)),
+            ("cuda-ampere", DeviceKind::Cuda(0), Some(Tier::Ampere)),
             ("cuda-portable", DeviceKind::Cuda(0), Some(Tier::Portable)),
         ]
         .map(|(name, kind, tier)| {

@@ -69,7 +69,7 @@ fn the_trainer_matches_pytorch_with_decay_clipping_and_a_schedule(device: &Devic
 }
 
 /// Noisy pictures, in which the class is the bright row.
-fn stripes() -> (Model, Dataset, Recipe) {
+pub fn stripes() -> (Model, Dataset, Recipe) {
     let (shape, samples) = (Shape::new(1, 3, 4), 30);
     let pixel = |i: usize| (i * 89 % 97 + if i / 4 % 3 == i / 12 % 3 { 150 } else { 0 }) as u8;
     let pixels = (0..samples * shape.elements()).map(pixel).collect();

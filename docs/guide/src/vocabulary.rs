@@ -1,6 +1,6 @@
 //! The table's warpsmith column, as kernels that run.
 
-use warpsmith_device::hopper::mma::mma_tf32;
+use warpsmith_device::ampere::mma_tf32;
 use warpsmith_device::prelude::*;
 use warpsmith_device::{bf16, f16};
 
@@ -127,7 +127,7 @@ pub fn arithmetic(x: Input<f32>, y: Output<f32>) {
 }
 
 /// One warp. Multiplies matrices of twos and threes, and writes each lane's part of the product.
-#[kernel(hopper, threads = 32)]
+#[kernel(ampere, threads = 32)]
 pub fn multiply(y: Output<f32>) {
     let (mut sums, a, b) = ([0.0; 4], [2.0; 4], [3.0; 2]);
     mma_tf32(&mut sums, a, b);

@@ -2,7 +2,7 @@
 
 mod measure;
 mod networks;
-mod workloads;
+pub(super) mod workloads;
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -19,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   warpsmith bench gemm
   warpsmith bench conv/res56 --tier portable --json
+  warpsmith bench step --precision bf16
   warpsmith bench sweep";
 
 #[derive(Args)]
@@ -40,6 +41,8 @@ impl Bench {
             !workloads.is_empty(),
             "no workload's name contains {filter:?}; try gemm, skinny, conv, depthwise, grouped, conv1x1, separable, step, infer, lrp or sweep"
         );
+        workloads.retain(|workload| !workload.precisions_for(options.precision()).is_empty());
+        require!(!workloads.is_empty(), "no such workload runs in {}", options.precision());
         let device = options.open_device_or(DeviceKind::Cuda(0))?;
         let (DeviceKind::Cuda(_), Some(gpu)) = (device.kind(), device.gpu()) else {
             return Err(Error::Unavailable(
@@ -49,9 +52,9 @@ impl Bench {
 
         let (mut rows, mut failed) = (Vec::new(), Vec::new());
         let mut references = References::default();
-        for Workload { name, precisions, task } in &workloads {
+        for workload @ Workload { name, task, .. } in &workloads {
             references.begin_workload();
-            for &precision in *precisions {
+            for precision in workload.precisions_for(options.precision()) {
                 let (kernels, measured) =
                     device.trace(|| references.measure(task, &device.with_precision(precision)));
                 let Measurement { microseconds, gpu_microseconds, error, tolerance } = measured?;

@@ -5,8 +5,9 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::networks;
-use crate::Precision::{self, F32, F64, Ieee, Tf32};
+use crate::Precision::{self, Bf16, F16, F32, F64, Ieee, Tf32};
 use crate::cli::verify::{Pass, Work};
+use crate::epilogue::Activation;
 use crate::geometry::{Axis, Conv, Separable};
 use crate::nn::Shape;
 
@@ -14,6 +15,19 @@ pub struct Workload {
     pub name: String,
     pub precisions: &'static [Precision],
     pub task: Task,
+}
+
+impl Workload {
+    /// What runs in `f32` runs in 16 bits too, but for relevance. If one of those types is `asked` for,
+    /// only that is left.
+    pub fn precisions_for(&self, asked: Precision) -> Vec<Precision> {
+        let mut all = self.precisions.to_vec();
+        if all.contains(&F32) && !matches!(self.task, Task::Explanation { .. }) {
+            all.extend([Bf16, F16]);
+        }
+        all.retain(|&precision| asked.half().is_none() || precision == asked);
+        all
+    }
 }
 
 pub enum Task {
@@ -84,15 +98,15 @@ const GROUPED: [(&str, Layer, usize); 9] = [
     ("grouped/by24", [32, 192, 28, 192, 3, 1], 8),
 ];
 
-fn conv([batch, inputs, size, outputs, filter, stride]: Layer) -> Conv {
+pub fn conv([batch, inputs, size, outputs, filter, stride]: Layer) -> Conv {
     let axis = Axis::new(size, filter, stride, filter / 2);
     Conv { batch, inputs, outputs, groups: 1, height: axis, width: axis }
 }
 
-fn separable(layer: Layer) -> Separable {
+pub fn separable(layer: Layer) -> Separable {
     let Conv { inputs, outputs, .. } = conv(layer);
     let depthwise = Conv { outputs: inputs, groups: inputs, ..conv(layer) };
-    Separable { depthwise, relu_between: false, outputs }
+    Separable { depthwise, between: Activation::Identity, outputs }
 }
 
 fn operation(name: String, work: Work) -> Workload {

@@ -27,8 +27,6 @@ enum Rung {
     Shipped,
 }
 
-const TENSOR_CORES: Rung = Rung::Pointwise(PointwiseRung::TensorCores);
-
 /// Rungs that all compute what one demo does, or its weight gradient.
 type Section = (Name, &'static [(&'static str, Rung)]);
 
@@ -42,7 +40,9 @@ const CONV_1X1: &[Section] = &[(
         ("register-tile", Rung::Pointwise(PointwiseRung::RegisterTile)),
         ("shared-tile", Rung::Pointwise(PointwiseRung::SharedTile)),
         ("vector-loads", Rung::Pointwise(PointwiseRung::VectorLoads)),
-        ("tensor-cores", TENSOR_CORES),
+        ("tensor-cores", Rung::Pointwise(PointwiseRung::TensorCores)),
+        ("ldmatrix", Rung::Pointwise(PointwiseRung::Ldmatrix)),
+        ("multi-stage", Rung::Pointwise(PointwiseRung::MultiStage)),
         ("cuda-std", Rung::CudaStd),
         ("shipped", Rung::Shipped),
     ],
@@ -77,11 +77,16 @@ const DEPTHWISE: &[Section] = &[
 ];
 
 impl Rung {
+    fn is_tf32(self) -> bool {
+        use PointwiseRung::{Ldmatrix, MultiStage, TensorCores};
+        matches!(self, Self::Pointwise(TensorCores | Ldmatrix | MultiStage))
+    }
+
     /// The least accuracy that the rung has on `device`.
     fn precision(self, device: &Device) -> Precision {
         match self {
             Self::Shipped => device.precision(),
-            TENSOR_CORES => Precision::Tf32,
+            _ if self.is_tf32() => Precision::Tf32,
             _ => Precision::F32,
         }
     }
@@ -136,7 +141,11 @@ fn sections(name: Option<Name>, shape: &ShapeFlags) -> Result<&'static [Section]
 /// Returns what `--json` would print.
 pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
     let sections = sections(demo.name, &demo.shape)?;
-    require!(options.precision() != Precision::F64, "the ladder's kernels have no f64");
+    let precision = options.precision();
+    require!(
+        precision != Precision::F64 && precision.half().is_none(),
+        "the ladder's kernels have no {precision}"
+    );
     let device = demo.open_device(options)?;
     require!(
         device.kind() != DeviceKind::Cpu,
@@ -162,7 +171,9 @@ pub fn run(demo: &Demo, options: &Options) -> Result<Vec<Value>> {
             let row = Row { name, kernels, work, precision: rung.precision(&device) };
             let queue = |inputs: &_, outputs: &mut _| rung.queue(work, &device, inputs, outputs);
             results.push(match rung {
-                TENSOR_CORES if !device.gpu().is_some_and(|gpu| gpu.has(Capability::MmaSync)) => {
+                _ if rung.is_tf32()
+                    && !device.gpu().is_some_and(|gpu| gpu.has(Capability::Tf32MmaSync)) =>
+                {
                     report.skipped(row, "the portable tier has no TF32 mma.sync")?
                 }
                 Rung::CudaStd if demo.profile => {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use self::kernels::Kernels;
 use self::report::{Report, Row, label};
 use self::shape::ShapeFlags;
-use super::options::{Options, word_for};
+use super::options::{Options, for_relevance, word_for};
 use super::output;
 use super::verify::{self, Verifier, Work};
 use crate::error::require;
@@ -116,11 +116,13 @@ impl Demo {
         device: &Device,
         options: &Options,
     ) -> Result<Vec<Value>> {
-        let (precision, reference) = (device.precision(), verify::reference_for(device)?);
+        let reference = verify::reference_for(device)?;
         let longest = if sets == [Kernels::Tuned] { "depthwise" } else { "depthwise (cuda-std)" };
         let report = Report::begin(device, &reference, options, longest.len(), self.profile)?;
         let mut results = Vec::new();
         for (name, work) in plan {
+            let device = &if *name == Name::Lrp { for_relevance(device) } else { device.clone() };
+            let precision = device.precision();
             let verifier = Verifier::new(work, precision, &reference, self.seed)?;
             for &kernels in sets {
                 let row = Row { name: &word_for(*name), kernels, work, precision };

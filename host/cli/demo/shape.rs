@@ -7,6 +7,7 @@ use crate::Result;
 use crate::cli::options::word_for;
 use crate::cli::sizes;
 use crate::cli::verify::Work;
+use crate::epilogue::Activation;
 use crate::error::require;
 use crate::geometry::{Conv, Separable};
 use crate::tensor::{Padding, WindowOptions};
@@ -109,7 +110,7 @@ impl ShapeFlags {
             Name::Conv1x1 => Work::Forward(pointwise),
             Name::Depthwise => Work::Forward(depthwise),
             Name::Separable => {
-                Work::Separable(Separable { depthwise, relu_between: true, outputs })
+                Work::Separable(Separable { depthwise, between: Activation::Relu, outputs })
             }
         };
         work.check()?;

@@ -19,7 +19,7 @@ use self::job::Job;
 use self::report::Report;
 use self::rule_flags::RuleFlags;
 use super::model_flags::ModelFlags;
-use super::options::Options;
+use super::options::{Options, for_relevance};
 use super::{answers, interrupt, output};
 use crate::error::require;
 use crate::explain::{Aim, Composite, Questions};
@@ -87,7 +87,9 @@ impl Explain {
         };
         let mut inputs = Inputs::list(&self.inputs, &model, needs_labels.is_some())?;
         inputs.notes.iter().for_each(output::note);
-        inputs.files.extend(self.model.files(&self.model_file));
+        if self.out.is_some() {
+            inputs.files.extend(self.model.files(&self.model_file));
+        }
         let out = self.out.as_deref().unwrap_or(Path::new(""));
         if kind.is_one_file() {
             overwrite::check(out, Contents::Results, &inputs.files)?;
@@ -98,7 +100,7 @@ impl Explain {
             None => inputs.samples.iter().collect(),
         };
 
-        let device = options.open_device()?;
+        let device = for_relevance(&options.open_device()?);
         let asked = self.limit.map(usize::from);
         let chosen = if self.only_mistakes {
             let is_f64 = answers::inputs_need_f64(&device, &model, &inputs);

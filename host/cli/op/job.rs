@@ -8,11 +8,12 @@ use crate::error::require;
 use crate::files::some_of;
 use crate::files::tensors::{Stored, TensorFile, TensorWriter};
 use crate::geometry::same_is_lopsided;
+use crate::real::sealed::Sealed;
 use crate::tensor::{
-    Activation, Conv2d, Dense, Gradients, Layout, Padding, Pool2d, Separable, Tensor,
+    Activation, Conv2d, Dense, Element, Gradients, Layout, Padding, Pool2d, Separable, Tensor,
     WindowOptions, cross_entropy,
 };
-use crate::{Device, Real, Result};
+use crate::{Device, Result, memory};
 
 pub const OPERATIONS: &str =
     "dense, conv2d, separable, maxpool2d, avgpool2d or softmax_cross_entropy";
@@ -76,7 +77,7 @@ impl<'job> Job<'job> {
     }
 
     /// Writes the results, and returns their names and shapes.
-    pub fn run<T: Real>(&self, op: &str, out: &Path) -> Result<Vec<(&'static str, Vec<usize>)>> {
+    pub fn run<T: Element>(&self, op: &str, out: &Path) -> Result<Vec<(&'static str, Vec<usize>)>> {
         let results: Results<T> = match op {
             "dense" => self.dense()?,
             "conv2d" => self.conv()?,
@@ -148,7 +149,7 @@ impl<'job> Job<'job> {
         Ok(())
     }
 
-    fn dense<T: Real>(&self) -> Result<Results<T>> {
+    fn dense<T: Element>(&self) -> Result<Results<T>> {
         let (x, w, b) = (self.tensor("x")?, self.tensor("w")?, self.optional("b")?);
         let layer = Dense::new(&w).bias(&b).activation(self.activation()?);
         let y = layer.forward(&x)?;
@@ -156,7 +157,7 @@ impl<'job> Job<'job> {
         Ok(layer_results(y, gradients))
     }
 
-    fn conv<T: Real>(&self) -> Result<Results<T>> {
+    fn conv<T: Element>(&self) -> Result<Results<T>> {
         let (x, w, b) = (self.tensor("x")?, self.tensor("w")?, self.optional("b")?);
         let layer = self.configure(Conv2d::new(&w), &w)?.bias(&b).activation(self.activation()?);
         let y = layer.forward(&x)?;
@@ -164,7 +165,7 @@ impl<'job> Job<'job> {
         Ok(layer_results(y, gradients))
     }
 
-    fn separable<T: Real>(&self) -> Result<Results<T>> {
+    fn separable<T: Element>(&self) -> Result<Results<T>> {
         let (x, w_dw, b_dw) = (self.tensor("x")?, self.tensor("w_dw")?, self.optional("b_dw")?);
         let (shape, b_pw) = (self.file.shape("w_pw")?, self.optional("b_pw")?);
         require!(
@@ -187,7 +188,7 @@ impl<'job> Job<'job> {
         Ok(results)
     }
 
-    fn pool<T: Real>(&self, new: fn([usize; 2]) -> Pool2d) -> Result<Results<T>> {
+    fn pool<T: Element>(&self, new: fn([usize; 2]) -> Pool2d) -> Result<Results<T>> {
         let Some(size) = self.setting("kernel", sizes::pair)? else {
             return Err(self.file.error("has no metadata `kernel`, the size of the pool's window"));
         };
@@ -202,7 +203,7 @@ impl<'job> Job<'job> {
         Ok(results)
     }
 
-    fn cross_entropy<T: Real>(&self) -> Result<Results<T>> {
+    fn cross_entropy<T: Element>(&self) -> Result<Results<T>> {
         self.read.borrow_mut().push("labels");
         let Stored { shape, values } = self.file.integers("labels")?;
         require!(shape.len() <= 1, "`labels` has shape {shape:?}, but must be [batch]");
@@ -229,11 +230,15 @@ impl<'job> Job<'job> {
             self.read.borrow_mut().push("dy");
         }
         let result = cross_entropy(&self.tensor("x")?, &labels)?;
-        let loss = Tensor::from_slice(self.device, &[1], &[T::of(result.loss)])?;
+        let loss = Tensor::from_slice(self.device, &[1], &[T::nearest_to(result.loss)])?;
         Ok(vec![("loss", loss), ("dx", result.gradient)])
     }
 
-    fn configure<'a, T: Real>(&self, layer: Conv2d<'a, T>, w: &Tensor<T>) -> Result<Conv2d<'a, T>> {
+    fn configure<'a, T: Element>(
+        &self,
+        layer: Conv2d<'a, T>,
+        w: &Tensor<T>,
+    ) -> Result<Conv2d<'a, T>> {
         let WindowOptions { stride, padding, dilation } = self.window(sides(w), [1, 1])?;
         let layer = layer
             .layout(Layout::Nchw)
@@ -288,25 +293,27 @@ impl<'job> Job<'job> {
         parse(text).map(Some).map_err(refusal)
     }
 
-    fn tensor<T: Real>(&self, name: &'static str) -> Result<Tensor<T>> {
+    fn tensor<T: Element>(&self, name: &'static str) -> Result<Tensor<T>> {
         self.read.borrow_mut().push(name);
-        let Stored { shape, values } = self.file.reals(name)?;
+        let Stored { shape, values } = self.file.reals::<T::Computed>(name)?;
+        let values =
+            memory::collect(values.into_iter().map(|value| T::nearest_to(value.widened())))?;
         require!(!values.is_empty(), "`{name}` of shape {shape:?} is empty");
         Tensor::from_slice(self.device, &shape, &values)
     }
 
-    fn optional<T: Real>(&self, name: &'static str) -> Result<Option<Tensor<T>>> {
+    fn optional<T: Element>(&self, name: &'static str) -> Result<Option<Tensor<T>>> {
         self.read.borrow_mut().push(name);
         self.file.contains(name).then(|| self.tensor(name)).transpose()
     }
 }
 
 /// The height and width of filters. A tensor that has none is refused later.
-fn sides<T: Real>(tensor: &Tensor<T>) -> [usize; 2] {
+fn sides<T: Element>(tensor: &Tensor<T>) -> [usize; 2] {
     tensor.shape().last_chunk().copied().unwrap_or([1, 1])
 }
 
-fn layer_results<T: Real>(y: Tensor<T>, gradients: Option<Gradients<T>>) -> Results<T> {
+fn layer_results<T: Element>(y: Tensor<T>, gradients: Option<Gradients<T>>) -> Results<T> {
     let mut results = vec![("y", y)];
     if let Some(Gradients { input, weight, bias }) = gradients {
         results.extend([("dx", input), ("dw", weight)]);

@@ -11,6 +11,7 @@ use self::job::{Job, OPERATIONS};
 use super::options::Options;
 use crate::files::overwrite::{self, Contents};
 use crate::files::tensors::TensorFile;
+use crate::tensor::{bf16, f16};
 use crate::{Error, Precision, Result};
 
 const DETAILS: &str = "\
@@ -44,12 +45,21 @@ impl Op {
         let Some(op) = file.metadata("op").map(|op| op.trim().to_lowercase()) else {
             return Err(file.error(format!("has no metadata `op`; set it to {OPERATIONS}")));
         };
-        let is_f64 = asks_for_f64(&file)? || options.precision() == Precision::F64;
-        let precision = if is_f64 { Precision::F64 } else { options.precision() };
+        let precision = match (options.precision(), stated_type(&file)?) {
+            (asked @ (Precision::Bf16 | Precision::F16 | Precision::F64), _) | (asked, None) => {
+                asked
+            }
+            (_, Some(stated)) => stated,
+        };
         let device = options.open_device()?.with_precision(precision);
 
         let job = Job::new(&file, &device);
-        let run = if is_f64 { Job::run::<f64> } else { Job::run::<f32> };
+        let run = match precision {
+            Precision::Bf16 => Job::run::<bf16>,
+            Precision::F16 => Job::run::<f16>,
+            Precision::F64 => Job::run::<f64>,
+            Precision::F32 | Precision::Ieee | Precision::Tf32 => Job::run::<f32>,
+        };
         let shapes = run(&job, &op, &self.out).map_err(|error| match error {
             Error::Invalid(cause) => file.error(cause),
             other => other,
@@ -74,13 +84,18 @@ impl Op {
     }
 }
 
-/// Whether the file's `dtype`, as PyTorch or NumPy may spell it, or one of its inputs is `f64`.
-fn asks_for_f64(file: &TensorFile) -> Result<bool> {
+/// The precision that the file's `dtype` calls for, as PyTorch or NumPy may spell it, or else an input of `f64`.
+fn stated_type(file: &TensorFile) -> Result<Option<Precision>> {
     const INPUTS: [&str; 8] = ["x", "w", "b", "w_dw", "b_dw", "w_pw", "b_pw", "dy"];
     let text = file.metadata("dtype").unwrap_or("f32");
     match text.trim().to_lowercase().trim_start_matches("torch.") {
-        "f64" | "float64" | "double" => Ok(true),
-        "f32" | "float32" | "float" => Ok(INPUTS.iter().any(|name| file.is_f64(name))),
-        _ => Err(file.error(format!("metadata `dtype` is \"{text:.40}\": expected f32 or f64"))),
+        "f64" | "float64" | "double" => Ok(Some(Precision::F64)),
+        "bf16" | "bfloat16" => Ok(Some(Precision::Bf16)),
+        "f16" | "float16" | "half" => Ok(Some(Precision::F16)),
+        "f32" | "float32" | "float" => {
+            Ok(INPUTS.iter().any(|name| file.is_f64(name)).then_some(Precision::F64))
+        }
+        _ => Err(file
+            .error(format!("metadata `dtype` is \"{text:.40}\": expected f32, f64, bf16 or f16"))),
     }
 }

@@ -27,8 +27,9 @@ use self::setup::Setup;
 use super::options::{Options, word_for};
 use super::{interrupt, output};
 use crate::files::checkpoint::Checkpoint;
+use crate::files::model::companions_of;
 use crate::files::some_of;
-use crate::nn::{Exam, Model, Resident, Trainer};
+use crate::nn::{Exam, Model, Resident, Snapshot, Trainer};
 use crate::{Error, Precision, Real, Result, Score};
 
 /// The host looks at the device about this often, for the progress bar, Ctrl-C and NaN.
@@ -45,7 +46,9 @@ impl Train {
                 (setup.out.clone(), lock, begin(setup)?)
             }
             (None, Some(out)) => {
-                let named = [self.data.as_slice(), self.test.as_slice()].concat();
+                // A run may replace the model that it starts from, but not the files that go with that.
+                let mut named = self.from.as_deref().map(companions_of).unwrap_or_default();
+                named.extend(self.data.iter().chain(&self.test).cloned());
                 setup::check_outputs(out, self.plot.as_deref(), &named)?;
                 let lock = Lock::take(out)?;
                 let prepare = || begin(Setup::fresh(&self, out, options)?);
@@ -72,7 +75,7 @@ struct Run<T: Real> {
     trainer: Trainer<T>,
     test: Option<(Exam<T>, Resident<T>)>,
     record: Record,
-    saver: Saver,
+    saver: Saver<T>,
     /// See [`Setup::displaces`].
     displaces: bool,
     watch: Watch<T>,
@@ -89,6 +92,9 @@ impl<T: Real> Run<T> {
         let samples = data.sample_count();
         let advice = match data.sample_not_finite() {
             Some(sample) => format!("Mend sample {sample} of the data, which is not finite"),
+            None if device.precision() == Precision::F16 => {
+                "Try --precision bf16, whose numbers reach past 65,504, or a lower --lr".into()
+            }
             None => "Try a lower --lr, or --clip".into(),
         };
         let trainer = Trainer::<T>::new(&device, &model, data, &record.recipe);
@@ -150,7 +156,7 @@ impl<T: Real> Run<T> {
         {
             let title = format!("epoch {number:>0$}/{total}", total.to_string().len());
             let epoch = self.epoch(&title)?;
-            let model = self.finite_model(number)?;
+            let state = self.finite_state(number)?;
             unsaved.extend(epoch);
             verdict = self.watch.judge(
                 &mut self.trainer,
@@ -159,7 +165,7 @@ impl<T: Real> Run<T> {
             )?;
             if verdict.is_ok() {
                 self.record.epochs.append(&mut unsaved);
-                self.saver.save(model, self.trainer.progress()?, &self.record)?;
+                self.saver.save(state, &self.record)?;
             }
             if let Some(epoch) = epoch {
                 output::note(format_args!("{title}: {epoch}"));
@@ -199,20 +205,20 @@ impl<T: Real> Run<T> {
     }
 
     fn save(&mut self) -> Result<()> {
-        let model = self.finite_model(self.record.epochs.len() + 1)?;
-        self.saver.save(model, self.trainer.progress()?, &self.record)?;
+        let state = self.finite_state(self.record.epochs.len() + 1)?;
+        self.saver.save(state, &self.record)?;
         self.saver.finish(&self.record)
     }
 
     /// An epoch's last update comes after its last loss, so the weights need a check of their own.
-    fn finite_model(&self, epoch: usize) -> Result<Model> {
-        let model = self.trainer.network().to_model()?;
-        if let Some(tensor) = model.tensor_not_finite() {
+    fn finite_state(&mut self, epoch: usize) -> Result<Snapshot<T>> {
+        let state = self.trainer.snapshot()?;
+        if let Some(tensor) = state.tensor_not_finite()? {
             return Err(Error::Numerical(format!(
                 "`{tensor}` turned NaN or infinite in epoch {epoch}"
             )));
         }
-        Ok(model)
+        Ok(state)
     }
 }
 

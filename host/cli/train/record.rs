@@ -168,9 +168,16 @@ impl Record {
         let count = |key: &str| usize::try_from(json[key].as_u64()?).ok();
         let gpu = DeviceKind::Cuda(json["gpu"].as_u64()?.try_into().ok()?);
         let mut kinds = [gpu, DeviceKind::Emulator, DeviceKind::Cpu].into_iter();
-        let mut tiers = [Tier::Hopper, Tier::Portable].into_iter();
-        let mut precisions =
-            [Precision::F32, Precision::Ieee, Precision::Tf32, Precision::F64].into_iter();
+        let mut tiers = [Tier::Hopper, Tier::Ampere, Tier::Portable].into_iter();
+        let mut precisions = [
+            Precision::F32,
+            Precision::Ieee,
+            Precision::Tf32,
+            Precision::F64,
+            Precision::Bf16,
+            Precision::F16,
+        ]
+        .into_iter();
         Some(Self {
             data: path("data")?,
             test: path("test"),

@@ -7,25 +7,25 @@ use super::curves;
 use super::record::Record;
 use crate::files::atomic;
 use crate::files::checkpoint::Checkpoint;
-use crate::nn::{Model, Progress};
-use crate::{Error, Result};
+use crate::nn::Snapshot;
+use crate::{Error, Real, Result};
 
-pub struct Saver {
+pub struct Saver<T> {
     pub out: PathBuf,
     writer: Option<JoinHandle<Result<()>>>,
     /// The latest state, if the writer was busy when it came.
-    waiting: Option<(Model, Progress)>,
+    waiting: Option<Snapshot<T>>,
 }
 
-impl Saver {
+impl<T: Real> Saver<T> {
     pub fn new(out: PathBuf) -> Self {
         Self { out, writer: None, waiting: None }
     }
 
     /// Starts to save this state. If epochs come faster than the disk takes them, it waits, and a
     /// later one may take its place.
-    pub fn save(&mut self, model: Model, progress: Progress, record: &Record) -> Result<()> {
-        self.waiting = Some((model, progress));
+    pub fn save(&mut self, state: Snapshot<T>, record: &Record) -> Result<()> {
+        self.waiting = Some(state);
         if self.writer.as_ref().is_none_or(JoinHandle::is_finished) {
             self.start(record)?;
         }
@@ -40,9 +40,9 @@ impl Saver {
 
     fn start(&mut self, record: &Record) -> Result<()> {
         self.join()?;
-        let Some((model, progress)) = self.waiting.take() else { return Ok(()) };
+        let Some(state) = self.waiting.take() else { return Ok(()) };
         let (out, record) = (self.out.clone(), record.clone());
-        let writer = thread::Builder::new().spawn(move || write(&out, model, progress, &record));
+        let writer = thread::Builder::new().spawn(move || write(&out, state, &record));
         self.writer = Some(writer.map_err(|_| Error::OutOfMemory { on_host: true, bytes: None })?);
         Ok(())
     }
@@ -53,7 +53,8 @@ impl Saver {
 }
 
 /// Writes the checkpoint and, once a step has been made, the model and the plot.
-fn write(out: &Path, model: Model, progress: Progress, record: &Record) -> Result<()> {
+fn write<T: Real>(out: &Path, state: Snapshot<T>, record: &Record) -> Result<()> {
+    let (model, progress) = state.unpack()?;
     let (run, history) = (record.to_text(), record.history());
     let checkpoint = Checkpoint { model, progress, run, history };
     checkpoint.write(&Checkpoint::beside(out))?;

@@ -132,7 +132,8 @@ pub fn resumed_out(named: &Path) -> Result<PathBuf> {
 fn origin(flags: &Train, out: &Path, model: &Model) -> String {
     let Some(from) = &flags.from else { return word_for(flags.recipe.init_for(model)) };
     // Each epoch of such a run replaces the weights that it began with.
-    if atomic::check_not_inputs([out.to_owned()], &flags.description.files(from)).is_err() {
+    let sources = || flags.description.files(from);
+    if out.exists() && atomic::check_not_inputs([out.to_owned()], &sources()).is_err() {
         return "in place".into();
     }
     let mut checksum = flate2::Crc::new();

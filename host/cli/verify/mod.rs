@@ -9,9 +9,9 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 pub use self::work::{Pass, SGD_RATE, Work};
-use crate::real::{narrowed, widened};
-use crate::tensor::Tensor;
-use crate::{Device, DeviceKind, Error, Precision, Real, Result, Tier, memory};
+use crate::real::Half;
+use crate::tensor::{Element, Tensor, bf16, f16};
+use crate::{Device, DeviceKind, Error, Precision, Result, Tier, memory};
 
 /// With fewer sums than this, all may cancel to nearly zero, where a relative error means nothing.
 const FEW_SUMS: usize = 32;
@@ -42,7 +42,7 @@ pub struct Verifier<'a> {
 }
 
 impl<'a> Verifier<'a> {
-    /// The inputs are numbers that `precision`'s tensors hold exactly.
+    /// The inputs are numbers that `precision`'s tensors hold exactly; in 16 bits, those of both types.
     pub fn new(
         work: &'a Work,
         precision: Precision,
@@ -50,12 +50,15 @@ impl<'a> Verifier<'a> {
         seed: u64,
     ) -> Result<Self> {
         let mut random = Pcg64::seed_from_u64(seed);
-        let lowest = if work.output_lens().iter().any(|&len| len < FEW_SUMS) { 0.0 } else { -1.0 };
+        let lowest = if has_few_sums(work) { 0.0 } else { -1.0 };
         let mut draw = || match (work, precision) {
             // Whole numbers make the sums exact, so that both devices agree on which are zero or
             // less.
             (Work::Relevance(_), _) => f64::from(random.random_range(-9..=9)),
             (_, Precision::F64) => random.random_range(lowest..1.0),
+            (_, Precision::Bf16 | Precision::F16) => {
+                Half::F16.round(Half::Bf16.round(random.random_range(lowest..1.0) as f32)).into()
+            }
             _ => f64::from(random.random_range(lowest..1.0) as f32),
         };
         let inputs = Vec::from_iter(
@@ -69,23 +72,31 @@ impl<'a> Verifier<'a> {
     }
 
     pub fn run(&self, device: &Device) -> Result<Outcome> {
+        let work = self.work;
         match device.precision() {
-            Precision::F64 => self.run_in::<f64>(device),
-            Precision::F32 | Precision::Ieee | Precision::Tf32 => self.run_in::<f32>(device),
+            Precision::F64 => {
+                self.run_with::<f64>(device, |ins, outs| work.queue(device, ins, outs))
+            }
+            Precision::F32 | Precision::Ieee | Precision::Tf32 => {
+                self.run_with::<f32>(device, |ins, outs| work.queue(device, ins, outs))
+            }
+            Precision::Bf16 => {
+                self.run_with::<bf16>(device, |ins, outs| work.queue_layer(ins, outs))
+            }
+            Precision::F16 => self.run_with::<f16>(device, |ins, outs| work.queue_layer(ins, outs)),
         }
     }
 
-    fn inputs_on<T: Real>(&self, device: &Device) -> Result<Vec<Tensor<T>>> {
-        let inputs = self.inputs.iter().zip(self.work.input_shapes());
-        inputs.map(|(input, shape)| Tensor::from_slice(device, &shape, &narrowed(input))).collect()
-    }
-
-    fn run_in<T: Real>(&self, device: &Device) -> Result<Outcome> {
-        self.run_with::<T>(device, |inputs, outputs| self.work.queue(device, inputs, outputs))
+    fn inputs_on<T: Element>(&self, device: &Device) -> Result<Vec<Tensor<T>>> {
+        let upload = |(input, shape): (&Vec<f64>, Vec<usize>)| {
+            let values = memory::collect(input.iter().map(|&value| T::nearest_to(value)))?;
+            Tensor::from_slice(device, &shape, &values)
+        };
+        self.inputs.iter().zip(self.work.input_shapes()).map(upload).collect()
     }
 
     /// Checks and times `queue`, which stands in for [`Work::queue`].
-    pub fn run_with<T: Real>(
+    pub fn run_with<T: Element>(
         &self,
         device: &Device,
         queue: impl Fn(&[Tensor<T>], &mut [Tensor<T>]) -> Result<()>,
@@ -94,7 +105,8 @@ impl<'a> Verifier<'a> {
         queue(&inputs, &mut outputs)?;
         let mut error = 0.0;
         for (output, exact) in outputs.iter().zip(&self.exact) {
-            error = worse(error, norm_ratio(&widened(&output.to_vec()?), exact));
+            let found = Vec::from_iter(output.to_vec()?.into_iter().map(T::exactly));
+            error = worse(error, norm_ratio(&found, exact));
         }
 
         let mut again = || queue(&inputs, &mut outputs);
@@ -111,9 +123,15 @@ impl<'a> Verifier<'a> {
     }
 }
 
-fn outputs_on<T: Real>(work: &Work, device: &Device) -> Result<Vec<Tensor<T>>> {
+/// After a separable layer's first ReLU all pixels share much of each sum, so there only its channels count.
+fn has_few_sums(work: &Work) -> bool {
+    work.output_lens().iter().any(|&len| len < FEW_SUMS)
+        || matches!(work, Work::Separable(separable) if separable.outputs < FEW_SUMS)
+}
+
+fn outputs_on<T: Element>(work: &Work, device: &Device) -> Result<Vec<Tensor<T>>> {
     let filled = |(output, shape): (usize, Vec<usize>)| {
-        let values = repeat_n(T::of(work.initial_value(output)), shape.iter().product());
+        let values = repeat_n(T::nearest_to(work.initial_value(output)), shape.iter().product());
         Tensor::from_slice(device, &shape, &memory::collect(values)?)
     };
     work.output_shapes().into_iter().enumerate().map(filled).collect()

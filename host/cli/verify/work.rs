@@ -4,9 +4,10 @@ use std::fmt;
 
 use crate::device::Epilogue;
 use crate::epilogue::EpilogueOp;
-use crate::geometry::{Axis, Conv, Separable, SeparableWeights, element_count};
-use crate::tensor::{self, Conv2d, Dense, Padding, Tensor};
-use crate::{Device, Real, Result};
+use crate::geometry::{Axis, Conv, Separable, element_count};
+use crate::real::nearest;
+use crate::tensor::{self, Activation, Conv2d, Dense, Element, Padding, Tensor};
+use crate::{Device, Error, Real, Result};
 
 /// Exact in every precision.
 pub const SGD_RATE: f64 = 0.125;
@@ -25,7 +26,7 @@ pub enum Work {
     Separable(Separable),
     /// `x, w` to the sums, the outputs, the contributions, `outputs / sums` and the relevance.
     Relevance(Conv),
-    /// One product, with no bias or activation. This and those below go through the public calls.
+    /// One product, with no bias or activation.
     Bare(Pass, Conv),
     /// `x`, then each stage's `w`, to `y`.
     BareSeparable(Separable),
@@ -60,7 +61,7 @@ impl Pass {
 }
 
 /// `conv` as a user would write it.
-fn layer<'a, T: Real>(conv: &Conv, weight: &'a Tensor<T>) -> Conv2d<'a, T> {
+fn layer<'a, T: Element>(conv: &Conv, weight: &'a Tensor<T>) -> Conv2d<'a, T> {
     let both = |field: fn(Axis) -> usize| [conv.height, conv.width].map(field);
     Conv2d::new(weight)
         .groups(conv.groups)
@@ -94,18 +95,20 @@ impl Work {
         }
     }
 
-    /// Only the public calls need more than one axis.
     pub fn input_shapes(&self) -> Vec<Vec<usize>> {
         match *self {
-            Self::Forward(conv) => flat(&[conv.input_len(), conv.weight_len(), conv.outputs]),
-            Self::Backward(conv) | Self::Backprop(conv) => {
-                flat(&[conv.input_len(), conv.weight_len(), conv.output_len()])
+            Self::Forward(conv) => {
+                [&Pass::Forward.shapes(&conv)[..2], &flat(&[conv.outputs])].concat()
             }
+            Self::Backward(conv) | Self::Backprop(conv) => Pass::Forward.shapes(&conv).into(),
             Self::Both(conv) => {
                 [Self::Forward(conv), Self::Backward(conv)].map(|pass| pass.input_shapes()).concat()
             }
             Self::Separable(separable) => {
-                let second = flat(&[separable.pointwise().weight_len(), separable.outputs]);
+                let second = vec![
+                    vec![separable.outputs, separable.depthwise.outputs],
+                    vec![separable.outputs],
+                ];
                 [Self::Forward(separable.depthwise).input_shapes(), second].concat()
             }
             Self::Relevance(dense) => flat(&[dense.input_len(), dense.weight_len()]),
@@ -124,8 +127,8 @@ impl Work {
 
     pub fn output_shapes(&self) -> Vec<Vec<usize>> {
         match *self {
-            Self::Forward(conv) => flat(&[conv.output_len()]),
-            Self::Backward(conv) => flat(&[conv.input_len(), conv.weight_len(), conv.outputs]),
+            Self::Forward(conv) => vec![conv.output_shape().into()],
+            Self::Backward(conv) => Self::Forward(conv).input_shapes(),
             Self::Backprop(conv) => {
                 [Self::Backward(conv).output_shapes(), flat(&[conv.weight_len()])].concat()
             }
@@ -219,34 +222,53 @@ impl Work {
         inputs: &[Tensor<T>],
         outputs: &mut [Tensor<T>],
     ) -> Result<()> {
-        let plain = Epilogue::plain();
-        let (x, w, third) = (inputs[0].all(), inputs[1].all(), || inputs[2].all());
-        let biased_relu = |bias| Epilogue { bias: Some(bias), op: EpilogueOp::Relu, ..plain };
+        let Self::Relevance(dense) = self else { return self.queue_layer(inputs, outputs) };
+        let ([x, w], [sums, y, contributions, quotients, relevance]) = (inputs, outputs) else {
+            unreachable!("there is a tensor for each shape");
+        };
+        let (x, w, plain) = (x.all(), w.all(), Epilogue::plain());
+        device.conv_forward(dense, x, w, plain, sums.all_mut())?;
+        device.apply(sums.all(), 1, Epilogue { op: EpilogueOp::Relu, ..plain }, y.all_mut())?;
+        device.contributions(dense, x, w, contributions.all_mut())?;
+        device.divide(y.all(), sums.all(), T::zero(), quotients.all_mut())?;
+        let times_input = Epilogue { op: EpilogueOp::Times(x), ..plain };
+        device.conv_input_gradient(dense, quotients.all(), w, times_input, relevance.all_mut())
+    }
+
+    /// The same for all but relevance, through the library's public calls, and so in 16 bits too.
+    pub fn queue_layer<T: Element>(
+        &self,
+        inputs: &[Tensor<T>],
+        outputs: &mut [Tensor<T>],
+    ) -> Result<()> {
         match self {
             Self::Forward(conv) => {
-                device.conv_forward(conv, x, w, biased_relu(third()), outputs[0].all_mut())
+                let layer = layer(conv, &inputs[1]).bias(&inputs[2]).activation(Activation::Relu);
+                layer.forward_into(&inputs[0], &mut outputs[0])
             }
             Self::Backward(conv) => {
-                let dy = third();
-                device.conv_input_gradient(conv, dy, w, plain, outputs[0].all_mut())?;
-                device.conv_weight_gradient(conv, x, dy, plain, outputs[1].all_mut())?;
-                device.bias_gradient(dy, plain, outputs[2].all_mut())
+                let (layer, x, dy) = (layer(conv, &inputs[1]), &inputs[0], &inputs[2]);
+                layer.input_gradient_into(dy, &mut outputs[0])?;
+                layer.weight_gradient_into(x, dy, &mut outputs[1])?;
+                layer.bias_gradient_into(dy, &mut outputs[2])
             }
             Self::Backprop(conv) => {
-                Self::Backward(*conv).queue(device, inputs, outputs)?;
+                Self::Backward(*conv).queue_layer(inputs, outputs)?;
                 let (gradients, weights) = outputs.split_at_mut(3);
-                let step = Epilogue { scale: T::of(-SGD_RATE), accumulate: true, ..plain };
-                device.apply(gradients[1].all(), 1, step, weights[0].all_mut())
+                tensor::of_one(&gradients[1], weights[0].all_mut(), |device, dw, w| {
+                    let (scale, accumulate) = (nearest(-SGD_RATE), true);
+                    device.apply(dw, 1, Epilogue { scale, accumulate, ..Epilogue::plain() }, w)
+                })
             }
             Self::Both(conv) => {
-                Self::Forward(*conv).queue(device, inputs, outputs)?;
-                Self::Backward(*conv).queue(device, &inputs[3..], &mut outputs[1..])
+                Self::Forward(*conv).queue_layer(inputs, outputs)?;
+                Self::Backward(*conv).queue_layer(&inputs[3..], &mut outputs[1..])
             }
-            Self::Separable(separable) => {
-                let (pointwise, epilogue) = (inputs[3].all(), biased_relu(inputs[4].all()));
-                let weights =
-                    SeparableWeights { depthwise: w, depthwise_bias: Some(third()), pointwise };
-                device.separable_forward(separable, x, weights, epilogue, outputs[0].all_mut())
+            Self::Separable(both) => {
+                let first =
+                    layer(&both.depthwise, &inputs[1]).bias(&inputs[2]).activation(both.between);
+                let second = Dense::new(&inputs[3]).bias(&inputs[4]).activation(Activation::Relu);
+                tensor::Separable::new(first, second).forward_into(&inputs[0], &mut outputs[0])
             }
             Self::Bare(Pass::Forward, conv) => {
                 layer(conv, &inputs[1]).forward_into(&inputs[0], &mut outputs[0])
@@ -276,28 +298,7 @@ impl Work {
                 depthwise.weight_gradient_into(x, d_between, d_filters)?;
                 depthwise.input_gradient_into(d_between, dx)
             }
-            Self::Relevance(dense) => {
-                let [sums, y, contributions, quotients, relevance] = outputs else {
-                    unreachable!("there is a tensor for each shape");
-                };
-                device.conv_forward(dense, x, w, plain, sums.all_mut())?;
-                device.apply(
-                    sums.all(),
-                    1,
-                    Epilogue { op: EpilogueOp::Relu, ..plain },
-                    y.all_mut(),
-                )?;
-                device.contributions(dense, x, w, contributions.all_mut())?;
-                device.divide(y.all(), sums.all(), T::zero(), quotients.all_mut())?;
-                let times_input = Epilogue { op: EpilogueOp::Times(x), ..plain };
-                device.conv_input_gradient(
-                    dense,
-                    quotients.all(),
-                    w,
-                    times_input,
-                    relevance.all_mut(),
-                )
-            }
+            Self::Relevance(_) => Err(Error::Invalid("relevance stays in f32".into())),
         }
     }
 }

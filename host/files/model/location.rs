@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::config;
+use super::{config, onnx};
 use crate::files::listing::list;
 use crate::files::{has_extension, name_of, some_of};
 use crate::{Error, Result};
@@ -18,10 +18,12 @@ pub fn weights_file(path: &Path) -> Result<PathBuf> {
     let ending = |extensions: &[&str]| {
         Vec::from_iter(files.iter().filter(|file| has_extension(file, extensions)))
     };
-    let found = Some(ending(&["safetensors"]))
-        .filter(|found| !found.is_empty())
-        .unwrap_or_else(|| ending(&["onnx"]));
-    let usual = found.iter().find(|file| file.file_stem().is_some_and(|stem| stem == "model"));
+    let (tensors, graphs) = (ending(&["safetensors"]), ending(&["onnx"]));
+    let is_usual = |file: &&&PathBuf| file.file_stem().is_some_and(|stem| stem == "model");
+    let (usual, found) = (
+        tensors.iter().chain(&graphs).find(is_usual),
+        if tensors.is_empty() { &graphs } else { &tensors },
+    );
     match (usual, &found[..], &ending(&["bin", "pt", "pth", "ckpt"])[..]) {
         // The reader says how to export a pickle.
         (Some(file), ..) | (None, [file], _) | (None, [], [file, ..]) => Ok(file.to_path_buf()),
@@ -38,5 +40,13 @@ pub fn weights_file(path: &Path) -> Result<PathBuf> {
 /// Every file that reading this model may open.
 pub fn files_of(path: &Path) -> Vec<PathBuf> {
     let weights = weights_file(path).unwrap_or(path.into());
-    config::files_beside(&weights).into_iter().chain([weights]).collect()
+    companions_of(&weights).into_iter().chain([weights]).collect()
+}
+
+/// Those besides the model's own. An ONNX file has to be read for them.
+pub fn companions_of(path: &Path) -> Vec<PathBuf> {
+    let weights = weights_file(path).unwrap_or(path.into());
+    let is_onnx = has_extension(&weights, &["onnx"]) && weights.is_file();
+    let external = if is_onnx { onnx::external_files(&weights) } else { Default::default() };
+    config::files_beside(&weights).into_iter().chain(external).collect()
 }

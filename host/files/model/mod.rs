@@ -6,6 +6,7 @@ mod graph;
 pub mod lists;
 mod location;
 pub mod mlp_text;
+mod mobilenet;
 mod onnx;
 mod resnet;
 mod resnet_keys;
@@ -24,7 +25,7 @@ use super::{Parsed, blame, check_version, excerpt, has_extension, refuse, some_o
 use crate::Result;
 use crate::nn::{Convolution, Extent, Layer, Model, Pooling, Reading, Shape};
 
-pub use self::location::files_of;
+pub use self::location::{companions_of, files_of};
 pub use self::resnet::resnet18;
 pub use self::saving::contents;
 
@@ -148,6 +149,12 @@ fn read_safetensors(path: &Path, overrides: &Overrides, notes: &mut Vec<String>)
             (Some(_), None) => {
                 refuse!("does not say what its input is; add one such as --input 1x28x28")
             }
+            (None, _) if mobilenet::has_its_keys(&weights) => {
+                let mut model = mobilenet::read(&mut weights, input, &config)?;
+                notes.push("Assuming torchvision's MobileNetV2, whose keys these are".into());
+                adopt(&mut model, &config, overrides, notes);
+                model
+            }
             (None, _) => {
                 let head = resnet_keys::standardize(&mut weights)?;
                 let head = head.ok_or_else(|| why_unknown(&file, &weights, &config))?;
@@ -199,13 +206,14 @@ fn read_safetensors(path: &Path, overrides: &Overrides, notes: &mut Vec<String>)
 
 fn read_onnx(path: &Path, overrides: &Overrides, notes: &mut Vec<String>) -> Parsed<Model> {
     let config = Config::beside(path, true, notes)?;
-    let mut model = onnx::read(path, overrides.input, config.sides, notes)?;
+    let mut model = onnx::read(path, overrides, config.sides, notes)?;
     let is_colour = model.input.channels == 3 && model.input.pixels() > 1;
     if is_colour {
         resnet::assume_imagenet(&mut model);
     }
     // As `(x − mean) / std` does in `forward`, after which ImageNet's would be applied twice.
-    let scales_its_input = model.nodes.first().is_some_and(|node| node.layer == Layer::Scale);
+    let scales_its_input =
+        model.nodes.first().is_some_and(|node| matches!(node.layer, Layer::Scale(_)));
     if scales_its_input {
         (model.mean, model.std) = (vec![], vec![]);
     }
@@ -262,8 +270,8 @@ fn adopt(model: &mut Model, config: &Config, overrides: &Overrides, notes: &mut 
 
 /// Why tensors that are not a ResNet's cannot be run as they are, and what would help.
 fn why_unknown(file: &TensorFile, weights: &Weights, config: &Config) -> String {
-    const SUPPORTED: &str = "From safetensors, warpsmith runs plain ResNets and chains of layers; \
-                             export any other network with torch.onnx.export";
+    const SUPPORTED: &str = "From safetensors, warpsmith runs plain ResNets, MobileNetV2 and chains of \
+                             layers; export any other network with torch.onnx.export";
     if file.contains("x") {
         return "holds samples, not a model; the model comes first on the command line".into();
     }

@@ -11,7 +11,7 @@ use crate::nn::resnet::{lay_out, standard};
 use crate::nn::{BatchNorm, Model, Node, Role, Shape};
 use crate::{Error, Result};
 
-const SIDE: usize = 224;
+pub const SIDE: usize = 224;
 const MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const STD: [f64; 3] = [0.229, 0.224, 0.225];
 
@@ -74,12 +74,7 @@ pub fn read(
     let mut read = || -> Parsed<Model> {
         let shape_of = |key: &str| weights.shape(&format!("{key}.weight")).map(<[usize]>::to_vec);
         let mut model = lay_out(&shape_of, input, head, true)?;
-        for node in &mut model.nodes {
-            let key = node.key.clone();
-            weights.fill(node, &key)?;
-        }
-        weights.check_all_taken(model.output_shape().elements())?;
-        model.is_f64 = weights.is_f64;
+        weights.fill_all(&mut model)?;
         assume_imagenet(&mut model);
         fold_stand_ins(&mut model)?;
         Ok(model)

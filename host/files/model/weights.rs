@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::files::tensors::TensorFile;
 use crate::files::{Parsed, refuse, some_of, words_of};
-use crate::nn::{Node, Role};
+use crate::nn::{Model, Node, Role};
 
 /// What `DataParallel`, `torch.compile`, FSDP and activation checkpointing put into keys.
 const WRAPPERS: [&str; 4] =
@@ -145,6 +145,16 @@ impl<'a> Weights<'a> {
             node.set(role, values);
         }
         Ok(())
+    }
+
+    /// Gives each of a model's nodes the tensors under its own key, which must be all that there are.
+    pub fn fill_all(&mut self, model: &mut Model) -> Parsed<()> {
+        for node in &mut model.nodes {
+            let key = node.key.clone();
+            self.fill(node, &key)?;
+        }
+        model.is_f64 = self.is_f64;
+        self.check_all_taken(model.output_shape().elements())
     }
 
     /// Leaves out a loss's weights for the `classes` and a stored normalisation, and refuses other

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::reader::MAX_HEADER;
 use crate::files::atomic;
-use crate::real::DType;
-use crate::{Error, Real, Result};
+use crate::tensor::Element;
+use crate::{Error, Result};
 
 /// Values are narrowed this many at a time, so that a tensor is never in memory twice.
 const CHUNK: usize = 1 << 16;
@@ -39,17 +39,13 @@ impl<'a> TensorWriter<'a> {
     }
 
     /// Adds a tensor, from a slice or a vector of as many values as `shape` has.
-    pub fn reals<T: Real>(
+    pub fn reals<T: Element>(
         &mut self,
         name: &str,
         shape: &[usize],
         values: impl Into<Cow<'a, [T]>>,
     ) -> &mut Self {
-        let dtype = match T::DTYPE {
-            DType::F32 => Dtype::F32,
-            DType::F64 => Dtype::F64,
-        };
-        self.add(name, dtype, shape, values.into(), write_bytes)
+        self.add(name, T::STORED_AS, shape, values.into(), write_bytes)
     }
 
     /// Adds a tensor that the host keeps in `f64`, and the file in `f32` unless `is_f64`.

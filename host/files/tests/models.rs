@@ -449,3 +449,18 @@ fn a_split_logit_keeps_its_probability() {
         );
     }
 }
+
+#[test]
+fn torchvision_s_mobilenet_needs_no_metadata() {
+    let (folder, input) = (Folder::new(), Shape::new(3, 8, 8));
+    let mut model = Model::preset("mobilenet-v2", input, 4).unwrap();
+    model.initialize(Init::He, 1).unwrap();
+    let mut file = TensorWriter::default();
+    for (node, role, values) in model.tensors() {
+        file.reals(&node.key_of(role), node.tensor_shape(role).unwrap(), values);
+    }
+    file.write(&folder.path("net")).unwrap();
+    let overrides =
+        Overrides { input: Some(input), keep_batch_norms: true, ..Overrides::default() };
+    assert!(Model::load(folder.path("net"), &overrides).unwrap().nodes == model.nodes);
+}

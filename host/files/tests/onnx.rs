@@ -3,7 +3,7 @@ use approx::assert_relative_eq;
 use super::*;
 use crate::files::model::{self, Overrides};
 use crate::files::tensors::TensorFile;
-use crate::{Device, Network};
+use crate::{Device, Method, Network, Optimizer};
 
 /// From tests/fixtures/make_onnx.py.
 macro_rules! fixture {
@@ -74,9 +74,9 @@ fn adaptive_pools_are_recognised_only_where_their_windows_fit() {
 }
 
 #[test]
-fn a_constant_that_is_cast_like_the_samples_stays_a_constant() {
+fn the_zeros_that_an_exporter_makes_up_are_no_bias() {
     let model = load(Folder::new().put("net.onnx", fixture!("unoptimized.onnx"))).unwrap();
-    assert_eq!(model.nodes[0].bias, Some(vec![0.0; 2]));
+    assert_eq!(model.nodes[0].bias, None);
 }
 
 #[test]
@@ -107,6 +107,53 @@ fn three_axes_are_grey_pictures_and_their_maximum_is_a_pool() {
     assert_eq!(model.input, Shape::new(1, 2, 3));
     let mut network = Network::new(&Device::cpu(), &model, 1).unwrap();
     assert_eq!(network.logits(&[1.0_f32, 2.0, 3.0, 4.0, 9.0, 5.0]).unwrap(), [9.0]);
+}
+
+#[test]
+fn hand_written_arithmetic_runs_and_only_its_parameters_learn() {
+    let (folder, mut notes) = (Folder::new(), vec![]);
+    let expected = folder.put("expected", fixture!("hand-written.expected.safetensors"));
+    let expected = TensorFile::open(&expected).unwrap();
+    let [x, logits] = ["x", "logits"].map(|name| expected.reals::<f32>(name).unwrap().values);
+    let keeping = Overrides { keep_batch_norms: true, ..Overrides::default() };
+    let path = folder.put("net.onnx", fixture!("hand-written.onnx"));
+    model::read(&path, &keeping, &mut notes).unwrap().save(folder.path("saved")).unwrap();
+    assert!(notes.iter().any(|note| note.contains("share `conv.weight`")), "{notes:?}");
+
+    let model = Model::load(folder.path("saved"), &keeping).unwrap();
+    let mut network = Network::new(&Device::cpu(), &model, 2).unwrap();
+    assert_relative_eq!(network.logits(&x).unwrap()[..], logits[..], epsilon = 1e-6);
+    let before = network.weights().unwrap();
+    let optimizer = Optimizer::new(&network, Method::Sgd).unwrap().with_weight_decay(0.1);
+    network.accumulate(&x, &[0, 2]).unwrap();
+    optimizer.unwrap().step(&mut network, 0.1).unwrap();
+    let mut moved = network.weights().unwrap();
+    moved.retain(|key, values| before[key] != *values);
+    assert_eq!(
+        Vec::from_iter(moved.keys()),
+        ["conv.weight", "conv_2.weight", "gate.bias", "gate.weight"]
+    );
+}
+
+#[test]
+fn an_image_may_be_reduced_one_axis_at_a_time() {
+    let folder = Folder::new();
+    let model = load(folder.put("net.onnx", fixture!("axes.onnx"))).unwrap();
+    let x = [1.0, 5.0, 2.0, 3.0, 0.0, -1.0, -4.0, -2.0, -3.0, 0.0, 8.0, 1.0];
+    assert_eq!(Network::new(&Device::cpu(), &model, 1).unwrap().logits(&x).unwrap(), [4.0, 3.0]);
+}
+
+#[test]
+fn a_folder_s_model_is_found_among_other_tensors_with_its_external_data() {
+    let folder = Folder::new();
+    let graph =
+        folder.put("model.onnx", replaced(DYNAMO, "dynamo-18.onnx.data", "weights.safetensors"));
+    let weights = folder.put("weights.safetensors", DYNAMO_DATA);
+    assert_eq!(
+        load(folder.path("")).unwrap().nodes.len(),
+        load(graph.clone()).unwrap().nodes.len()
+    );
+    assert!(model::files_of(&graph).contains(&weights));
 }
 
 #[test]

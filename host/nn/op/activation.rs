@@ -8,7 +8,7 @@ use super::{
 use crate::epilogue::Activation;
 use crate::error::require;
 use crate::nn::layer_list::number;
-use crate::operands::Function;
+use crate::operands::{Function, NormFunction};
 use crate::{Real, Result, Shape};
 
 /// PyTorch's default for a leaky ReLU.
@@ -38,7 +38,7 @@ macro_rules! functions {
 functions! {
     Relu: "relu", Fusion::Activation(Activation::Relu), NeverNegative, true;
     Sigmoid: "sigmoid", Fusion::Activation(Activation::Sigmoid), NeverNegative, false;
-    Relu6: "relu6", Fusion::Open, NeverNegative, true;
+    Relu6: "relu6", Fusion::Activation(Activation::Relu6), NeverNegative, true;
     LeakyRelu: "leakyrelu", Fusion::Open, Kept, true;
     Silu: "silu", Fusion::Open, Kept, true;
     Gelu: "gelu", Fusion::Open, Kept, true;
@@ -57,6 +57,15 @@ pub(super) fn parse(fields: &[&str]) -> Result<Option<Layer>> {
         _ => return Ok(None),
     };
     Ok(Some(Layer::Activation(Nonlinearity { function, slope })))
+}
+
+impl Nonlinearity {
+    pub fn in_batch_norm(self) -> NormFunction {
+        match facts(self.function).1 {
+            Fusion::Activation(own) if own.clamp::<f32>().is_some() => NormFunction::Clamp(own),
+            _ => NormFunction::Other(self.function, self.slope),
+        }
+    }
 }
 
 impl Op for Nonlinearity {

@@ -1,16 +1,18 @@
 //! Batch norm: by the statistics of the batch in training, and otherwise by their running averages.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::{
     Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, ParameterGradients,
     Properties, Relevance, Sign,
 };
-use crate::device::Slice;
+use crate::device::{Epilogue, Slice};
 use crate::error::require;
+use crate::geometry::Pool;
 use crate::nn::layer_list::{Options, number};
-use crate::operands::Affine;
-use crate::operands::batch_norm::{MEAN, ROWS, SCALE, SHIFT, SLOPE, Statistics};
+use crate::operands::Norm;
+use crate::operands::batch_norm::{ROWS, Statistics};
 use crate::{Real, Result, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +71,10 @@ impl Op for BatchNorm {
         Ok(Some(vec![input.channels]))
     }
 
+    fn keeps_full_precision(&self) -> bool {
+        true
+    }
+
     fn saved_len(&self, input: Shape, _: usize) -> usize {
         ROWS * input.channels
     }
@@ -80,39 +86,58 @@ fn count<T: Real>(on: &Operands<T>) -> usize {
     Some(on.rows * on.shapes[0].pixels()).filter(|&count| on.is_training && count > 1).unwrap_or(0)
 }
 
-fn row<T: Real>(saved: Slice<'_, T>, row: u32) -> Slice<'_, T> {
-    let channels = saved.len() / ROWS;
-    saved.part(row as usize * channels..(row as usize + 1) * channels)
+/// The tail's pool on all the rows, and what is saved: the coefficients, and then for each of that pool's
+/// outputs the input that it chose, and its winner.
+fn layout<T: Real>(on: &Operands<T>) -> (Option<Pool>, [Range<usize>; 3]) {
+    let pool = on.tail.pool.map(|pool| Pool { batch: on.rows, ..pool });
+    let (start, len) = (ROWS * on.weight.len(), pool.map_or(0, |pool| pool.output_len()));
+    (pool, [0..start, start..start + len, start + len..start + 2 * len])
+}
+
+fn norm<'a, T: Real>(on: &Operands<'a, T>, saved: Slice<'a, T>) -> Norm<Slice<'a, T>> {
+    let bias = on.bias.expect("a checked batch norm has a bias");
+    Norm { x: on.inputs[0], saved, bias, function: on.tail.function }
 }
 
 impl<T: Real> Compute<T> for BatchNorm {
     fn forward(
         &self,
         on: &Operands<T>,
-        Forward { mut saved, running, epilogue, y }: Forward<T>,
+        Forward { saved, running, epilogue, y, moments }: Forward<T>,
     ) -> Result<()> {
-        let (Self { epsilon, momentum }, x) = (*self, on.inputs[0]);
+        let (Self { epsilon, momentum }, (pool, [coefficients, chosen, _])) = (*self, layout(on));
         let statistics = Statistics { count: count(on) as f64, epsilon, momentum };
-        on.device.batch_norm_statistics(statistics, [x, on.weight], [running, saved.reborrow()])?;
-        let [mean, scale] = [MEAN, SCALE].map(|which| row(saved.as_slice(), which));
-        on.device.affine(
-            Affine { centre: Some(mean), ..Affine::scaled(x, scale) },
-            scale.len(),
-            epilogue,
-            y,
-        )
+        let (mut saved, pooled) = saved.split_at(coefficients.end);
+        let source = moments.map_or((on.inputs[0], None), |len| {
+            let moments = y.as_slice().unpacked();
+            (moments.part(0..len / 2), Some(moments.part(len / 2..len)))
+        });
+        on.device.batch_norm_statistics(
+            statistics,
+            source,
+            on.weight,
+            [running, saved.reborrow()],
+        )?;
+        let (norm, epilogue) = (norm(on, saved.as_slice()), Epilogue { bias: None, ..epilogue });
+        let Some(pool) = pool else { return on.device.batch_norm(norm, epilogue, y) };
+        let (chosen, winners) = pooled.split_at(chosen.len());
+        on.device.batch_norm_pool(norm, &pool, epilogue, [chosen.stored_like(norm.x), winners, y])
     }
 
     fn parameter_gradients(
         &self,
         on: &Operands<T>,
-        ParameterGradients { saved, dy, summing, weight, bias }: ParameterGradients<T>,
+        ParameterGradients { saved, dy, summing, weight, bias: db }: ParameterGradients<T>,
     ) -> Result<()> {
-        let bias = bias.expect("a checked batch norm has a bias");
-        on.device.batch_norm_gradients(
-            [on.inputs[0], dy],
-            summing.accumulate,
-            [saved, weight, bias],
+        let (pool, [coefficients, chosen, _]) = layout(on);
+        let (saved, pooled) = saved.split_at(coefficients.end);
+        let x =
+            pool.map_or(on.inputs[0], |_| pooled.as_slice().part(0..chosen.len()).stored_like(dy));
+        let (bias, db) = on.bias.zip(db).expect("a checked batch norm has a bias");
+        on.device.batch_norm_parameter_gradients(
+            ([x, bias, dy], on.tail.function),
+            (count(on) as f64, summing.accumulate),
+            [saved, weight, db],
         )
     }
 
@@ -121,18 +146,14 @@ impl<T: Real> Compute<T> for BatchNorm {
         on: &Operands<T>,
         Backward { saved, dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
-        let [mean, scale, slope, shift] =
-            [MEAN, SCALE, SLOPE, SHIFT].map(|which| row(saved, which));
-        let affine = match count(on) {
-            0 => Affine::scaled(dy, scale),
-            _ => Affine {
-                x: on.inputs[0],
-                centre: Some(mean),
-                scale: slope,
-                other: Some([dy, scale]),
-                shift: Some(shift),
-            },
-        };
-        on.device.affine(affine, scale.len(), epilogue, dx)
+        let (pool, [coefficients, _, winners]) = layout(on);
+        let pooled = pool.as_ref().map(|pool| (pool, saved.part(winners)));
+        on.device.batch_norm_input_gradient(
+            norm(on, saved.part(coefficients)),
+            pooled,
+            dy,
+            epilogue,
+            dx,
+        )
     }
 }

@@ -70,7 +70,8 @@ impl<T: Real> Compute<T> for LayerNorm {
         on: &Operands<T>,
         Forward { saved, epilogue, y, .. }: Forward<T>,
     ) -> Result<()> {
-        on.device.layer_norm(self.epsilon, [on.inputs[0], on.weight], epilogue, [saved, y])
+        let normalized = saved.stored_like(on.inputs[0]);
+        on.device.layer_norm(self.epsilon, [on.inputs[0], on.weight], epilogue, [normalized, y])
     }
 
     fn parameter_gradients(
@@ -78,7 +79,8 @@ impl<T: Real> Compute<T> for LayerNorm {
         on: &Operands<T>,
         ParameterGradients { saved: normalized, dy, summing, weight, bias }: ParameterGradients<T>,
     ) -> Result<()> {
-        on.device.channel_sums([dy, normalized.as_slice()], weight.len(), summing, weight, bias)
+        let normalized = normalized.as_slice().stored_like(dy);
+        on.device.channel_sums([dy, normalized], weight.len(), summing, weight, bias)
     }
 
     fn input_gradient(

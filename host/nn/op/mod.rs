@@ -25,9 +25,11 @@ pub use conv::Convolution;
 pub use dense::Dense;
 pub use layer_norm::LayerNorm;
 pub use pool::{Extent, Pooling};
+pub use scale::Scale;
 pub use slice::ChannelSlice;
 
 use super::Shape;
+use super::plan::Tail;
 use crate::device::{Epilogue, Slice, SliceMut};
 use crate::epilogue::Activation;
 use crate::geometry::Conv;
@@ -49,7 +51,7 @@ pub enum Layer {
     LayerNorm(LayerNorm),
     Multiply,
     Pool(Pooling),
-    Scale,
+    Scale(Scale),
     Slice(ChannelSlice),
 }
 
@@ -57,7 +59,7 @@ pub enum Layer {
 type Parser = fn(&[&str]) -> Result<Option<Layer>>;
 
 /// How each kind is written, for messages, and what reads it.
-pub(super) const SYNTAX: [(&str, Parser); 9] = [
+pub(super) const SYNTAX: [(&str, Parser); 10] = [
     ("conv:OUT:kK, depthwise:kK", conv::parse),
     ("dense:OUT", dense::parse),
     (activation::NAMES, activation::parse),
@@ -66,9 +68,10 @@ pub(super) const SYNTAX: [(&str, Parser); 9] = [
     ("batchnorm", batch_norm::parse),
     ("layernorm", layer_norm::parse),
     ("slice:FROM:TO", slice::parse),
-    ("flatten, identity, scale, add, multiply, concat", |fields| {
-        use Layer::{Add, Concat, Flatten, Identity, Multiply, Scale};
-        let all = [Flatten, Identity, Scale, Add, Multiply, Concat];
+    ("scale", scale::parse),
+    ("flatten, identity, add, multiply, concat", |fields| {
+        use Layer::{Add, Concat, Flatten, Identity, Multiply};
+        let all = [Flatten, Identity, Add, Multiply, Concat];
         Ok(all.into_iter().find(|layer| fields == [layer.op().name()]))
     }),
 ];
@@ -99,7 +102,7 @@ impl Layer {
             Self::LayerNorm(op) => op,
             Self::Multiply => &multiply::Multiply,
             Self::Pool(op) => op,
-            Self::Scale => &scale::Scale,
+            Self::Scale(op) => op,
             Self::Slice(op) => op,
         }
     }
@@ -115,7 +118,7 @@ impl Layer {
             Self::LayerNorm(op) => op,
             Self::Multiply => &multiply::Multiply,
             Self::Pool(op) => op,
-            Self::Scale => &scale::Scale,
+            Self::Scale(op) => op,
             Self::Slice(op) => op,
         }
     }
@@ -126,7 +129,12 @@ impl Layer {
 
     /// Whether, outside training, it is a factor and a term for each channel.
     pub fn is_foldable(&self) -> bool {
-        matches!(self, Self::BatchNorm(_) | Self::Scale)
+        matches!(self, Self::BatchNorm(_) | Self::Scale(_))
+    }
+
+    /// Whether its weights are constants, which training leaves alone.
+    pub fn is_fixed(&self) -> bool {
+        matches!(self, Self::Scale(Scale { is_fixed: true }))
     }
 
     /// Whether it is a convolution or a dense layer.
@@ -165,6 +173,11 @@ pub trait Op {
     /// The convolution that a linear layer is, for one sample.
     fn conv(&self, _input: Shape) -> Result<Option<Conv>> {
         Ok(None)
+    }
+
+    /// Whether its kernels read the master weights of a network that computes in 16 bits.
+    fn keeps_full_precision(&self) -> bool {
+        false
     }
 
     /// The elements that a pass over `rows` samples saves for the way back, beside the input.
@@ -249,7 +262,8 @@ pub(crate) struct Operands<'a, T: Real> {
     /// Empty for an op without one.
     pub weight: Slice<'a, T>,
     pub bias: Option<Slice<'a, T>>,
-    /// Whether a batch norm takes the batch's statistics.
+    pub tail: Tail,
+    /// Whether a batch norm takes the batch's statistics. An input gradient does not ask.
     pub is_training: bool,
     /// Whether the gradient serves [`Relevance::Proportional`], which takes the layer as linear.
     pub is_linearized: bool,
@@ -257,13 +271,15 @@ pub(crate) struct Operands<'a, T: Real> {
 
 /// What a step's forward pass writes.
 pub(crate) struct Forward<'a, T: Real> {
-    /// As long as [`Op::saved_len`] says.
+    /// As long as [`Step::saved_len`](super::Step::saved_len) says.
     pub saved: SliceMut<'a, T>,
     /// A batch norm's running means and then variances.
     pub running: SliceMut<'a, T>,
     /// It has the step's bias.
     pub epilogue: Epilogue<'a, T>,
     pub y: SliceMut<'a, T>,
+    /// For a batch norm: `y` starts with so many of its input's moments, which the step before made.
+    pub moments: Option<usize>,
 }
 
 /// The gradient before a step's activation, and where those of its parameters go.

@@ -5,7 +5,6 @@ use super::{
     Backward, Compute, Forward, Fusion, Layout, Op, Operands, Properties, Relevance, Sign,
 };
 use crate::error::require;
-use crate::operands::Affine;
 use crate::{Real, Result, Shape};
 
 pub struct Multiply;
@@ -38,12 +37,7 @@ impl Op for Multiply {
 
 impl<T: Real> Compute<T> for Multiply {
     fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
-        on.device.affine(
-            Affine::scaled(on.inputs[0], on.inputs[1]),
-            on.shapes[0].channels,
-            epilogue,
-            y,
-        )
+        on.device.scale_channels([on.inputs[0], on.inputs[1]], on.shapes[0].channels, epilogue, y)
     }
 
     fn input_gradient(
@@ -55,6 +49,6 @@ impl<T: Real> Compute<T> for Multiply {
         if dx.len() < dy.len() {
             return on.device.channel_sums([dy, other], channels, epilogue, dx, None);
         }
-        on.device.affine(Affine::scaled(dy, other), channels, epilogue, dx)
+        on.device.scale_channels([dy, other], channels, epilogue, dx)
     }
 }

@@ -45,6 +45,14 @@ impl Pooling {
         Self { kind: PoolKind::Max, extent }
     }
 
+    /// Its windows over one sample, if they are all alike.
+    pub fn even(&self, input: Shape) -> Result<Option<Pool>> {
+        Ok(match self.geometry(input, 1)? {
+            Geometry::Even(pool) => Some(pool),
+            Geometry::Uneven(_) => None,
+        })
+    }
+
     fn geometry(&self, input: Shape, batch: usize) -> Result<Geometry> {
         let (channels, kind) = (input.channels, self.kind);
         let even = |[height, width]: [Axis; 2]| {

@@ -1,17 +1,31 @@
-//! A learned factor for each channel, as in ConvNeXt's layer scale, with or without a bias.
+//! A factor for each channel, as in ConvNeXt's layer scale, with or without a bias.
+
+use std::fmt;
 
 use super::{
-    Backward, Compute, Forward, Fusion, Layout, Op, Operands, ParameterGradients, Properties,
-    Relevance, Sign,
+    Backward, Compute, Forward, Fusion, Layer, Layout, Op, Operands, ParameterGradients,
+    Properties, Relevance, Sign,
 };
-use crate::operands::Affine;
 use crate::{Real, Result, Shape};
 
-pub struct Scale;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scale {
+    /// Whether it stands for constants, which do not learn.
+    pub is_fixed: bool,
+}
+
+pub(super) fn parse(fields: &[&str]) -> Result<Option<Layer>> {
+    let is_scale = matches!(fields, ["scale"] | ["scale", "fixed"]);
+    Ok(is_scale.then_some(Layer::Scale(Scale { is_fixed: fields.len() == 2 })))
+}
 
 impl Op for Scale {
     fn name(&self) -> &'static str {
         "scale"
+    }
+
+    fn write_options(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if self.is_fixed { ":fixed" } else { "" })
     }
 
     fn properties(&self) -> Properties {
@@ -36,7 +50,7 @@ impl Op for Scale {
 
 impl<T: Real> Compute<T> for Scale {
     fn forward(&self, on: &Operands<T>, Forward { epilogue, y, .. }: Forward<T>) -> Result<()> {
-        on.device.affine(Affine::scaled(on.inputs[0], on.weight), on.weight.len(), epilogue, y)
+        on.device.scale_channels([on.inputs[0], on.weight], on.weight.len(), epilogue, y)
     }
 
     fn parameter_gradients(
@@ -52,6 +66,6 @@ impl<T: Real> Compute<T> for Scale {
         on: &Operands<T>,
         Backward { dy, epilogue, dx, .. }: Backward<T>,
     ) -> Result<()> {
-        on.device.affine(Affine::scaled(dy, on.weight), on.weight.len(), epilogue, dx)
+        on.device.scale_channels([dy, on.weight], on.weight.len(), epilogue, dx)
     }
 }

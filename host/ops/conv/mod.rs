@@ -7,16 +7,21 @@ mod pad_channels;
 mod reverse;
 mod short_filter;
 mod single_channel;
+mod unread;
 mod widen;
 
+use warpsmith_device::Output;
+use warpsmith_kernels::epilogue as kernels;
+use warpsmith_kernels::gemm::{MOMENT_ROWS, Store};
 use warpsmith_runtime::{Slice, SliceMut};
 
 use super::epilogue::{parameter, store, store_transposed};
-use super::gemm::{MAX_GROUPS, MainLoop, Operand, multiply};
+use super::gemm::{MAX_GROUPS, MainLoop, Operand, is_never_split, multiply};
 use super::sums::MAX_TERMS_PER_THREAD;
 use super::{Epilogue, Gpu};
 use crate::geometry::Conv;
-use crate::{Precision, Real, Result};
+use crate::real::{DType, Stored, Wide};
+use crate::{Precision, Result};
 use direct::Layer;
 use reverse::Reversed;
 use widen::Widened;
@@ -30,12 +35,12 @@ fn has_narrow_groups(conv: &Conv, main_loop: MainLoop) -> bool {
 }
 
 /// Runs a forward pass or an input gradient on a direct kernel, if its groups make that quickest.
-fn on_direct_kernels<T: Real>(
+fn on_direct_kernels<T: Stored>(
     gpu: &Gpu,
     main_loop: MainLoop,
     layer: Layer,
     operands: [Slice<T>; 2],
-    epilogue: warpsmith_kernels::epilogue::Epilogue<T>,
+    epilogue: kernels::Epilogue<T>,
 ) -> Option<Result<()>> {
     direct::on_tensor_cores(gpu, main_loop, layer, operands, epilogue).or_else(|| {
         has_narrow_groups(layer.conv, main_loop)
@@ -43,15 +48,42 @@ fn on_direct_kernels<T: Real>(
     })
 }
 
-pub fn forward<T: Real>(
+fn forward_loop(gpu: &Gpu, (dtype, precision): (DType, Precision), conv: &Conv) -> MainLoop {
+    MainLoop::choose(gpu, dtype, precision, conv.weight_len() / conv.outputs)
+}
+
+/// Whether the forward pass ends in the epilogue of a tensor-core loop, with whole groups of rows,
+/// even if it is widened. A smaller result may be split along k, and stays in L2 anyway.
+pub fn can_make_moments(gpu: &Gpu, arithmetic: (DType, Precision), conv: &Conv) -> bool {
+    let main_loop = forward_loop(gpu, arithmetic, conv);
+    main_loop.makes_moments()
+        && conv.groups == 1
+        && !short_filter::is_worthwhile(main_loop, conv)
+        && conv.output_pixels().is_multiple_of(4 * MOMENT_ROWS as usize)
+        && is_never_split(gpu, conv.output_len(), conv.weight_len() / conv.outputs)
+}
+
+pub fn forward<T: Stored>(
+    gpu: &Gpu,
+    precision: Precision,
+    conv: &Conv,
+    operands: [Slice<T>; 2],
+    epilogue: Epilogue<T>,
+    y: SliceMut<T>,
+) -> Result<()> {
+    forward_with_moments(gpu, precision, conv, operands, epilogue, (y, Output::EMPTY))
+}
+
+/// `moments` are a [`Store`]'s, and empty unless the layer [can make them](can_make_moments).
+pub fn forward_with_moments<T: Stored>(
     gpu: &Gpu,
     precision: Precision,
     conv: &Conv,
     [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
-    mut y: SliceMut<T>,
+    (mut y, moments): (SliceMut<T>, Output<Wide<T>>),
 ) -> Result<()> {
-    let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.weight_len() / conv.outputs);
+    let main_loop = forward_loop(gpu, (T::DTYPE, precision), conv);
     let (layer, into_y) =
         (Layer { conv, is_input_gradient: false }, parameter(epilogue, y.reborrow()));
     if let Some(outcome) = on_direct_kernels(gpu, main_loop, layer, [x, w], into_y) {
@@ -60,34 +92,35 @@ pub fn forward<T: Real>(
     if let Some(outcome) = short_filter::forward(gpu, main_loop, conv, [x, w], into_y) {
         return outcome;
     }
-    if pad_channels::is_worthwhile(gpu, main_loop, conv, x.len(), conv.inputs) {
-        let padded = Conv { inputs: conv.inputs.next_multiple_of(4), ..*conv };
+    if pad_channels::is_worthwhile::<T>(gpu, main_loop, conv, x.len(), conv.inputs) {
+        let padded = Conv { inputs: conv.inputs.next_multiple_of(T::LANES), ..*conv };
         let [for_x, for_w] = &gpu.padded_channels;
         return pad_channels::with_padded(gpu, for_x, (x, conv.inputs), |x| {
             pad_channels::with_padded(gpu, for_w, (w, conv.inputs), |w| {
-                forward_as_gemm(gpu, main_loop, &padded, [x, w], epilogue, y)
+                forward_as_gemm(gpu, main_loop, &padded, [x, w], epilogue, (y, moments))
             })
         });
     }
-    forward_as_gemm(gpu, main_loop, conv, [x, w], epilogue, y)
+    forward_as_gemm(gpu, main_loop, conv, [x, w], epilogue, (y, moments))
 }
 
-fn forward_as_gemm<T: Real>(
+fn forward_as_gemm<T: Stored>(
     gpu: &Gpu,
     main_loop: MainLoop,
     conv: &Conv,
     [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
-    y: SliceMut<T>,
+    (y, moments): (SliceMut<T>, Output<Wide<T>>),
 ) -> Result<()> {
-    if let Some(widened) = Widened::new(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
-        return widened.forward(gpu, main_loop, [x, w], epilogue, y);
+    if let Some(widened) = Widened::new::<T>(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
+        return widened.forward(gpu, main_loop, [x, w], epilogue, (y, moments));
     }
     let (x, w) = (Operand::new(x, im2col::input(conv)), Operand::new(w, im2col::weights(conv)));
-    multiply(gpu, main_loop, x, w, store(parameter(epilogue, y), im2col::output(conv)))
+    let result = Store { moments, ..store(parameter(epilogue, y), im2col::output(conv)) };
+    multiply(gpu, main_loop, x, w, result)
 }
 
-pub fn input_gradient<T: Real>(
+pub fn input_gradient<T: Stored>(
     gpu: &Gpu,
     precision: Precision,
     conv: &Conv,
@@ -102,7 +135,11 @@ pub fn input_gradient<T: Real>(
     if let Some(outcome) = on_direct_kernels(gpu, main_loop, layer, [dy, w], epilogue) {
         return outcome;
     }
-    if conv.is_pointwise() {
+    if [conv.height, conv.width]
+        .iter()
+        .all(|axis| (axis.taps, axis.before, axis.after) == (1, 0, 0))
+    {
+        unread::fill(gpu, conv, epilogue)?;
         let (dy, w) =
             (Operand::new(dy, im2col::output(conv)), Operand::new(w, im2col::weights(conv)));
         return multiply(gpu, main_loop, dy, w.transposed(), store(epilogue, im2col::input(conv)));
@@ -110,8 +147,8 @@ pub fn input_gradient<T: Real>(
     if let Some(outcome) = single_channel::input_gradient(gpu, conv, [dy, w], epilogue) {
         return outcome;
     }
-    let padded = Conv { outputs: conv.outputs.next_multiple_of(4), ..*conv };
-    if pad_channels::is_worthwhile(gpu, main_loop, conv, dy.len(), conv.outputs)
+    let padded = Conv { outputs: conv.outputs.next_multiple_of(T::LANES), ..*conv };
+    if pad_channels::is_worthwhile::<T>(gpu, main_loop, conv, dy.len(), conv.outputs)
         && let Some(reversed) = Reversed::new::<T>(&padded, main_loop)
     {
         return pad_channels::with_padded(gpu, &gpu.padded_channels[0], (dy, conv.outputs), |dy| {
@@ -124,25 +161,24 @@ pub fn input_gradient<T: Real>(
     }
 }
 
-pub fn weight_gradient<T: Real>(
+pub fn weight_gradient<T: Stored>(
     gpu: &Gpu,
     precision: Precision,
     conv: &Conv,
     [x, dy]: [Slice<T>; 2],
-    epilogue: Epilogue<T>,
-    dw: SliceMut<T>,
+    epilogue: kernels::Epilogue<T>,
 ) -> Result<()> {
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.output_pixels());
     // For so long a filter, the direct kernel's partial sums would be either too many or too long.
     let is_long =
         conv.weight_len() / conv.outputs > MAX_TERMS_PER_THREAD && conv.groups <= MAX_GROUPS;
     if has_narrow_groups(conv, main_loop) && !is_long {
-        return direct::weight_gradient(gpu, conv, [x, dy], parameter(epilogue, dw));
+        return direct::weight_gradient(gpu, conv, [x, dy], epilogue);
     }
-    if let Some(widened) = Widened::new(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
-        return widened.weight_gradient(gpu, main_loop, [x, dy], epilogue, dw);
+    if let Some(widened) = Widened::new::<T>(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
+        return widened.weight_gradient(gpu, main_loop, [x, dy], epilogue);
     }
-    let (epilogue, weights) = (parameter(epilogue, dw), im2col::weights(conv));
+    let weights = im2col::weights(conv);
     let x = Operand::new(x, im2col::input(conv)).transposed();
     let dy = Operand::new(dy, im2col::output(conv)).transposed();
     // A tile is always 128 rows tall but may be narrow, so few output channels go across. And only A

@@ -3,16 +3,17 @@
 use warpsmith_kernels::conv::reverse::{Forward, Reversal, TILE, reverse_weights};
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::epilogue::Epilogue;
-use warpsmith_kernels::gemm::sm90::{DEPTH, MmaKind};
+use warpsmith_kernels::gemm::sm90::DEPTH;
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice};
 
 use super::im2col::{runs, side_by_side, stacked};
+use crate::Result;
 use crate::geometry::{Axis, Conv, MAX_ELEMENTS};
 use crate::ops::Gpu;
 use crate::ops::epilogue::store;
 use crate::ops::gemm::{MainLoop, Operand, for_groups, multiply};
-use crate::{Real, Result};
+use crate::real::Stored;
 
 /// The new weights may be this many bytes larger than the old.
 const SPARE_BYTES: usize = 16 << 20;
@@ -95,8 +96,8 @@ impl Reversed {
         });
         let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(DEPTH as usize);
         // Loading the gradients costs as much as multiplying by this many more columns.
-        let loading = match (main_loop, is_gathered) {
-            (MainLoop::Sm90(MmaKind::Tf32), _) => 96,
+        let loading = match (main_loop.is_one_product(), is_gathered) {
+            (true, _) => 96,
             (_, true) => 64,
             (_, false) => 28,
         };
@@ -139,7 +140,7 @@ impl Reversed {
     }
 
     /// Output channels for which `w` has no filter add nothing.
-    pub fn multiply<T: Real>(
+    pub fn multiply<T: Stored>(
         &self,
         gpu: &Gpu,
         main_loop: MainLoop,
@@ -156,18 +157,22 @@ impl Reversed {
             column_tiles: Divisor::new(column_tiles),
         };
         let grid = for_groups(Grid::new(rows.div_ceil(TILE as usize) * column_tiles, 256), groups);
-        gpu.rearranged_weights.with_scratch(&gpu.stream, groups * rows * depth, |mut reversed| {
-            // SAFETY: reads stop at the end of `w`, and `reversed` has each group's matrix.
-            unsafe {
-                gpu.stream.launch(
-                    reverse_weights::kernel(),
-                    grid,
-                    (w, reversal, reversed.reborrow()),
-                )
-            }?;
-            let dy = Operand::new(dy, self.gradients()).with_gaps();
-            let w = Operand::new(reversed.as_slice(), stacked(rows, depth, groups)).with_gaps();
-            multiply(gpu, main_loop, dy, w, store(epilogue, self.blocks()))
-        })
+        gpu.rearranged_weights.with_scratch::<T>(
+            &gpu.stream,
+            groups * rows * depth,
+            |mut reversed| {
+                // SAFETY: reads stop at the end of `w`, and `reversed` has each group's matrix.
+                unsafe {
+                    gpu.stream.launch(
+                        reverse_weights::kernel(),
+                        grid,
+                        (w, reversal, reversed.reborrow()),
+                    )
+                }?;
+                let dy = Operand::new(dy, self.gradients()).with_gaps();
+                let w = Operand::new(reversed.as_slice(), stacked(rows, depth, groups)).with_gaps();
+                multiply(gpu, main_loop, dy, w, store(epilogue, self.blocks()))
+            },
+        )
     }
 }

@@ -4,16 +4,15 @@ use warpsmith_kernels::conv::short_filter::{
     CHANNELS, THREADS, shared_bytes, short_filter_forward,
 };
 use warpsmith_kernels::epilogue::Epilogue;
-use warpsmith_kernels::gemm::sm90::MmaKind;
 use warpsmith_runtime::{Grid, Slice};
 
 use super::im2col;
+use crate::Result;
 use crate::device_options::MOST_EXACT_TERMS;
 use crate::geometry::Conv;
 use crate::ops::Gpu;
 use crate::ops::gemm::MainLoop;
-use crate::real::DType;
-use crate::{Real, Result};
+use crate::real::{DType, Stored};
 
 /// With more channels, a pixel's are worth loading as vectors, which the GEMM does.
 const MOST_INPUTS: usize = 7;
@@ -21,24 +20,28 @@ const MOST_INPUTS: usize = 7;
 /// As many as the grid's y allows.
 const MOST_OUTPUTS: usize = 65_535 * CHANNELS as usize;
 
-/// `None` for a convolution that the kernel does not fit, or that `main_loop` does faster.
-pub fn forward<T: Real>(
+/// Whether the kernel fits the convolution, and is quicker than `main_loop`.
+pub fn is_worthwhile(main_loop: MainLoop, conv: &Conv) -> bool {
+    !main_loop.is_one_product()
+        && conv.groups == 1
+        && !conv.is_pointwise()
+        && conv.weight_len() / conv.outputs <= MOST_EXACT_TERMS
+        && conv.inputs <= MOST_INPUTS
+        && conv.outputs <= MOST_OUTPUTS
+        && conv.outputs.is_multiple_of(4)
+}
+
+/// `None` unless it [is worthwhile](is_worthwhile), in aligned `f32`.
+pub fn forward<T: Stored>(
     gpu: &Gpu,
     main_loop: MainLoop,
     conv: &Conv,
     [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
 ) -> Option<Result<()>> {
-    let suits = main_loop != MainLoop::Sm90(MmaKind::Tf32)
-        && conv.groups == 1
-        && !conv.is_pointwise()
-        && conv.weight_len() / conv.outputs <= MOST_EXACT_TERMS
-        && conv.inputs <= MOST_INPUTS
-        && conv.outputs <= MOST_OUTPUTS
-        && conv.outputs.is_multiple_of(4);
     let epilogue: Epilogue<f32> = match T::DTYPE {
-        DType::F32 if suits && epilogue.is_aligned() => epilogue.cast(),
-        DType::F32 | DType::F64 => return None,
+        DType::F32 if is_worthwhile(main_loop, conv) && epilogue.is_aligned() => epilogue.cast(),
+        DType::F32 | DType::F64 | DType::Bf16 | DType::F16 => return None,
     };
     let input = im2col::input(conv);
     let blocks = [input.rows.div_ceil(THREADS), (conv.outputs as u32).div_ceil(CHANNELS), 1];

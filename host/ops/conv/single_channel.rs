@@ -10,13 +10,13 @@ use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Capability, Cut, Grid, Slice, TensorMapLayout};
 
 use super::im2col::{axis_of, runs};
+use crate::Result;
 use crate::geometry::{Axis, Conv};
 use crate::ops::Gpu;
-use crate::real::DType;
-use crate::{Real, Result};
+use crate::real::{DType, Stored};
 
 /// `None` for a convolution that the kernels do not fit.
-pub fn input_gradient<T: Real>(
+pub fn input_gradient<T: Stored>(
     gpu: &Gpu,
     conv: &Conv,
     [dy, w]: [Slice<T>; 2],
@@ -27,7 +27,7 @@ pub fn input_gradient<T: Real>(
     let suits = gpu.has(Capability::Tma) && inputs == 1 && is_dense(height) && is_dense(width);
     let epilogue: Epilogue<f32> = match T::DTYPE {
         DType::F32 if suits => epilogue.cast(),
-        DType::F32 | DType::F64 => return None,
+        DType::F32 | DType::F64 | DType::Bf16 | DType::F16 => return None,
     };
     let (kernel, taps) = match [height.taps, width.taps] {
         [3, 3] => (single_channel_gradient_3x3::KERNEL, 3),

@@ -9,12 +9,13 @@ use warpsmith_kernels::im2col::Im2col;
 use super::Operand;
 use super::operand_layout::OperandLayout;
 use super::plan::{Cost, GemmPlan, Tiling, persistent_grid};
+use crate::Result;
 use crate::geometry::MAX_ELEMENTS;
 use crate::ops::{Gpu, sums};
-use crate::{Real, Result};
+use crate::real::Stored;
 
 /// Whether the operand is short enough to be counted in halves.
-pub fn takes<T: Real>(operand: &Operand<T>) -> bool {
+pub fn takes<T: Stored>(operand: &Operand<T>) -> bool {
     operand.data.len().max(operand.view.columns as usize) <= MAX_ELEMENTS / 2
 }
 

@@ -8,9 +8,10 @@ use warpsmith_kernels::gemm::gemv::{
 use warpsmith_runtime::Grid;
 
 use super::{MainLoop, Operand, Tiling};
+use crate::Result;
 use crate::ops::Gpu;
 use crate::ops::sums::{self, MAX_TERMS_PER_THREAD};
-use crate::{Real, Result};
+use crate::real::Stored;
 
 /// With less, most of a warp's lanes would have no k.
 const LEAST_DEPTH: usize = 128;
@@ -23,7 +24,7 @@ const BUSY_THREADS: usize = 1024;
 
 /// Whether these kernels can do the GEMM, and would beat `main_loop`, whose tiles would be mostly
 /// empty.
-pub fn is_worthwhile<T: Real>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
+pub fn is_worthwhile<T: Stored>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
     let ((rows, depth), is_small) = (a.size(), b.data.len() <= MOST_SMALL_LEN);
     let most_rows = match (main_loop, b.transposed) {
         (MainLoop::Simt, false) => 32,
@@ -36,7 +37,12 @@ pub fn is_worthwhile<T: Real>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T
     a.is_packed() && b.is_packed() && !a.transposed && depth >= LEAST_DEPTH && rows <= most_rows
 }
 
-pub fn multiply<T: Real>(gpu: &Gpu, a: Operand<T>, b: Operand<T>, result: Store<T>) -> Result<()> {
+pub fn multiply<T: Stored>(
+    gpu: &Gpu,
+    a: Operand<T>,
+    b: Operand<T>,
+    result: Store<T>,
+) -> Result<()> {
     if b.transposed {
         return multiply_transposed(gpu, a, b, result);
     }
@@ -67,7 +73,7 @@ pub fn multiply<T: Real>(gpu: &Gpu, a: Operand<T>, b: Operand<T>, result: Store<
     })
 }
 
-fn multiply_transposed<T: Real>(
+fn multiply_transposed<T: Stored>(
     gpu: &Gpu,
     a: Operand<T>,
     b: Operand<T>,

@@ -1,5 +1,6 @@
 //! GEMMs: `C[i][j] = Σₖ A[i][k] · B[j][k]`.
 
+pub mod mma_sync;
 pub mod simt;
 pub mod wgmma;
 
@@ -8,22 +9,26 @@ mod gemv;
 mod main_loop;
 mod operand_layout;
 mod outer;
+mod padding;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use warpsmith_kernels::epilogue::EpilogueOp;
-use warpsmith_kernels::gemm::simt::{gemm_simt_64, gemm_simt_128_f32};
+use warpsmith_kernels::gemm::simt::{gemm_simt_64, gemm_simt_128};
+use warpsmith_kernels::gemm::sm90::MmaKind;
 use warpsmith_kernels::gemm::{Matrix, NanFixup, Store};
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::Slice;
 
 pub use main_loop::MainLoop;
-pub use operand_layout::with_padded_rows;
-pub use plan::{MAX_GROUPS, Tiling, for_groups};
+pub use padding::with_padded_rows;
+pub use plan::{MAX_GROUPS, Tiling, for_groups, is_never_split};
 
 use super::Gpu;
 use super::epilogue::store_transposed;
-use crate::real::DType;
-use crate::{Real, Result};
+use crate::Result;
+use crate::real::Stored;
 
 /// A or B. The view lies within the data.
 #[derive(Clone, Copy)]
@@ -34,7 +39,7 @@ pub struct Operand<'a, T> {
     has_gaps: bool,
 }
 
-impl<'a, T: Real> Operand<'a, T> {
+impl<'a, T: Stored> Operand<'a, T> {
     /// With k along the view's rows.
     pub fn new(data: Slice<'a, T>, view: Im2col) -> Self {
         Self { data, view, transposed: false, has_gaps: false }
@@ -72,16 +77,14 @@ impl<'a, T: Real> Operand<'a, T> {
 
     pub fn matrix(&self) -> Matrix<T> {
         let Self { data, view, transposed, .. } = *self;
-        Matrix {
-            data: data.input(),
-            view,
-            transposed,
-            is_vec4: data.is_aligned() && view.is_vec4_aligned(),
-        }
+        let is_vec4 = data.is_aligned() && view.is_vec4_aligned();
+        let has_whole_chunks =
+            is_vec4 && (view.channels.get() | view.pitch).is_multiple_of(T::LANES as u32);
+        Matrix { data: data.input(), view, transposed, is_vec4, has_whole_chunks }
     }
 
     /// For use where `T` is known to be `U`.
-    pub fn cast<U: Real>(self) -> Operand<'a, U> {
+    pub fn cast<U: Stored>(self) -> Operand<'a, U> {
         let Self { data, view, transposed, has_gaps } = self;
         Operand { data: data.cast(), view, transposed, has_gaps }
     }
@@ -89,14 +92,14 @@ impl<'a, T: Real> Operand<'a, T> {
 
 /// Hopper's tiles are always 128 rows tall but may be narrow, so few rows are better taken as the
 /// columns of Cᵀ = B·Aᵀ.
-fn is_better_transposed<T: Real>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
+fn is_better_transposed<T: Stored>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
     let ((rows, _), (columns, _)) = (a.size(), b.size());
     let are_plain = [a, b].iter().all(|operand| operand.is_packed() && !operand.has_gaps);
     matches!(main_loop, MainLoop::Sm90(_)) && are_plain && columns >= 128 && rows <= 32
 }
 
 /// All groups' GEMMs, in one launch.
-pub fn multiply<'a, T: Real>(
+pub fn multiply<'a, T: Stored>(
     gpu: &Gpu,
     main_loop: MainLoop,
     mut a: Operand<'a, T>,
@@ -111,7 +114,7 @@ pub fn multiply<'a, T: Real>(
         (a, b, result) = (b, a, store_transposed(result.epilogue, result.view));
     }
     // An activation makes some infinite sums finite, so it must not get NaN in their place.
-    let activates = matches!(result.epilogue.op, EpilogueOp::Relu | EpilogueOp::Sigmoid);
+    let activates = matches!(result.epilogue.op, EpilogueOp::Clamp | EpilogueOp::Sigmoid);
     if (b.has_gaps || activates) && !a.transposed && !b.transposed {
         result.nan_fixup = NanFixup {
             a: a.data.input(),
@@ -124,18 +127,18 @@ pub fn multiply<'a, T: Real>(
     if is_gemv {
         return gemv::multiply(gpu, a, b, result);
     }
-    let rows = a.size().0;
-    match (main_loop, T::DTYPE) {
-        (MainLoop::Sm90(mma), _) => wgmma::multiply(gpu, mma, [a.cast(), b.cast()], result.cast()),
-        (MainLoop::Dmma, _) if dmma::takes(&a) && dmma::takes(&b) => {
+    match main_loop {
+        MainLoop::Sm90(MmaKind::Half) => wgmma::multiply_halves(gpu, [a, b], result),
+        MainLoop::Sm90(mma) => wgmma::multiply(gpu, mma, [a.cast(), b.cast()], result.cast()),
+        MainLoop::Dmma if dmma::takes(&a) && dmma::takes(&b) => {
             dmma::multiply(gpu, [a.cast(), b.cast()], result.cast())
         }
-        (MainLoop::Simt | MainLoop::Dmma, DType::F32) => {
-            let kernels = (gemm_simt_64::kernel(), Some(gemm_simt_128_f32::KERNEL));
-            simt::launch(gpu, kernels, (a.cast().matrix(), rows), b.cast(), result.cast())
+        MainLoop::Sm80 { is_compensated } => {
+            mma_sync::multiply(gpu, is_compensated, [a, b], result)
         }
-        (MainLoop::Simt | MainLoop::Dmma, DType::F64) => {
-            simt::launch(gpu, (gemm_simt_64::kernel(), None), (a.matrix(), rows), b, result)
+        MainLoop::Simt | MainLoop::Dmma => {
+            let kernels = (gemm_simt_64::kernel(), gemm_simt_128::kernel());
+            simt::launch(gpu, kernels, (a.matrix(), a.size().0), b, result)
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::gemm::TileScheduler;
+use warpsmith_kernels::gemm::sm90::{GEMMS, ROWS};
 use warpsmith_runtime::Grid;
 
 use crate::ops::Gpu;
@@ -16,6 +17,27 @@ const CROWDING_CYCLES: usize = 1200;
 
 /// The bytes of partial sums that are written and added in one cycle.
 const SUMMED_PER_CYCLE: usize = 2000;
+
+/// Without compensation a work tile's sums stay on the tensor cores, which truncate each product as they add it.
+/// Over more terms of one sign than this, TF32 and `f16` would drift past their tolerance, first on an A100.
+const MOST_UNCOMPENSATED_TERMS: usize = 1 << 16;
+
+/// The bytes that a multiprocessor gets from L2 in a cycle.
+pub const FETCH_RATE: usize = 48;
+
+/// The fewest parts into which tensor cores without compensation must cut sums of `depth` terms.
+pub fn splits_against_drift(depth: usize) -> usize {
+    depth.div_ceil(MOST_UNCOMPENSATED_TERMS)
+}
+
+/// Whether a result of `len` elements has enough tiles to fill the GPU, and sums short enough for one
+/// work tile on tensor cores.
+pub fn is_never_split(gpu: &Gpu, len: usize, depth: usize) -> bool {
+    // No main loop has a larger tile than `wgmma`'s widest.
+    let widest = GEMMS.iter().map(|variant| variant.columns).max().unwrap_or(0);
+    // Padding the channels may double the depth.
+    len > gpu.multiprocessors() * (ROWS * widest) as usize && splits_against_drift(2 * depth) == 1
+}
 
 /// A result cut into tiles.
 #[derive(Clone, Copy)]

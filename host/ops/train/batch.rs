@@ -4,19 +4,20 @@ use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::train::batch::{self as kernels, Gather, VALUES_PER_THREAD};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
+use crate::Result;
 use crate::operands::Selection;
 use crate::ops::Gpu;
-use crate::{Real, Result};
+use crate::real::{Stored, Wide};
 
 /// Which samples to gather, and where they go.
-pub struct Batch<'a, T: Real> {
+pub struct Batch<'a, T: Stored> {
     pub selection: Selection<Slice<'a, u32>>,
     pub clock: Slice<'a, u32>,
     pub x: SliceMut<'a, T>,
     pub labels: SliceMut<'a, u32>,
 }
 
-impl<T: Real> Batch<'_, T> {
+impl<T: Stored> Batch<'_, T> {
     fn launch_shape(self) -> (Gather<T>, Grid) {
         let Self {
             selection: Selection { order, batch, labels: all_labels, augment },
@@ -43,17 +44,17 @@ impl<T: Real> Batch<'_, T> {
     }
 }
 
-pub fn gather_values<T: Real>(gpu: &Gpu, values: Slice<T>, batch: Batch<T>) -> Result<()> {
+pub fn gather_values<T: Stored>(gpu: &Gpu, values: Slice<Wide<T>>, batch: Batch<T>) -> Result<()> {
     let (gather, grid) = batch.launch_shape();
     // SAFETY: `values` has a sample for each label, and the kernel clamps the indices it reads.
     Ok(unsafe { gpu.stream.launch(kernels::gather_values::kernel(), grid, (gather, values)) }?)
 }
 
 /// `normalisation` is a whole array, so its pairs are aligned.
-pub fn gather_pixels<T: Real>(
+pub fn gather_pixels<T: Stored>(
     gpu: &Gpu,
     pixels: Slice<u8>,
-    normalisation: Slice<T>,
+    normalisation: Slice<Wide<T>>,
     batch: Batch<T>,
 ) -> Result<()> {
     let (gather, grid) = batch.launch_shape();

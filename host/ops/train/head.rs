@@ -5,9 +5,10 @@ use warpsmith_kernels::train::head::{self as kernels, CHUNK, CLASSES, ROWS};
 use warpsmith_kernels::train::loss::{THREADS, TOTALS};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
+use crate::Result;
 use crate::ops::epilogue::{parameter, store};
 use crate::ops::{Epilogue, Gpu, sums};
-use crate::{Real, Result};
+use crate::real::{Stored, Wide};
 
 /// Beyond this a block's share no longer stays in its cache, and GEMMs do better.
 const MAX_INPUTS: usize = 2048;
@@ -21,13 +22,13 @@ pub fn suits_head(rows: usize, inputs: usize, classes: usize, totals: usize) -> 
 }
 
 /// The shape is one that [`suits_head`], and `x`, `dx` and the weights are aligned.
-pub fn head<T: Real>(
+pub fn head<T: Stored>(
     gpu: &Gpu,
     [x, weights, bias]: [Slice<T>; 3],
-    labels: Slice<u32>,
-    logits: SliceMut<T>,
-    [(activation_gradient, dx), (summing, gradients)]: [(Epilogue<T>, SliceMut<T>); 2],
-    totals: SliceMut<f64>,
+    (labels, loss_scale): (Slice<u32>, Option<Slice<f32>>),
+    (logits, totals): (SliceMut<T>, SliceMut<f64>),
+    (activation_gradient, dx): (Epilogue<T>, SliceMut<T>),
+    (summing, gradients): (Epilogue<Wide<T>>, SliceMut<Wide<T>>),
 ) -> Result<()> {
     let (rows, len) = (labels.len(), gradients.len());
     let most_blocks = gpu.multiprocessors().min(totals.len() / TOTALS);
@@ -45,7 +46,7 @@ pub fn head<T: Real>(
     };
     let result = store(parameter(summing, gradients), Im2col::plain(1, len, len));
     sums::of_copies(gpu, [blocks, 1, len], result, |copies| {
-        let arguments = (head, copies, totals);
+        let arguments = (head, copies, totals, loss_scale);
         // SAFETY: each block has a copy of the gradients and a slot of `totals`.
         Ok(unsafe {
             gpu.stream.launch(kernels::head::kernel(), Grid::new(blocks, THREADS), arguments)

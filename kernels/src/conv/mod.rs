@@ -4,4 +4,5 @@ pub mod direct;
 pub mod reverse;
 pub mod short_filter;
 pub mod single_channel;
+pub mod unread;
 pub mod widen;

@@ -4,11 +4,13 @@
 //! convolution makes a whole block of input pixels at once, as if they were so many more channels,
 //! with a zero weight wherever a pixel and a gradient have no tap between them.
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
 use crate::gemm::weight_or_gap;
 use crate::im2col::{Im2col, group};
+use crate::storage::{Load, LoadStore, Wide};
 
 /// The side of the square that one block transposes.
 pub const TILE: u32 = 32;
@@ -50,9 +52,9 @@ pub struct Reversal {
 /// A block of 256 threads for each tile of each group of `reversed`. Input channels are neighbours
 /// in `w` and output channels in `reversed`, so the tile is turned in shared memory.
 #[kernel(threads = 256)]
-pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: Output<T>) {
+pub fn reverse_weights<T: Element>(w: Input<T>, reversal: Reversal, reversed: Output<T>) {
     let Reversal { gradients, blocks, x, y, column_tiles } = reversal;
-    let tile = shared_array![T; (TILE * (TILE + 1)) as usize];
+    let tile = shared_array![Wide<T>; (TILE * (TILE + 1)) as usize];
     let (row_tile, column_tile) = column_tiles.div_rem(thread::block_idx_x());
     let (warp, lane) = (thread::thread_idx_x() / 32, thread::thread_idx_x() % 32);
     let row = row_tile * TILE + lane;
@@ -66,7 +68,7 @@ pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: O
             + x.tap(pixel_x, gradient_x)?;
         // The gradient may have been padded with channels that have no filter.
         let index = tap * blocks.channels.get() + input;
-        ((index as usize) < w.len()).then(|| w.get(index))
+        ((index as usize) < w.len()).then(|| w.load(index))
     });
     for turn in 0..4 {
         tile.set(lane * (TILE + 1) + warp + 8 * turn, weight_or_gap(weights[turn as usize]));
@@ -78,7 +80,7 @@ pub fn reverse_weights<T: GpuFloat>(w: Input<T>, reversal: Reversal, reversed: O
             let weight = tile.get((warp + 8 * turn) * (TILE + 1) + lane);
             let index = (group() * blocks.columns + row) * gradients.columns + column;
             // SAFETY: each block has its own tile, and each thread its own elements of it.
-            unsafe { reversed.write(index, weight) };
+            unsafe { reversed.store_vector(index, [weight]) };
         }
     }
 }

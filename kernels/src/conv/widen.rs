@@ -1,13 +1,15 @@
-//! The weights that let a layer with one or three input channels be read in aligned vec4s.
+//! The weights that let a layer with one or three input channels be read in aligned vectors.
 //!
-//! A line of such an image is a row of vec4s that ignore where pixels end. The widened convolution
+//! A line of such an image is a row of vectors that ignore where pixels end. The widened convolution
 //! makes a run of neighbouring pixels at once, as if they were so many more channels, from the
-//! vec4s under all of them. Each pixel's filter lies further along those vec4s, among zeros.
+//! vectors under all of them. Each pixel's filter lies further along those vectors, among zeros.
 
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, bf16, f16};
 
 use crate::epilogue::Epilogue;
 use crate::gemm::weight_or_gap;
+use crate::storage::{Load, LoadStore};
 
 /// Lengths here are in elements.
 #[derive(Clone, Copy)]
@@ -36,27 +38,36 @@ impl Widening {
 
 /// Writes the widened weights, and after them any bias once for each pixel. A thread for each
 /// element of `widened`.
-#[kernel]
-pub fn widen_weights(w: Input<f32>, bias: Input<f32>, widening: Widening, widened: Output<f32>) {
+#[kernel(instances(<f32>, <bf16>, <f16>))]
+pub fn widen_weights<T: Element>(
+    w: Input<T>,
+    bias: Input<T>,
+    widening: Widening,
+    widened: Output<T>,
+) {
     let Widening { outputs, lines, line_len, wide_line_len, lead, shift, .. } = widening;
     let index = thread::index_1d();
     let value = if index < widening.weights_len() {
         let (wide_line, element) = (index / wide_line_len, index % wide_line_len);
         let (pixel, line) = (wide_line / (outputs * lines), wide_line % (outputs * lines));
         let tap = element.wrapping_sub(lead + pixel * shift);
-        weight_or_gap((tap < line_len).then(|| w.get(line * line_len + tap)))
+        weight_or_gap((tap < line_len).then(|| w.load(line * line_len + tap)))
     } else if (index as usize) < widened.len() {
-        bias.get((index - widening.weights_len()) % outputs)
+        bias.load((index - widening.weights_len()) % outputs)
     } else {
         return;
     };
     // SAFETY: each thread has its own element.
-    unsafe { widened.write(index, value) };
+    unsafe { widened.store_vector(index, [value]) };
 }
 
 /// A weight's gradient is the sum of its copies'. A thread for each weight.
-#[kernel]
-pub fn narrow_weight_gradient(widened: Input<f32>, widening: Widening, epilogue: Epilogue<f32>) {
+#[kernel(instances(<f32>, <bf16>, <f16>))]
+pub fn narrow_weight_gradient<T: Element<Accumulator = f32>>(
+    widened: Input<f32>,
+    widening: Widening,
+    epilogue: Epilogue<T>,
+) {
     let Widening { pixels, outputs, lines, line_len, wide_line_len, lead, shift } = widening;
     let index = thread::index_1d();
     if (index as usize) < epilogue.out.len() {

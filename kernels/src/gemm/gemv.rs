@@ -5,9 +5,11 @@
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use super::{GemmEpilogue, Matrix, Store, TileScheduler};
+use crate::storage::{Load, Wide};
 use crate::sums::{Reduction, across_warp, sum_terms};
 
 /// The most in a block.
@@ -21,7 +23,7 @@ pub const DEPTH: u32 = 8;
 
 /// `ROWS` rows of A at a time, with `N` elements in an access.
 #[inline(always)]
-fn multiply<T: GpuFloat, const ROWS: usize, const N: usize, const SUMS: usize>(
+fn multiply<T: Element, const ROWS: usize, const N: usize, const SUMS: usize>(
     [a, b]: [Input<T>; 2],
     depth: u32,
     scheduler: &TileScheduler,
@@ -37,15 +39,15 @@ fn multiply<T: GpuFloat, const ROWS: usize, const N: usize, const SUMS: usize>(
     let b_rows: [u32; COLUMNS] =
         from_fn(|j| (first_column + j as u32).min(scheduler.columns - 1) * depth);
 
-    let mut sums = [T::ZERO; SUMS];
+    let mut sums = [Wide::<T>::ZERO; SUMS];
     for step in work_tile.steps.clone() {
         no_unroll();
         let read = |matrix: Input<T>, row: u32| {
-            let mut values = [T::ZERO; DEPTH as usize];
+            let mut values = [Wide::<T>::ZERO; DEPTH as usize];
             let (vectors, _) = values.as_chunks_mut::<N>();
             for vector in 0..DEPTH as usize / N {
                 let k = (step * DEPTH + (vector * N) as u32) * threads + thread * N as u32;
-                vectors[vector] = matrix.get_or_zeros((row + k, k < depth));
+                vectors[vector] = matrix.load_or_zeros((row + k, k < depth));
             }
             values
         };
@@ -58,13 +60,13 @@ fn multiply<T: GpuFloat, const ROWS: usize, const N: usize, const SUMS: usize>(
         }
     }
 
-    let of_warps = shared_array![T; THREADS as usize];
+    let of_warps = shared_array![Wide<T>; THREADS as usize];
     of_warps.set(thread, across_warp(sums));
     thread::sync_threads();
     let column = first_column + thread % COLUMNS as u32;
     if thread < SUMS as u32 && column < store.columns() {
-        let sum =
-            (0..threads / 32).fold(T::ZERO, |sum, warp| sum + of_warps.get(32 * warp + thread));
+        let sum = (0..threads / 32)
+            .fold(Wide::<T>::ZERO, |sum, warp| sum + of_warps.get(32 * warp + thread));
         let row = scheduler.output_row(&work_tile, first_row + thread / COLUMNS as u32);
         // SAFETY: each block has its own work tile, and each thread its own sum.
         unsafe { store.store(&store.rows([row]), column, [[sum]]) };
@@ -76,8 +78,8 @@ fn multiply<T: GpuFloat, const ROWS: usize, const N: usize, const SUMS: usize>(
 ///
 /// The scheduler's *row* tiles run along B, so that the blocks that read the same part of it are
 /// neighbours.
-#[kernel(threads = THREADS, blocks = 16 / size_of::<T>())]
-pub fn gemv_1<T: GpuFloat>(
+#[kernel(threads = THREADS, blocks = 16 / size_of::<Wide<T>>())]
+pub fn gemv_1<T: Element>(
     a: Input<T>,
     b: Input<T>,
     depth: u32,
@@ -88,8 +90,8 @@ pub fn gemv_1<T: GpuFloat>(
 }
 
 /// As [`gemv_1()`], for four rows of A at a time.
-#[kernel(threads = THREADS, blocks = 8 / size_of::<T>())]
-pub fn gemv_4<T: GpuFloat>(
+#[kernel(threads = THREADS, blocks = 8 / size_of::<Wide<T>>())]
+pub fn gemv_4<T: Element>(
     a: Input<T>,
     b: Input<T>,
     depth: u32,
@@ -100,8 +102,8 @@ pub fn gemv_4<T: GpuFloat>(
 }
 
 /// As [`gemv_1()`], for eight rows of A at a time.
-#[kernel(threads = THREADS, blocks = 8 / size_of::<T>())]
-pub fn gemv_8<T: GpuFloat>(
+#[kernel(threads = THREADS, blocks = 8 / size_of::<Wide<T>>())]
+pub fn gemv_8<T: Element>(
     a: Input<T>,
     b: Input<T>,
     depth: u32,
@@ -113,7 +115,7 @@ pub fn gemv_8<T: GpuFloat>(
 
 /// As [`gemv_1()`], for two rows of A at a time, of any length and alignment.
 #[kernel(threads = THREADS)]
-pub fn gemv_unaligned<T: GpuFloat>(
+pub fn gemv_unaligned<T: Element>(
     a: Input<T>,
     b: Input<T>,
     depth: u32,
@@ -125,8 +127,8 @@ pub fn gemv_unaligned<T: GpuFloat>(
 
 /// For a transposed B, as in an input gradient: `C[i][j] = Σₖ A[i][k] · B[k][j]`, one row of A at a
 /// time. Launched as [`sum_columns`](crate::sums::sum_columns()) is.
-#[kernel(threads = crate::sums::THREADS)]
-pub fn gemv_transposed_1<T: GpuFloat>(
+#[kernel(threads = crate::sums::THREADS, blocks = if size_of::<T>() == 8 { 3 } else { 4 })]
+pub fn gemv_transposed_1<T: Element>(
     a: Input<T>,
     b: Matrix<T>,
     reduction: Reduction,
@@ -137,7 +139,7 @@ pub fn gemv_transposed_1<T: GpuFloat>(
 
 /// As [`gemv_transposed_1()`], for four rows of A at a time.
 #[kernel(threads = crate::sums::THREADS)]
-pub fn gemv_transposed_4<T: GpuFloat>(
+pub fn gemv_transposed_4<T: Element>(
     a: Input<T>,
     b: Matrix<T>,
     reduction: Reduction,
@@ -147,7 +149,7 @@ pub fn gemv_transposed_4<T: GpuFloat>(
 }
 
 #[inline(always)]
-fn multiply_transposed<T: GpuFloat, const ROWS: usize>(
+fn multiply_transposed<T: Element, const ROWS: usize>(
     a: Input<T>,
     b: &Matrix<T>,
     reduction: &Reduction,
@@ -155,6 +157,6 @@ fn multiply_transposed<T: GpuFloat, const ROWS: usize>(
 ) {
     sum_terms::<T, ROWS>(reduction, store, |k, first_row, column| {
         let row = |i| (first_row + i as u32).min(reduction.scheduler.rows - 1);
-        (from_fn(|i| a.get(row(i) * b.view.rows + k)), b.vec4(k, column))
+        (from_fn(|i| a.load(row(i) * b.view.rows + k)), b.vec4(k, column))
     });
 }

@@ -1,9 +1,11 @@
 //! The operands of a GEMM.
 
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, bf16, f16};
 
 use crate::divisor::Divisor;
 use crate::im2col::{Coordinate, Im2col};
+use crate::storage::{Load, LoadStore, Wide};
 
 /// An operand whose elements can be had four at a time, as a vec4. Outside it they are zero.
 pub trait Source<T> {
@@ -28,12 +30,14 @@ pub struct Matrix<T> {
     pub transposed: bool,
     /// Whether four columns can be read in one access.
     pub is_vec4: bool,
+    /// Whether 16 bytes of them can.
+    pub has_whole_chunks: bool,
 }
 
-impl<T: GpuFloat> Matrix<T> {
+impl<T: Element> Matrix<T> {
     /// Four elements of one of the view's rows.
     #[inline(always)]
-    pub fn vec4(&self, row: u32, column: u32) -> [T; 4] {
+    pub fn vec4(&self, row: u32, column: u32) -> [Wide<T>; 4] {
         let row = self.view.row(row);
         if self.is_vec4 {
             return self.read(row, self.view.column(column));
@@ -43,12 +47,14 @@ impl<T: GpuFloat> Matrix<T> {
     }
 
     #[inline(always)]
-    fn read<const N: usize>(&self, row: Coordinate, column: Coordinate) -> [T; N] {
-        self.view.locate(row, column).map_or([T::ZERO; N], |index| self.data.get_vector(index))
+    fn read<const N: usize>(&self, row: Coordinate, column: Coordinate) -> [Wide<T>; N] {
+        self.view
+            .locate(row, column)
+            .map_or([GpuFloat::ZERO; N], |index| self.data.load_vector(index))
     }
 }
 
-impl<T: GpuFloat> Source<T> for Matrix<T> {
+impl<T: Element> Source<Wide<T>> for Matrix<T> {
     type Rows<const N: usize> = ([u32; N], [Coordinate; N]);
 
     #[inline(always)]
@@ -62,8 +68,8 @@ impl<T: GpuFloat> Source<T> for Matrix<T> {
     }
 
     #[inline(always)]
-    fn vec4s<const N: usize>(&self, (rows, places): &Self::Rows<N>, k: u32) -> [[T; 4]; N] {
-        let Self { data, ref view, transposed, is_vec4 } = *self;
+    fn vec4s<const N: usize>(&self, (rows, places): &Self::Rows<N>, k: u32) -> [[Wide<T>; 4]; N] {
+        let Self { data, ref view, transposed, is_vec4, .. } = *self;
         if is_vec4 && view.is_plain {
             let (offset, depth) = if transposed {
                 (k.wrapping_mul(view.pitch).wrapping_add(view.group_start()), view.rows)
@@ -73,7 +79,7 @@ impl<T: GpuFloat> Source<T> for Matrix<T> {
             return places.map(|row| {
                 row.in_plain_matrix()
                     .filter(|_| k < depth)
-                    .map_or([T::ZERO; 4], |start| data.get_vector(start + offset))
+                    .map_or([GpuFloat::ZERO; 4], |start| data.load_vector(start + offset))
             });
         }
         if is_vec4 {
@@ -90,11 +96,11 @@ impl<T: GpuFloat> Source<T> for Matrix<T> {
 
 /// Copies an ordinary matrix into rows of `vec4s_per_row` vec4s, padded with zeros, which TMA
 /// can take. A thread for each vec4 of `padded`.
-#[kernel]
-pub fn pad_rows(matrix: Matrix<f32>, vec4s_per_row: Divisor, padded: Output<f32>) {
+#[kernel(instances(<f32>, <bf16>, <f16>))]
+pub fn pad_rows<T: Element>(matrix: Matrix<T>, vec4s_per_row: Divisor, padded: Output<T>) {
     let (row, vec4) = vec4s_per_row.div_rem(thread::index_1d());
     if row < matrix.view.rows {
         // SAFETY: each thread has its own vec4.
-        unsafe { padded.write_vector(4 * thread::index_1d(), matrix.vec4(row, 4 * vec4)) };
+        unsafe { padded.store_vector(4 * thread::index_1d(), matrix.vec4(row, 4 * vec4)) };
     }
 }

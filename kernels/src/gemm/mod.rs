@@ -2,20 +2,24 @@
 //! convolutions and relevance rules all are.
 //!
 //! There is one main loop for each kind of multiply. What differs between operations is where A
-//! comes from (a [`Source`], or on Hopper a [`sm90::Loader`]) and what becomes of C (a
+//! comes from (a [`Source`], an [`sm80::Loader`] or an [`sm90::Loader`]) and what becomes of C (a
 //! [`GemmEpilogue`]).
 
 pub mod gemv;
 pub mod outer;
 pub mod simt;
+pub mod sm80;
 pub mod sm90;
 
+mod compensation;
 mod matrix;
 mod nan_fixup;
+mod residual;
 mod scheduler;
 mod store;
+mod write_back;
 
 pub use matrix::{Matrix, Source, pad_rows};
 pub use nan_fixup::{NanFixup, weight_or_gap};
 pub use scheduler::{TileScheduler, WorkTile};
-pub use store::{FastEpilogue, GemmEpilogue, Store};
+pub use store::{FastEpilogue, GemmEpilogue, MOMENT_ROWS, Store};

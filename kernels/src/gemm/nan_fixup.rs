@@ -5,9 +5,11 @@
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::im2col::{Im2col, group};
+use crate::storage::{Load, Wide};
 
 /// In rearranged weights, a missing tap is −0 and a real zero is +0.
 #[inline(always)]
@@ -28,11 +30,11 @@ pub struct NanFixup<T> {
     pub gaps: [bool; 2],
 }
 
-impl<T: GpuFloat> NanFixup<T> {
+impl<T: Element> NanFixup<T> {
     /// Whether any of `sums` may need the fix-up.
     #[inline(always)]
-    pub fn suspects(&self, sums: &[T]) -> bool {
-        !self.a.is_empty() && sums.iter().fold(T::ZERO, |total, &sum| total + sum).is_nan()
+    pub fn suspects(&self, sums: &[Wide<T>]) -> bool {
+        !self.a.is_empty() && sums.iter().fold(Wide::<T>::ZERO, |total, &sum| total + sum).is_nan()
     }
 
     /// Recomputes the NaNs in a run of columns in each of some rows.
@@ -41,8 +43,8 @@ impl<T: GpuFloat> NanFixup<T> {
         &self,
         mut rows: [u32; R],
         column: u32,
-        mut sums: [[T; N]; R],
-    ) -> [[T; N]; R] {
+        mut sums: [[Wide<T>; N]; R],
+    ) -> [[Wide<T>; N]; R] {
         // Shifting the sums along, in place of indexing them, lets these stay loops.
         for _ in 0..opaque(R as u32) {
             no_unroll();
@@ -59,16 +61,16 @@ impl<T: GpuFloat> NanFixup<T> {
     }
 
     #[inline(always)]
-    fn sum(&self, row: u32, column: u32) -> T {
-        let (view, mut sum, mut k) = (&self.view, T::ZERO, 0);
+    fn sum(&self, row: u32, column: u32) -> Wide<T> {
+        let (view, mut sum, mut k) = (&self.view, Wide::<T>::ZERO, 0);
         let exists = row < view.rows && column < self.b_rows;
         while exists && k < view.columns && !sum.is_nan() {
             no_unroll();
-            let a = view.locate(view.row(row), view.column(k)).map(|index| self.a.get(index));
-            let b = self.b.get((group() * self.b_rows + column) * view.columns + k);
+            let a = view.locate(view.row(row), view.column(k)).map(|index| self.a.load(index));
+            let b = self.b.load((group() * self.b_rows + column) * view.columns + k);
             let b_is_gap = b.to_f64().to_bits() == (-0.0_f64).to_bits();
             if !(self.gaps[0] && a.is_none() || self.gaps[1] && b_is_gap) {
-                sum = a.unwrap_or(T::ZERO).mul_add(b, sum);
+                sum = a.unwrap_or(GpuFloat::ZERO).mul_add(b, sum);
             }
             k += 1;
         }

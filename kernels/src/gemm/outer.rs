@@ -3,17 +3,19 @@
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use super::{GemmEpilogue, Store};
 use crate::divisor::Divisor;
+use crate::storage::{Load, Wide};
 
 /// The rows of C that a thread makes, in one column.
 pub const ROWS: usize = 8;
 
 /// `C[i][j] = Σₖ A[k][i] · B[k][j]`, with a thread for each column of each [`ROWS`] rows.
 #[kernel]
-pub fn outer_products<T: GpuFloat>(
+pub fn outer_products<T: Element>(
     a: Input<T>,
     b: Input<T>,
     rows: u32,
@@ -26,11 +28,11 @@ pub fn outer_products<T: GpuFloat>(
     if own[0] >= rows {
         return;
     }
-    let mut sums = [[T::ZERO]; ROWS];
+    let mut sums = [[Wide::<T>::ZERO]; ROWS];
     for k in 0..depth {
-        let b = b.get(k * columns.get() + column);
+        let b = b.load(k * columns.get() + column);
         // Past the last row that one is repeated, to keep the reads in bounds.
-        sums = from_fn(|i| [a.get(k * rows + own[i].min(rows - 1)).mul_add(b, sums[i][0])]);
+        sums = from_fn(|i| [a.load(k * rows + own[i].min(rows - 1)).mul_add(b, sums[i][0])]);
     }
     // SAFETY: each thread has its own rows of its own column.
     unsafe { store.store(&store.rows(own), column, sums) };

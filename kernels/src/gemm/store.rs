@@ -1,30 +1,20 @@
 //! Where the result of a GEMM goes.
 
 use core::array::from_fn;
+use core::ops::Range;
 
 use warpsmith_device::prelude::*;
-use warpsmith_device::{DType, FloatType};
+use warpsmith_device::{DType, Element};
 
 use super::NanFixup;
-use crate::epilogue::{Epilogue, EpilogueOp, sigmoid};
+use crate::epilogue::{Clamp, Epilogue, EpilogueOp, sigmoid};
 use crate::im2col::{Coordinate, Im2col};
+use crate::storage::{Load, Wide};
 
 /// Takes the accumulator from a main loop.
 pub trait GemmEpilogue<T> {
     /// What can be worked out about some rows once, for every column.
     type Rows<const R: usize>;
-
-    /// A fast epilogue that does the same with these sums, if there is one. A whole warp asks.
-    #[inline(always)]
-    fn fast(&self, _sums: &[T]) -> Option<FastEpilogue<T>> {
-        None
-    }
-
-    /// Whether a run of columns is stored in one access.
-    #[inline(always)]
-    fn takes_runs(&self) -> bool {
-        true
-    }
 
     /// A row may lie outside the matrix.
     fn rows<const R: usize>(&self, rows: [u32; R]) -> Self::Rows<R>;
@@ -46,7 +36,7 @@ pub trait GemmEpilogue<T> {
 /// do not overlap.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Store<T> {
+pub struct Store<T: Element> {
     pub epilogue: Epilogue<T>,
     pub view: Im2col,
     /// Whether the view's rows are the columns of C.
@@ -57,58 +47,151 @@ pub struct Store<T> {
     pub is_vec4: bool,
     /// Whether [`FastEpilogue`] can do the work.
     pub is_fast: bool,
+    /// Whether the tensor-core loops' residual epilogue can.
+    pub is_residual: bool,
     pub nan_fixup: NanFixup<T>,
+    /// For a batch norm: the [means and then the variances](Store::store_moments). Empty except on
+    /// the tensor cores.
+    pub moments: Output<Wide<T>>,
 }
 
-impl<T: FloatType> Store<T> {
+/// The rows of C that each mean and variance is of: those of one tensor-core instruction.
+pub const MOMENT_ROWS: u32 = 16;
+
+impl<T: Element> Store<T> {
     /// As [`Epilogue::cast`].
-    pub fn cast<U: FloatType>(self) -> Store<U> {
-        let Self { epilogue, view, transposed, row_bias, is_vec4, is_fast, nan_fixup } = self;
+    pub fn cast<U: Element>(self) -> Store<U> {
+        let Self {
+            epilogue,
+            view,
+            transposed,
+            row_bias,
+            is_vec4,
+            is_fast,
+            is_residual,
+            nan_fixup,
+            moments,
+        } = self;
         let NanFixup { a, view: a_view, b, b_rows, gaps } = nan_fixup;
         let nan_fixup = NanFixup { a: a.cast(), view: a_view, b: b.cast(), b_rows, gaps };
-        let (epilogue, row_bias) = (epilogue.cast(), row_bias.cast());
-        Store { epilogue, view, transposed, row_bias, is_vec4, is_fast, nan_fixup }
+        let (epilogue, row_bias, moments) = (epilogue.cast(), row_bias.cast(), moments.cast());
+        Store {
+            epilogue,
+            view,
+            transposed,
+            row_bias,
+            is_vec4,
+            is_fast,
+            is_residual,
+            nan_fixup,
+            moments,
+        }
     }
-}
 
-impl<T: GpuFloat> Store<T> {
     /// The columns of C.
     #[inline(always)]
     pub fn columns(&self) -> u32 {
         if self.transposed { self.view.rows } else { self.view.columns }
     }
-}
 
-impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
-    type Rows<const R: usize> = ([u32; R], [Coordinate; R]);
-
+    /// Whether none of a warp's sums needs the NaN fix-up. The whole warp asks.
     #[inline(always)]
-    fn fast(&self, sums: &[T]) -> Option<FastEpilogue<T>> {
-        let Epilogue { out, bias, op, .. } = self.epilogue;
-        let floor = if op == EpilogueOp::Relu { T::ZERO } else { T::NEG_INFINITY };
-        let is_sound = !warp::warp_vote_any(warp::FULL_MASK, self.nan_fixup.suspects(sums));
+    pub fn is_sound(&self, sums: &[Wide<T>]) -> bool {
+        !warp::warp_vote_any(warp::FULL_MASK, self.nan_fixup.suspects(sums))
+    }
+
+    /// Whether the epilogue reads a tensor as large as C.
+    #[inline(always)]
+    pub fn reads(&self) -> bool {
+        let Epilogue { addend, other, accumulate, .. } = self.epilogue;
+        self.is_vec4 & (!addend.is_empty() | !other.is_empty() | accumulate)
+    }
+
+    /// Starts to bring into L2 what the epilogue reads in a row, at every `gap`-th of these columns.
+    #[inline(always)]
+    pub fn prefetch(&self, row: u32, columns: Range<u32>, gap: u32) {
+        let (row, mut column) = (self.view.row(row), columns.start);
+        while column < columns.end {
+            no_unroll();
+            if let Some(index) = self.view.locate(row, self.view.column(column)) {
+                self.epilogue.prefetch(index);
+            }
+            column += gap;
+        }
+    }
+
+    /// Stores the mean and the variance of one column's results in the [`MOMENT_ROWS`] rows around
+    /// `row`. Each kind makes a matrix as wide as C. The epilogue is at most a bias.
+    ///
+    /// # Safety
+    /// No other thread has these sums.
+    #[inline(always)]
+    pub unsafe fn store_moments(
+        &self,
+        row: u32,
+        column: u32,
+        sums: [Wide<T>; MOMENT_ROWS as usize],
+    ) {
+        let (bias, share) = (self.epilogue.bias, Wide::<T>::from_f64(1.0 / MOMENT_ROWS as f64));
+        let [bias] = bias.load_or_zeros((column, !bias.is_empty()));
+        let mean = sums.iter().fold(Wide::<T>::ZERO, |total, &sum| total + sum) * share;
+        let squares = sums
+            .iter()
+            .fold(Wide::<T>::ZERO, |total, &sum| (sum - mean).mul_add(sum - mean, total));
+        let index = row / MOMENT_ROWS * self.view.columns + column;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.moments.write(index, mean + bias);
+            self.moments.write(self.moments.len() as u32 / 2 + index, squares * share);
+        }
+    }
+
+    /// A fast epilogue that does the same with these sums, if there is one. A whole warp asks.
+    #[inline(always)]
+    pub fn fast(&self, sums: &[Wide<T>], can_stream: bool) -> Option<FastEpilogue<T>> {
+        let Epilogue { out, bias, op, clamp, is_wide, .. } = self.epilogue;
         let mode = match op {
             // In `f64` a sigmoid is too long to repeat for each sum, and arithmetic sets the pace.
             _ if T::DTYPE == DType::F64 => StoreMode::Plain,
-            EpilogueOp::Sigmoid => StoreMode::Sigmoid,
-            _ if out.len() > CACHED_LEN => StoreMode::Streaming,
+            _ if T::IS_HALF && is_wide => StoreMode::Wide,
+            EpilogueOp::Sigmoid if !T::IS_HALF => StoreMode::Sigmoid,
+            _ if can_stream && out.len() > CACHED_BYTES / size_of::<T>() => StoreMode::Streaming,
             _ => StoreMode::Plain,
         };
-        (self.is_fast && is_sound).then_some(FastEpilogue {
+        (self.is_fast && self.is_sound(sums)).then_some(FastEpilogue {
             out,
             rows: self.view.rows,
             pitch: self.view.pitch,
             first_column: self.view.group_start(),
             bias,
-            floor,
+            clamp,
             mode,
         })
     }
 
+    /// As [`Epilogue::store`], in either type.
+    ///
+    /// # Safety
+    /// As for that.
     #[inline(always)]
-    fn takes_runs(&self) -> bool {
-        self.is_vec4
+    unsafe fn write<const R: usize, const N: usize>(
+        &self,
+        indices: [Option<u32>; R],
+        channel: u32,
+        sums: [[Wide<T>; N]; R],
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.epilogue.wide() {
+                Some(wide) => wide.store(indices, channel, sums),
+                None => self.epilogue.store(indices, channel, sums),
+            }
+        };
     }
+}
+
+impl<T: Element> GemmEpilogue<Wide<T>> for Store<T> {
+    type Rows<const R: usize> = ([u32; R], [Coordinate; R]);
 
     #[inline(always)]
     fn rows<const R: usize>(&self, rows: [u32; R]) -> Self::Rows<R> {
@@ -120,7 +203,7 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
         &self,
         (numbers, rows): &Self::Rows<R>,
         mut column: u32,
-        mut sums: [[T; N]; R],
+        mut sums: [[Wide<T>; N]; R],
     ) {
         if self.nan_fixup.suspects(sums.as_flattened()) {
             sums = self.nan_fixup.recompute(*numbers, column, sums);
@@ -129,13 +212,11 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
         let channel = |column| self.view.group_start() + column;
         if self.is_vec4 {
             // SAFETY: the caller's promise, and the view maps no two elements to one index.
-            unsafe {
-                self.epilogue.store(indices(self.view.column(column)), channel(column), sums)
-            };
+            unsafe { self.write(indices(self.view.column(column)), channel(column), sums) };
             return;
         }
         if !self.row_bias.is_empty() {
-            let bias = numbers.map(|row| self.row_bias.get(row.min(self.view.columns - 1)));
+            let bias = numbers.map(|row| self.row_bias.load(row.min(self.view.columns - 1)));
             sums = from_fn(|row| sums[row].map(|sum| sum + bias[row]));
         }
         // Shifting the sums along, in place of indexing them, lets this stay a loop.
@@ -143,9 +224,7 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
         loop {
             let [place] = self.view.lines([column], !self.transposed);
             // SAFETY: as above.
-            unsafe {
-                self.epilogue.store(indices(place), channel(column), sums.map(|run| [run[0]]))
-            };
+            unsafe { self.write(indices(place), channel(column), sums.map(|run| [run[0]])) };
             sums = sums.map(|run| from_fn(|i| run[(i + 1) % N]));
             column += 1;
             if column.is_multiple_of(N as u32) || column >= columns {
@@ -155,31 +234,33 @@ impl<T: GpuFloat> GemmEpilogue<T> for Store<T> {
     }
 }
 
-/// The commonest epilogue: into an aligned ordinary matrix, with at most a bias, and a ReLU or in
+/// The commonest epilogue: into an aligned ordinary matrix, with at most a bias, and a clamp or in
 /// `f32` a sigmoid.
-pub struct FastEpilogue<T> {
+pub struct FastEpilogue<T: Element> {
     out: Output<T>,
     rows: u32,
     pitch: u32,
     first_column: u32,
     bias: Input<T>,
-    floor: T,
+    clamp: Clamp<Wide<T>>,
     mode: StoreMode,
 }
 
 #[derive(Clone, Copy)]
 enum StoreMode {
     Plain,
-    /// For a result of more than [`CACHED_LEN`] elements.
+    /// For a result of more than [`CACHED_BYTES`].
     Streaming,
     Sigmoid,
+    /// For 16-bit operands whose sums are [stored as they are](Epilogue::is_wide).
+    Wide,
 }
 
-/// Most of the card's cache, in `f32`. A larger result is stored a twentieth faster if it streams,
+/// Most of the card's cache. A larger result is stored a twentieth faster if it streams,
 /// and a smaller one a little slower.
-const CACHED_LEN: usize = 8 << 20;
+const CACHED_BYTES: usize = 32 << 20;
 
-impl FastEpilogue<f32> {
+impl<T: Element> FastEpilogue<T> {
     /// Calls a copy of `work` in which all stores are free of branches.
     #[inline(always)]
     pub fn specialised(self, work: impl Fn(Self)) {
@@ -187,11 +268,12 @@ impl FastEpilogue<f32> {
             StoreMode::Plain => work(Self { mode: StoreMode::Plain, ..self }),
             StoreMode::Streaming => work(Self { mode: StoreMode::Streaming, ..self }),
             StoreMode::Sigmoid => work(Self { mode: StoreMode::Sigmoid, ..self }),
+            StoreMode::Wide => work(Self { mode: StoreMode::Wide, ..self }),
         }
     }
 }
 
-impl<T: GpuFloat> GemmEpilogue<T> for FastEpilogue<T> {
+impl<T: Element> GemmEpilogue<Wide<T>> for FastEpilogue<T> {
     type Rows<const R: usize> = [Option<u32>; R];
 
     #[inline(always)]
@@ -204,15 +286,22 @@ impl<T: GpuFloat> GemmEpilogue<T> for FastEpilogue<T> {
         &self,
         rows: &[Option<u32>; R],
         column: u32,
-        sums: [[T; N]; R],
+        sums: [[Wide<T>; N]; R],
     ) {
         let column = self.first_column + column;
-        let bias = if self.bias.is_empty() { [T::ZERO; N] } else { self.bias.get_vector(column) };
+        let bias =
+            if self.bias.is_empty() { [Wide::<T>::ZERO; N] } else { self.bias.load_vector(column) };
         let sums = sums.map(|run| from_fn::<_, N, _>(|i| run[i] + bias[i]));
-        let floored = |value| if value < self.floor { self.floor } else { value };
+        let clamped = |sum: Wide<T>| match T::DTYPE {
+            DType::F32 | DType::Bf16 | DType::F16 => {
+                self.clamp.cast().apply_bounded(sum.same()).same()
+            }
+            DType::F64 => self.clamp.apply(sum),
+        };
         let values = match self.mode {
             StoreMode::Sigmoid => sums.map(|run| run.map(sigmoid)),
-            _ => sums.map(|run| run.map(floored)),
+            StoreMode::Wide => sums,
+            _ => sums.map(|run| run.map(clamped)),
         };
         for row in 0..R {
             if let Some(start) = rows[row] {
@@ -220,8 +309,11 @@ impl<T: GpuFloat> GemmEpilogue<T> for FastEpilogue<T> {
                 // SAFETY: the caller's promise.
                 unsafe {
                     match self.mode {
-                        StoreMode::Streaming => self.out.stream_vector(index, values[row]),
-                        _ => self.out.write_vector(index, values[row]),
+                        StoreMode::Wide => self.out.cast().write_vector(index, values[row]),
+                        StoreMode::Streaming => {
+                            self.out.stream_vector(index, T::narrow_all(values[row]))
+                        }
+                        _ => self.out.write_vector(index, T::narrow_all(values[row])),
                     }
                 }
             }

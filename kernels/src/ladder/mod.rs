@@ -11,10 +11,12 @@
 //! | [`reductions`] | Several threads for one sum: through shared memory, tiled, by warp shuffles |
 //! | [`tiles`] | Several sums for one thread: in registers, from shared tiles, by vector loads |
 //! | [`tensor_cores`] | The same tiles, multiplied by `mma.sync` |
+//! | [`pipeline`] | Feeding the tensor cores: swizzled tiles read by `ldmatrix`, a ring of them filled by `cp.async` |
 //! | [`depthwise`] | The depthwise convolution: a thread per output, a 2×2 tile, fused with 1×1 |
 //! | [`weight_gradient`] | Its weight gradient: a thread per weight, split-K within a block |
 
 pub mod depthwise;
+pub mod pipeline;
 pub mod pointwise;
 pub mod reductions;
 pub mod tensor_cores;

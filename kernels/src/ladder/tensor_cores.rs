@@ -1,7 +1,6 @@
-//! The last rung before the kernel that ships.
+//! The first rung on tensor cores.
 
-use warpsmith_device::hopper::mma::mma_tf32;
-use warpsmith_device::hopper::wgmma::round_to_tf32;
+use warpsmith_device::ampere::{mma_tf32, round_to_tf32};
 use warpsmith_device::prelude::*;
 
 use super::pointwise::PointwiseShape;
@@ -9,7 +8,7 @@ use super::tiles::{DEPTH, SIDE, WIDE_PITCH, stage_wide};
 
 /// Rung 8: rung 7, with the same launch, on tensor cores. Each of the eight warps has 16 pixels
 /// and 32 outputs, as four products of 16×8×8. The operands keep 11 bits, so the error is TF32's.
-#[kernel(hopper, threads = crate::ladder::tiles::THREADS)]
+#[kernel(ampere, threads = crate::ladder::tiles::THREADS)]
 pub fn ladder_tensor_cores(
     x: Input<f32>,
     w: Input<f32>,
@@ -20,8 +19,7 @@ pub fn ladder_tensor_cores(
     let x_tile = shared_array![f32; (SIDE * WIDE_PITCH) as usize];
     let w_tile = shared_array![f32; (SIDE * WIDE_PITCH) as usize];
     let corner = shape.corner(SIDE, thread::block_idx_x());
-    let (warp, lane) = (thread::thread_idx_x() / 32, thread::thread_idx_x() % 32);
-    let (top, left) = (warp / 2 * 16, warp % 2 * 32);
+    let ((top, left), lane) = (warp_corner(), thread::thread_idx_x() % 32);
     // `mma_tf32` says which elements belong to lane 4g + t.
     let (g, t) = (lane / 4, lane % 4);
     let mut sums = [[0.0; 4]; 4];
@@ -40,6 +38,27 @@ pub fn ladder_tensor_cores(
         }
         thread::sync_threads();
     }
+    // SAFETY: each block has its own corner.
+    unsafe { store_fragments(y, bias, shape, corner, sums) };
+}
+
+/// This warp's first pixel and first output in the block's tile.
+pub(super) fn warp_corner() -> (u32, u32) {
+    let warp = thread::thread_idx_x() / 32;
+    (warp / 2 * 16, warp % 2 * 32)
+}
+
+/// # Safety
+/// No other block has this corner.
+pub(super) unsafe fn store_fragments(
+    y: Output<f32>,
+    bias: Input<f32>,
+    shape: PointwiseShape,
+    corner: (u32, u32),
+    sums: [[f32; 4]; 4],
+) {
+    let ((top, left), lane) = (warp_corner(), thread::thread_idx_x() % 32);
+    let (g, t) = (lane / 4, lane % 4);
     for j in 0..4 {
         for n in 0..4 {
             let pixel = corner.0 + top + g + n / 2 * 8;

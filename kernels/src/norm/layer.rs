@@ -1,9 +1,11 @@
 //! Layer norm over the channels of each pixel. A warp takes a pixel, and reads it several times
 //! over from the cache.
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::epilogue::Epilogue;
+use crate::storage::{Load, LoadStore, Wide};
 
 /// The rows of a matrix, each with as many channels as `weight`.
 #[derive(Clone, Copy)]
@@ -16,15 +18,15 @@ pub struct Rows<T> {
 }
 
 /// A lane's view of its warp's row.
-struct Row<T> {
+struct Row<T: Element> {
     x: Input<T>,
     start: u32,
     channels: u32,
-    mean: T,
-    inverse_std: T,
+    mean: Wide<T>,
+    inverse_std: Wide<T>,
 }
 
-impl<T: GpuFloat> Row<T> {
+impl<T: Element> Row<T> {
     #[inline(always)]
     fn of(rows: &Rows<T>) -> Option<Self> {
         let row =
@@ -33,11 +35,16 @@ impl<T: GpuFloat> Row<T> {
             return None;
         }
         let (x, channels) = (rows.x, rows.weight.len() as u32);
-        let mut row =
-            Self { x, start: row * channels, channels, mean: T::ZERO, inverse_std: T::ONE };
-        row.mean = T::from_f64(row.mean_of(|channel| row.normalized(channel)));
+        let mut row = Self {
+            x,
+            start: row * channels,
+            channels,
+            mean: Wide::<T>::ZERO,
+            inverse_std: Wide::<T>::ONE,
+        };
+        row.mean = Wide::<T>::from_f64(row.mean_of(|channel| row.normalized(channel)));
         let variance = row.mean_of(|channel| row.normalized(channel) * row.normalized(channel));
-        row.inverse_std = T::from_f64(1.0 / GpuFloat::sqrt(variance + rows.epsilon));
+        row.inverse_std = Wide::<T>::from_f64(1.0 / GpuFloat::sqrt(variance + rows.epsilon));
         Some(row)
     }
 
@@ -47,46 +54,46 @@ impl<T: GpuFloat> Row<T> {
     }
 
     #[inline(always)]
-    fn mean_of(&self, term: impl Fn(u32) -> T) -> f64 {
+    fn mean_of(&self, term: impl Fn(u32) -> Wide<T>) -> f64 {
         let sum = self.own_channels().fold(0.0, |sum, channel| sum + term(channel).to_f64());
         warp::warp_reduce(sum, |a, b| a + b) / f64::from(self.channels)
     }
 
     #[inline(always)]
-    fn normalized(&self, channel: u32) -> T {
-        (self.x.get(self.start + channel) - self.mean) * self.inverse_std
+    fn normalized(&self, channel: u32) -> Wide<T> {
+        (self.x.load(self.start + channel) - self.mean) * self.inverse_std
     }
 }
 
 /// `epilogue(normalized · weight)`. It saves `normalized` too, for the weight's gradient.
 #[kernel]
-pub fn layer_norm<T: GpuFloat>(rows: Rows<T>, normalized: Output<T>, epilogue: Epilogue<T>) {
+pub fn layer_norm<T: Element>(rows: Rows<T>, normalized: Output<T>, epilogue: Epilogue<T>) {
     let Some(row) = Row::of(&rows) else { return };
     for channel in row.own_channels() {
         let (index, value) = (row.start + channel, row.normalized(channel));
         // SAFETY: each lane has its own channels of its warp's row.
         unsafe {
-            normalized.write(index, value);
-            epilogue.store([Some(index)], channel, [[value * rows.weight.get(channel)]]);
+            normalized.store_vector(index, [value]);
+            epilogue.store([Some(index)], channel, [[value * rows.weight.load(channel)]]);
         }
     }
 }
 
 /// `epilogue(∂loss/∂x)`. If it `holds_std`, that counts as a constant, which makes the layer linear.
 #[kernel]
-pub fn layer_norm_gradient<T: GpuFloat>(
+pub fn layer_norm_gradient<T: Element>(
     rows: Rows<T>,
     dy: Input<T>,
     holds_std: bool,
     epilogue: Epilogue<T>,
 ) {
     let Some(row) = Row::of(&rows) else { return };
-    let scaled = |channel| dy.get(row.start + channel) * rows.weight.get(channel);
-    let shift = T::from_f64(row.mean_of(scaled));
+    let scaled = |channel| dy.load(row.start + channel) * rows.weight.load(channel);
+    let shift = Wide::<T>::from_f64(row.mean_of(scaled));
     let slope = if holds_std {
-        T::ZERO
+        Wide::<T>::ZERO
     } else {
-        T::from_f64(row.mean_of(|channel| scaled(channel) * row.normalized(channel)))
+        Wide::<T>::from_f64(row.mean_of(|channel| scaled(channel) * row.normalized(channel)))
     };
     for channel in row.own_channels() {
         let value = (scaled(channel) - shift - slope * row.normalized(channel)) * row.inverse_std;

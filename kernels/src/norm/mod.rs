@@ -2,3 +2,5 @@
 
 pub mod batch;
 pub mod layer;
+pub mod normalize;
+pub mod pooled;

@@ -2,4 +2,5 @@
 //! and never stored.
 
 pub mod simt;
+pub mod sm80;
 pub mod sm90;

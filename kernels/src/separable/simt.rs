@@ -2,17 +2,19 @@
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
-use crate::epilogue::relu;
+use crate::epilogue::Clamp;
 use crate::gemm::simt::{THREADS, multiply};
 use crate::gemm::{Matrix, Source, Store, TileScheduler};
 use crate::im2col::Im2col;
+use crate::storage::{Load, Wide};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Depthwise<T> {
+pub struct Depthwise<T: Element> {
     pub x: Input<T>,
     pub weights: Input<T>,
     /// May be empty.
@@ -23,12 +25,12 @@ pub struct Depthwise<T> {
     pub multiplier: Divisor,
     /// Whether four output channels can read their inputs in one access.
     pub is_vec4: bool,
-    pub relu: bool,
+    pub clamp: Clamp<Wide<T>>,
     /// Whether the filter is 3×3, and both its weights and its inputs can be read in vec4s.
     pub is_common: bool,
 }
 
-impl<T: GpuFloat> Source<T> for Depthwise<T> {
+impl<T: Element> Source<Wide<T>> for Depthwise<T> {
     type Rows<const N: usize> = [u32; N];
 
     #[inline(always)]
@@ -42,9 +44,9 @@ impl<T: GpuFloat> Source<T> for Depthwise<T> {
     }
 
     #[inline(always)]
-    fn vec4s<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[T; 4]; N] {
+    fn vec4s<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[Wide<T>; 4]; N] {
         if first >= self.outputs {
-            return [[T::ZERO; 4]; N];
+            return [[Wide::<T>::ZERO; 4]; N];
         }
         // Past the last channel that one is repeated, to keep the reads in bounds.
         let channels = [0, 1, 2, 3].map(|i| (first + i).min(self.outputs - 1));
@@ -55,35 +57,38 @@ impl<T: GpuFloat> Source<T> for Depthwise<T> {
             pixels.map(|pixel| self.convolve(pixel, channels))
         };
         let bias = if self.bias.is_empty() {
-            [T::ZERO; 4]
+            [Wide::<T>::ZERO; 4]
         } else {
-            channels.map(|channel| self.bias.get(channel))
+            channels.map(|channel| self.bias.load(channel))
         };
         sums.map(|sums| {
             from_fn(|i| {
-                let value = if self.relu { relu(sums[i] + bias[i]) } else { sums[i] + bias[i] };
-                if first + i as u32 == channels[i] { value } else { T::ZERO }
+                let value = self.clamp.apply(sums[i] + bias[i]);
+                if first + i as u32 == channels[i] { value } else { Wide::<T>::ZERO }
             })
         })
     }
 }
 
-impl<T: GpuFloat> Depthwise<T> {
+impl<T: Element> Depthwise<T> {
     #[inline(always)]
-    fn convolve(&self, pixel: u32, channels: [u32; 4]) -> [T; 4] {
+    fn convolve(&self, pixel: u32, channels: [u32; 4]) -> [Wide<T>; 4] {
         let (view, row) = (&self.view, self.view.row(pixel));
         let filters = channels.map(|channel| channel * view.columns);
         let inputs = |index: u32| match self.is_vec4 {
-            true => self.x.get_vector(index + channels[0]),
-            false => channels.map(|channel| self.x.get(index + self.multiplier.div_rem(channel).0)),
+            true => self.x.load_vector(index + channels[0]),
+            false => {
+                channels.map(|channel| self.x.load(index + self.multiplier.div_rem(channel).0))
+            }
         };
         // Each line of the filter has its own sum, which keeps large filters accurate.
-        let (mut total, line_len) = ([T::ZERO; 4], view.x.taps.get());
+        let (mut total, line_len) = ([Wide::<T>::ZERO; 4], view.x.taps.get());
         for line in 0..view.y.taps.get() {
-            let mut sum = [T::ZERO; 4];
+            let mut sum = [Wide::<T>::ZERO; 4];
             for tap in line * line_len..(line + 1) * line_len {
-                let inputs = view.locate(row, view.column(tap)).map_or([T::ZERO; 4], inputs);
-                sum = from_fn(|i| inputs[i].mul_add(self.weights.get(filters[i] + tap), sum[i]));
+                let inputs =
+                    view.locate(row, view.column(tap)).map_or([Wide::<T>::ZERO; 4], inputs);
+                sum = from_fn(|i| inputs[i].mul_add(self.weights.load(filters[i] + tap), sum[i]));
             }
             total = from_fn(|i| total[i] + sum[i]);
         }
@@ -92,15 +97,15 @@ impl<T: GpuFloat> Depthwise<T> {
 
     /// Four channels' 36 weights are contiguous, and serve all the pixels.
     #[inline(always)]
-    fn convolve_3x3<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[T; 4]; N] {
+    fn convolve_3x3<const N: usize>(&self, pixels: &[u32; N], first: u32) -> [[Wide<T>; 4]; N] {
         let view = &self.view;
-        let weights: [[T; 4]; 9] =
-            from_fn(|vec4| self.weights.get_vector(9 * first + 4 * vec4 as u32));
+        let weights: [[Wide<T>; 4]; 9] =
+            from_fn(|vec4| self.weights.load_vector(9 * first + 4 * vec4 as u32));
         view.rows_at(*pixels).map(|row| {
-            (0..9).fold([T::ZERO; 4], |sums, tap| {
+            (0..9).fold([Wide::<T>::ZERO; 4], |sums, tap| {
                 let (x, y) = (tap as u32 % 3 * view.x.dilation, tap as u32 / 3 * view.y.dilation);
                 let index = view.locate(row, view.place(0, x, y, first));
-                let inputs = index.map_or([T::ZERO; 4], |index| self.x.get_vector(index));
+                let inputs = index.map_or([Wide::<T>::ZERO; 4], |index| self.x.load_vector(index));
                 from_fn(|i| inputs[i].mul_add(weights.as_flattened()[9 * i + tap], sums[i]))
             })
         })
@@ -109,11 +114,11 @@ impl<T: GpuFloat> Depthwise<T> {
 
 /// Launched as [`gemm_simt_64`](crate::gemm::simt::gemm_simt_64()) is.
 #[kernel(threads = THREADS, blocks = 1)]
-pub fn separable_64<T: GpuFloat>(
+pub fn separable_64<T: Element>(
     a: Depthwise<T>,
     b: Matrix<T>,
     scheduler: TileScheduler,
     store: Store<T>,
 ) {
-    multiply::<T, 1>(&a, &b, &scheduler, &store);
+    multiply::<Wide<T>, 1>(&a, &b, &scheduler, &store);
 }

@@ -10,7 +10,7 @@ use warpsmith_device::hopper::wgmma::load_matrices;
 use warpsmith_device::hopper::{Barrier, TensorMap, copy_async, swizzled};
 use warpsmith_device::prelude::*;
 
-use crate::epilogue::relu;
+use crate::epilogue::Clamp;
 use crate::gemm::sm90::{DEPTH, Fragments, Loader, MatrixLoader, StagedOperand, variants};
 use crate::gemm::{Store, TileScheduler};
 use crate::im2col::{Im2col, NOWHERE};
@@ -39,7 +39,8 @@ pub struct Squares {
     pub input: Im2col,
     /// The output as one channel, with a row for each square and a tap for each of its pixels.
     pub pixels: Im2col,
-    pub relu: bool,
+    /// [Bounded](Clamp::bounded).
+    pub clamp: Clamp<f32>,
 }
 
 /// For a filter of `TAPS`×`TAPS`.
@@ -175,7 +176,7 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
         }
     }
 
-    /// The ReLU is done here, since the converter sets the pace.
+    /// The activation is done here, since the converter sets the pace.
     #[inline(always)]
     fn fragments(&self, warp: u32, _: u32, _: u32, stage: Shared<f32>) -> Fragments {
         let lane = warp::lane_id();
@@ -183,7 +184,9 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
         let fragments: Fragments = from_fn(|slice| {
             load_matrices(results, swizzled(lane % SIDE, 8 * slice as u32 + lane / 16 * 4))
         });
-        if self.squares.relu { fragments.map(|slice| slice.map(relu)) } else { fragments }
+        let clamp = self.squares.clamp;
+        let clamped = || fragments.map(|slice| slice.map(|value| clamp.apply_bounded(value)));
+        if clamp.floor == f32::NEG_INFINITY { fragments } else { clamped() }
     }
 
     #[inline(always)]

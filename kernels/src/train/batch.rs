@@ -2,10 +2,12 @@
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
 
 use super::augment::Augment;
 use crate::divisor::Divisor;
+use crate::storage::{LoadStore, Wide};
 
 /// A thread waits for the clock and then for its sample's index; several values share that wait.
 pub const VALUES_PER_THREAD: usize = 4;
@@ -29,11 +31,11 @@ pub struct Gather<T> {
     pub augment: Augment,
 }
 
-impl<T: GpuFloat> Gather<T> {
+impl<T: Element> Gather<T> {
     /// `value` gets an index into the data set, whether to take zero instead, as beyond a shifted
     /// image's edge, and the index within the sample.
     #[inline(always)]
-    fn run(self, value: impl Fn(u32, bool, u32) -> T) {
+    fn run(self, value: impl Fn(u32, bool, u32) -> Wide<T>) {
         let (row, first) = self.threads_per_sample.div_rem(thread::index_1d());
         if row >= self.labels.len() as u32 {
             return;
@@ -59,7 +61,7 @@ impl<T: GpuFloat> Gather<T> {
         };
         for i in (0..VALUES_PER_THREAD).filter(|&i| within[i] < self.sample_len) {
             // SAFETY: each value of the batch belongs to one thread.
-            unsafe { self.x.write(row * self.sample_len + within[i], values[i]) };
+            unsafe { self.x.store_vector(row * self.sample_len + within[i], [values[i]]) };
         }
         if first == 0 {
             // SAFETY: one thread of each row gets here.
@@ -69,21 +71,21 @@ impl<T: GpuFloat> Gather<T> {
 }
 
 #[kernel]
-pub fn gather_values<T: GpuFloat>(gather: Gather<T>, values: Input<T>) {
-    gather.run(|index, is_blank, _| if is_blank { T::ZERO } else { values.get(index) });
+pub fn gather_values<T: Element>(gather: Gather<T>, values: Input<Wide<T>>) {
+    gather.run(|index, is_blank, _| if is_blank { Wide::<T>::ZERO } else { values.get(index) });
 }
 
 /// `(pixel / 255 − mean) / std`. `normalisation` has a mean and a std for each of `channels`.
 #[kernel]
-pub fn gather_pixels<T: GpuFloat>(
+pub fn gather_pixels<T: Element>(
     gather: Gather<T>,
     pixels: Input<u8>,
-    normalisation: Input<T>,
+    normalisation: Input<Wide<T>>,
     channels: Divisor,
 ) {
     gather.run(|index, is_blank, within| {
         let [mean, std] = normalisation.get_vector(2 * channels.div_rem(within).1);
         let pixel = pixels.get(index) * u8::from(!is_blank);
-        (T::from_u32(pixel.into()) / T::from_u32(255) - mean) / std
+        (Wide::<T>::from_u32(pixel.into()) / Wide::<T>::from_u32(255) - mean) / std
     });
 }

@@ -9,7 +9,9 @@ use warpsmith_device::prelude::*;
 use warpsmith_device::{DType, Element};
 
 use super::loss::{THREADS, Totals};
+use super::loss_scale::scaled;
 use crate::epilogue::Epilogue;
+use crate::storage::{Load, LoadStore, Wide};
 use crate::sums::across_warp;
 
 /// The most classes. Each row has a team of as many lanes.
@@ -27,7 +29,7 @@ const HALF: u32 = WARPS / 2;
 /// `x`, `weights` and the arrays of `dx` are aligned, with rows of `inputs`, a multiple of four.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Head<T> {
+pub struct Head<T: Element> {
     pub x: Input<T>,
     pub weights: Input<T>,
     pub bias: Input<T>,
@@ -43,44 +45,49 @@ pub struct Head<T> {
 /// stores row `i` of `gradients`: the sums of `dx`'s columns, then the gradients of the weights and
 /// of the bias, then zeros up to a multiple of four.
 #[kernel(threads = THREADS, blocks = 1)]
-pub fn head<T: GpuFloat>(head: Head<T>, gradients: Output<T>, totals: Output<f64>) {
+pub fn head<T: Element>(
+    head: Head<T>,
+    gradients: Output<Wide<T>>,
+    totals: Output<f64>,
+    loss_scale: Input<f32>,
+) {
     let (thread, classes) = (thread::thread_idx_x(), head.bias.len().min(CLASSES) as u32);
     let first = thread::block_idx_x() * head.rows_per_block;
     let rows = head.rows_per_block.min(head.labels.len() as u32 - first);
     let mut totals = Totals::open(totals);
 
     // Both are `[class][row]`.
-    let logits = shared_array![T; CLASSES * ROWS as usize];
-    let deltas = shared_array![T; CLASSES * ROWS as usize];
+    let logits = shared_array![Wide<T>; CLASSES * ROWS as usize];
+    let deltas = shared_array![Wide<T>; CLASSES * ROWS as usize];
     let (pairs, warp, lane) = (classes.div_ceil(2), thread / 32, warp::lane_id());
     for task in (warp..rows.div_ceil(CHUNK as u32) * pairs).step_by(WARPS as usize) {
         no_unroll();
         let (chunk, pair) = (task / pairs * CHUNK as u32, task % pairs * 2);
         let product = match T::DTYPE {
-            DType::F32 => Head::product::<{ f32::LANES }>,
+            DType::F32 | DType::Bf16 | DType::F16 => Head::product::<{ f32::LANES }>,
             DType::F64 => Head::product::<{ f64::LANES }>,
         };
         let own_rows = chunk_of(first, rows, chunk);
         let (row, class) = (chunk + lane % CHUNK as u32, pair + lane / CHUNK as u32);
-        let logit = head.bias.get(class.min(classes - 1))
+        let logit = head.bias.load(class.min(classes - 1))
             + product(&head, own_rows, [pair, (pair + 1).min(classes - 1)]);
         if row < rows && class < classes.min(pair + 2) {
             logits.set(class * ROWS + row, logit);
             // SAFETY: each class of each row belongs to one thread.
-            unsafe { head.logits.write((first + row) * classes + class, logit) };
+            unsafe { head.logits.store_vector((first + row) * classes + class, [logit]) };
         }
     }
     let (row, class) = (thread / CLASSES as u32, thread % CLASSES as u32);
     let label = (row < rows).then(|| head.labels.get(first + row));
     let at = |class: u32| class * ROWS + row;
-    deltas.set(at(class), T::ZERO);
+    deltas.set(at(class), Wide::<T>::ZERO);
     thread::sync_threads();
 
     // A warp has two teams.
     if row / 2 * 2 < rows {
         let logit = |class| logits.get(class * ROWS + row.min(rows - 1));
-        let keep = |class, delta| deltas.set(at(class), delta);
-        totals.add_row((CLASSES as u32, classes), label, T::ZERO, logit, keep);
+        let keep = |class, delta| deltas.set(at(class), scaled::<T>(delta, loss_scale));
+        totals.add_row((CLASSES as u32, classes), label, Wide::<T>::ZERO, logit, keep);
     }
     thread::sync_threads();
 
@@ -111,24 +118,25 @@ pub fn head<T: GpuFloat>(head: Head<T>, gradients: Output<T>, totals: Output<f64
         }
     }
     if thread < classes.next_multiple_of(4) {
-        let sum = (0..ROWS).fold(T::ZERO, |sum, row| sum + deltas.get(thread * ROWS + row));
+        let sum = (0..ROWS).fold(Wide::<T>::ZERO, |sum, row| sum + deltas.get(thread * ROWS + row));
         // SAFETY: as above.
         unsafe { gradients.write(start + (classes + 1) * head.inputs + thread, sum) };
     }
     totals.close();
 }
 
-impl<T: GpuFloat> Head<T> {
+impl<T: Element> Head<T> {
     /// A warp multiplies a chunk of rows by the weights of two classes, in runs of `N`. Lane `i` gets
     /// the sum for row `i % CHUNK` of class `i / CHUNK % 2`.
     #[inline(always)]
-    fn product<const N: usize>(&self, rows: [u32; CHUNK], classes: [u32; 2]) -> T {
-        let mut sums = [T::ZERO; 2 * CHUNK];
+    fn product<const N: usize>(&self, rows: [u32; CHUNK], classes: [u32; 2]) -> Wide<T> {
+        let mut sums = [Wide::<T>::ZERO; 2 * CHUNK];
         for input in (N as u32 * warp::lane_id()..self.inputs).step_by(32 * N) {
             no_unroll();
-            let x: [[T; N]; _] = rows.map(|row| self.x.get_vector(row * self.inputs + input));
-            let weights: [[T; N]; _] =
-                classes.map(|class| self.weights.get_vector(class * self.inputs + input));
+            let x: [[Wide<T>; N]; _] =
+                rows.map(|row| self.x.load_vector(row * self.inputs + input));
+            let weights: [[Wide<T>; N]; _] =
+                classes.map(|class| self.weights.load_vector(class * self.inputs + input));
             sums = from_fn(|at| {
                 (0..N)
                     .fold(sums[at], |sum, i| x[at % CHUNK][i].mul_add(weights[at / CHUNK][i], sum))
@@ -139,17 +147,23 @@ impl<T: GpuFloat> Head<T> {
 
     /// Stores two columns of the block's rows of `dx`, and gives their sums.
     #[inline(always)]
-    fn input_gradient(&self, first: u32, rows: u32, input: u32, deltas: Shared<T>) -> [T; 2] {
-        let (mut sums, classes) = ([T::ZERO; 2], self.bias.len() as u32);
+    fn input_gradient(
+        &self,
+        first: u32,
+        rows: u32,
+        input: u32,
+        deltas: Shared<Wide<T>>,
+    ) -> [Wide<T>; 2] {
+        let (mut sums, classes) = ([Wide::<T>::ZERO; 2], self.bias.len() as u32);
         for chunk in (0..rows).step_by(CHUNK) {
             no_unroll();
-            let mut dx = [[T::ZERO; 2]; CHUNK];
+            let mut dx = [[Wide::<T>::ZERO; 2]; CHUNK];
             for pair in (0..classes).step_by(2) {
                 no_unroll();
                 // A class past the last has deltas of zero.
                 for class in (0..2).map(|next| pair + next) {
                     let start = class.min(classes - 1) * self.inputs;
-                    let weights: [T; 2] = self.weights.get_vector(start + input);
+                    let weights: [Wide<T>; 2] = self.weights.load_vector(start + input);
                     let deltas = deltas_of(deltas, class, chunk);
                     dx = from_fn(|row| from_fn(|i| deltas[row].mul_add(weights[i], dx[row][i])));
                 }
@@ -172,13 +186,13 @@ impl<T: GpuFloat> Head<T> {
         first: u32,
         rows: u32,
         [class, input]: [u32; 2],
-        deltas: Shared<T>,
-    ) -> [[T; 4]; 2] {
-        let mut sums = [[T::ZERO; 4]; 2];
+        deltas: Shared<Wide<T>>,
+    ) -> [[Wide<T>; 4]; 2] {
+        let mut sums = [[Wide::<T>::ZERO; 4]; 2];
         for chunk in (0..rows).step_by(CHUNK) {
             no_unroll();
-            let x: [[T; 4]; _] = chunk_of(first, rows, chunk)
-                .map(|row| self.x.get_vector(row * self.inputs + input));
+            let x: [[Wide<T>; 4]; _] = chunk_of(first, rows, chunk)
+                .map(|row| self.x.load_vector(row * self.inputs + input));
             sums = from_fn(|next| {
                 let deltas = deltas_of(deltas, class + next as u32, chunk);
                 from_fn(|i| {

@@ -1,7 +1,10 @@
 //! Softmax cross-entropy: the loss, its gradient and the count of right answers, in one launch.
 
-use warpsmith_device::Pod;
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, Pod};
+
+use super::loss_scale::scaled;
+use crate::storage::{Load, LoadStore, Wide};
 
 pub const THREADS: u32 = 512;
 const WARPS: u32 = THREADS / 32;
@@ -136,16 +139,17 @@ pub struct LossOptions<T> {
 /// Each row gets a `team` of threads: a power of two up to 32, or [`THREADS`]. There may be any
 /// number of blocks of [`THREADS`]; each adds [`TOTALS`] numbers to its own slot of `totals`.
 #[kernel(threads = THREADS)]
-pub fn cross_entropy<T: GpuFloat>(
+pub fn cross_entropy<T: Element>(
     logits: Input<T>,
     labels: Input<u32>,
-    classes: u32,
-    team: u32,
-    options: LossOptions<T>,
+    classes_and_team: [u32; 2],
+    options: LossOptions<Wide<T>>,
     gradient: Output<T>,
     totals: Output<f64>,
+    loss_scale: Input<f32>,
 ) {
-    let LossOptions { scale, smoothing } = options;
+    let (LossOptions { scale, smoothing }, [classes, team]) = (options, classes_and_team);
+    let scale = scaled::<T>(scale, loss_scale);
     let (rows, teams) = (labels.len() as u32, THREADS >> team.trailing_zeros());
     let (mut totals, mut first_row) = (Totals::open(totals), thread::block_idx_x() * teams);
     while first_row < rows {
@@ -155,9 +159,9 @@ pub fn cross_entropy<T: GpuFloat>(
             (team, classes),
             (row < rows).then(|| labels.get(row)),
             smoothing,
-            |class| logits.get(start + class),
+            |class| logits.load(start + class),
             // SAFETY: each class of each row belongs to one thread.
-            |class, value| unsafe { gradient.write(start + class, scale * value) },
+            |class, value| unsafe { gradient.store_vector(start + class, [scale * value]) },
         );
         first_row += thread::grid_dim_x() * teams;
     }

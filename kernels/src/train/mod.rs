@@ -8,4 +8,5 @@ pub mod batch;
 pub mod dropout;
 pub mod head;
 pub mod loss;
+pub mod loss_scale;
 pub mod update;

@@ -84,6 +84,8 @@ pub fn compile(kernels: &Path, tier: &TierSpec, target: &Path) -> Result<Compile
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "3")
         .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
         .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
+        // An incremental build inlines differently, and so would give other PTX.
+        .env("CARGO_INCREMENTAL", "0")
         // Under clippy, this would lint the kernels instead of compiling them.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .stdout(io::stderr())

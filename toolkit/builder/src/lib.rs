@@ -205,7 +205,9 @@ impl CudaBuilder {
             let compiled = compile::compile(&self.kernels, tier, target)?;
             let mut modules = limits::runnable(modules::split(&compiled.ptx), tier)?;
             modules.retain(|(name, module)| {
-                lower.get(name).is_none_or(|lower| tier.with_own_header(lower) != *module)
+                lower
+                    .get(name)
+                    .is_none_or(|lower| !modules::are_alike(&tier.with_own_header(lower), module))
             });
             lower.extend(modules.iter().cloned());
             tiers.push((tier.name, modules));

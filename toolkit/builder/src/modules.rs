@@ -129,13 +129,28 @@ fn aligned(head: &str, parameter: &str, bytes: u32) -> String {
 /// Newer PTX can unpack half of a register into `_`. The older spelling serves every tier, so that
 /// modules which differ in nothing else are stored once.
 fn without_sink(line: &str) -> String {
-    match line.strip_prefix("\tmov.b64 \t") {
-        Some(operands) if operands.starts_with("{_, ") || operands.contains(", _}") => {
+    let unpacking = [(64, "\tmov.b64 \t"), (32, "\tmov.b32 \t")]
+        .into_iter()
+        .find_map(|(bits, start)| Some((bits, line.strip_prefix(start)?)));
+    match unpacking {
+        Some((bits, operands)) if operands.starts_with("{_, ") || operands.contains(", _}") => {
             let operands = operands.trim_end().replace("{_,", "{tmp,").replace(", _}", ", tmp}");
-            format!("\t{{ .reg .b32 tmp; mov.b64 {operands} }}\n")
+            format!("\t{{ .reg .b{} tmp; mov.b{bits} {operands} }}\n", bits / 2)
         }
         _ => line.into(),
     }
+}
+
+/// Whether two modules differ at most in the order of the terms of integer sums, which the compiler picks
+/// differently for different cards.
+pub fn are_alike(one: &str, other: &str) -> bool {
+    fn sum(line: &str) -> Option<(&str, &str, &str)> {
+        let (start, terms) = line.strip_prefix("\tadd.s")?.strip_suffix(';')?.split_once(", ")?;
+        let (a, b) = terms.split_once(", ")?;
+        Some((start, a.min(b), a.max(b)))
+    }
+    let lines = |module| str::lines(module).map(|line| sum(line).ok_or(line));
+    lines(one).eq(lines(other))
 }
 
 fn without_comments(ptx: &str) -> String {
@@ -149,6 +164,14 @@ fn without_comments(ptx: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_the_terms_of_a_sum_may_change_places() {
+        let module = "\tadd.s64 \t%rd1, %rd2, %rd3;\n\tsub.s32 \t%r1, %r2, %r3;\n";
+        assert!(super::are_alike(module, &module.replace("%rd2, %rd3", "%rd3, %rd2")));
+        assert!(!super::are_alike(module, &module.replace("%rd1, %rd2", "%rd2, %rd1")));
+        assert!(!super::are_alike(module, &module.replace("%r2, %r3", "%r3, %r2")));
+    }
+
     #[test]
     fn each_kernel_gets_the_header_its_own_data_and_its_directives() {
         let ptx = ".target sm_90a\n.global .align 4 .b8 table[4] = {1};\n\

@@ -40,6 +40,17 @@ pub struct Input<T> {
 #[repr(C)]
 pub struct Output<T>(Input<T>);
 
+/// Asks for the 128 bytes around an [address](Input::address) to be brought into the L2 cache, and
+/// does not wait for them. It changes no result.
+#[inline(always)]
+pub fn prefetch_l2(address: usize) {
+    on! {
+        // SAFETY: a hint, which reads nothing into the thread.
+        gpu => unsafe { core::arch::asm!("prefetch.global.L2 [{}];", in(reg64) address, options(nostack)) },
+        emulator => _ = address,
+    }
+}
+
 impl<T: Pod> Input<T> {
     /// Stands for an optional array that is absent.
     pub const EMPTY: Self = Self { start: core::ptr::null(), len: 0 };

@@ -66,6 +66,14 @@ fn mul_add_in_f32<H: GpuHalf>(a: [H; 2], b: [H; 2], c: [H; 2]) -> [H; 2] {
     H::narrow_pair([sum(0), sum(1)])
 }
 
+/// The bits that `cvt.rn.bf16.f32` gives. `bf16::from_f32` would branch for each value.
+#[cfg(not(target_feature = "sm_80"))]
+#[inline(always)]
+fn nearest_bf16(value: f32) -> u32 {
+    let bits = value.to_bits();
+    if value.is_nan() { 0x7fff } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16 }
+}
+
 #[cfg(target_arch = "nvptx64")]
 #[inline(always)]
 fn word<H: GpuHalf>(pair: [H; 2]) -> u32 {
@@ -136,7 +144,7 @@ impl GpuHalf for bf16 {
             target_feature = "sm_80" => {
                 cast::<u32, _>(instruction!("cvt.rn.bf16x2.f32 {}, {}, {};", high, low))
             }
-            _ => { [Self::from_f32(low), Self::from_f32(high)] }
+            _ => { cast(nearest_bf16(high) << 16 | nearest_bf16(low)) }
         }
     }
 

@@ -61,6 +61,8 @@ pub mod thread;
 pub mod warp;
 
 pub use atomic::{Atomic, AtomicInteger};
+#[doc(hidden)]
+pub use bytemuck::cast;
 pub use bytemuck::{Pod, Zeroable};
 pub use constant::ConstantArray;
 #[allow(deprecated)]
@@ -68,7 +70,7 @@ pub use deprecated::follow_previous_launch;
 #[doc(hidden)]
 pub use element::{DType, Element};
 pub use entry::*;
-pub use global::{Index, Input, Output};
+pub use global::{Index, Input, Output, prefetch_l2};
 pub use half::{bf16, f16};
 pub use half_float::GpuHalf;
 pub use math::{FloatType, GpuFloat, mul_hi};

@@ -33,7 +33,7 @@ pub fn mma_half(sums: &mut [f32; 4], a: Words, b: [u32; 2], pair: fn(u32) -> [f3
 /// This lane's part of `mma.sync.m16n8k8`.
 #[track_caller]
 pub fn mma_tf32(sums: &mut [f32; 4], a: [f32; 4], b: [f32; 2]) {
-    require(Capability::MmaSync, "mma.sync in TF32");
+    require(Capability::Tf32MmaSync, "mma.sync in TF32");
     let value = |word: u32| f64::from(f32::from_bits(word & TF32_BITS));
     multiply(sums, a.map(f32::to_bits), b.map(f32::to_bits), |a, b| value(a) * value(b));
 }

@@ -3,6 +3,7 @@
 //! In all of their register layouts, lane `4g + t` holds row `g` (and `g + 8`) and the `t`-th part
 //! of the columns.
 
+use std::ops::Range;
 use std::panic::Location;
 
 use warpsmith_tiers::Capability;
@@ -38,7 +39,7 @@ impl Operands {
 }
 
 /// Clears the lowest `dropped` bits, rounding to nearest and ties to even.
-fn round_off(value: f32, dropped: u32) -> f32 {
+pub(crate) fn round_off(value: f32, dropped: u32) -> f32 {
     if value.is_nan() {
         return f32::NAN;
     }
@@ -47,9 +48,10 @@ fn round_off(value: f32, dropped: u32) -> f32 {
     f32::from_bits((bits + below_half + (bits >> dropped & 1)) >> dropped << dropped)
 }
 
-/// `cvt.rn.tf32.f32`.
+/// `cvt.rn.tf32.f32`, which came with `wgmma`. Before that it is `cvt.rna`, whose ties go away from zero.
 pub fn round_to_tf32(value: f32) -> f32 {
-    round_off(value, 13)
+    let ties_away = !crate::thread::launch().capabilities.contains(&Capability::Wgmma);
+    round_off(f32::from_bits(value.to_bits() | u32::from(ties_away && value.is_finite())), 13)
 }
 
 /// `cvt.rn.bf16x2.f32`.
@@ -89,6 +91,83 @@ pub fn wgmma(
             multiply(block, &lanes, b, columns, operands, line)
         });
     }
+    take_products(sums, accumulate);
+}
+
+/// An operand of 16-bit floats in shared memory, with the 128-byte swizzle.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    /// The instruction's matrix descriptor.
+    pub descriptor: u64,
+    /// Whether it is MN-major.
+    pub is_transposed: bool,
+    /// How many the kernel has set aside for it.
+    pub rows: usize,
+}
+
+impl Tile {
+    /// The 16 values of k in each of `rows`, which start and end at multiples of eight.
+    fn read(
+        self,
+        block: &mut Block,
+        rows: Range<u32>,
+        widen: fn(u16) -> f32,
+        line: Line,
+    ) -> Result<Vec<[f64; 16]>, Problem> {
+        let [start, leading, stride] =
+            [0, 16, 32].map(|field| (self.descriptor >> field) as u32 % (1 << 14) * 16);
+        if rows.end as usize > self.rows || start % 1024 >= 128 {
+            return Err(
+                FaultKind::OutOfBounds.because("out of bounds or misaligned: a tile of wgmma")
+            );
+        }
+        let read = Event { is_async_proxy: true, ..block.own(Access::Read, line) };
+        let mut values = vec![[0.0; 16]; rows.len()];
+        let (row_step, k_step) = if self.is_transposed { (8, 1) } else { (1, 8) };
+        for row in rows.clone().step_by(row_step) {
+            for k in (0..16).step_by(k_step) {
+                let address = swizzled(match self.is_transposed {
+                    true => {
+                        start + row / 64 * leading + k / 8 * stride + k % 8 * 128 + row % 64 * 2
+                    }
+                    false => start + row / 8 * stride + row % 8 * 128 + k * 2,
+                });
+                block.access_shared(address, 16, read)?;
+                let (row, k) = ((row - rows.start) as usize, k as usize);
+                for (i, &bits) in shared_bytes(block, address, 16)?.as_chunks().0.iter().enumerate()
+                {
+                    let (row, k) = if self.is_transposed { (row + i, k) } else { (row, k + i) };
+                    values[row][k] = widen(u16::from_ne_bytes(bits)).into();
+                }
+            }
+        }
+        Ok(values)
+    }
+}
+
+/// This lane's part of `wgmma.m64nNk16`, with both operands in shared memory.
+#[track_caller]
+pub fn wgmma_on_tiles(sums: &mut [f32], [a, b]: [Tile; 2], widen: fn(u16) -> f32) {
+    require(Capability::Wgmma, "wgmma");
+    let (columns, line) = (2 * sums.len() as u32, Location::caller());
+    if collect([0; 4]).is_some() {
+        attempt(|block| {
+            let warp = block.thread / WARP;
+            let first_row = warp as u32 % 4 * 16;
+            let a = a.read(block, first_row..first_row + 16, widen, line)?;
+            let product = |b: [f64; 16]| {
+                std::array::from_fn(|row| a[row].iter().zip(b).map(|(a, b)| a * b).sum())
+            };
+            block.warps[warp].products =
+                b.read(block, 0..columns, widen, line)?.into_iter().map(product).collect();
+            Ok(())
+        });
+    }
+    take_products(sums, true);
+}
+
+/// Gives this lane its part of what its warp has multiplied.
+fn take_products(sums: &mut [f32], accumulate: bool) {
     block::with(|block| {
         let (products, lane) = (&block.warps[block.thread / WARP].products, block.thread % WARP);
         for (sums, columns) in sums.chunks_exact_mut(4).zip(products.chunks_exact(8)) {

@@ -9,7 +9,7 @@ use crate::mbarrier;
 use crate::memory::{Access, shared_bytes, swizzled};
 use crate::order::Agent;
 use crate::scheduler::attempt;
-use crate::tensor_core::round_to_tf32;
+use crate::tensor_core::round_off;
 
 /// The channels in one row of a box: 128 bytes, the width of the swizzle.
 pub const BOX_CHANNELS: u32 = 32;
@@ -152,7 +152,7 @@ pub unsafe fn copy(
                 values[part].copy_from_slice(source);
             }
             if map.layout.round_to_tf32 {
-                values = values.map(round_to_tf32);
+                values = values.map(|value| round_off(value, 13));
             }
             for (chunk, quad) in (0..).zip(values.as_chunks::<4>().0) {
                 let address = to + 128 * row + 16 * chunk;

@@ -26,20 +26,39 @@ pub fn expand(kernel: &Kernel) -> TokenStream {
             (instance(kernel, &format_ident!("only"), &[]), descriptor)
         }
         Instances::Floats(float) => {
-            let single = instance(kernel, &format_ident!("single"), &[quote!(f32)]);
-            let double = instance(kernel, &format_ident!("double"), &[quote!(f64)]);
-            let described = describe(quote!(entry));
+            let (instances, entry) = by_element(kernel, float, &[quote!(f32), quote!(f64)]);
+            let described = describe(quote!(#entry.expect("there are two such types")));
             let descriptor = quote! {
                 /// What a launch needs to know of this kernel, for `f32` or `f64`.
                 pub fn kernel<#float: ::warpsmith_device::FloatType>() -> #typed {
-                    let entry = match <#float as ::warpsmith_device::Element>::DTYPE {
-                        ::warpsmith_device::DType::F32 => &single::ENTRY,
-                        ::warpsmith_device::DType::F64 => &double::ENTRY,
-                    };
                     #described
                 }
             };
-            (quote!(#single #double), descriptor)
+            (instances, descriptor)
+        }
+        Instances::Elements(element, listed) if listed.is_empty() => {
+            let types = [quote!(f32), quote!(f64), quote!(bf16), quote!(f16)];
+            let (instances, entry) = by_element(kernel, element, &types);
+            let described = describe(quote!(#entry.expect("there are four such types")));
+            let descriptor = quote! {
+                /// What a launch needs to know of this kernel, for any type of element.
+                pub fn kernel<#element: ::warpsmith_device::Element>() -> #typed {
+                    #described
+                }
+            };
+            (quote!(use ::warpsmith_device::{bf16, f16}; #instances), descriptor)
+        }
+        Instances::Elements(element, listed) => {
+            let types = Vec::from_iter(listed.iter().map(|one| one.args.to_token_stream()));
+            let (instances, entry) = by_element(kernel, element, &types);
+            let described = describe(quote!(#entry?));
+            let descriptor = quote! {
+                /// What a launch needs to know of this kernel, if it is built for this type.
+                pub fn kernel<#element: ::warpsmith_device::Element>() -> Option<#typed> {
+                    Some(#described)
+                }
+            };
+            (instances, descriptor)
         }
         Instances::Listed(listed) => {
             let generics = &function.sig.generics;
@@ -101,6 +120,28 @@ pub fn expand(kernel: &Kernel) -> TokenStream {
             #descriptor
         }
     }
+}
+
+/// An instance for each of `types`, and an expression that finds the entry of the one that `parameter` is.
+fn by_element(
+    kernel: &Kernel,
+    parameter: &Ident,
+    types: &[TokenStream],
+) -> (TokenStream, TokenStream) {
+    let modules = Vec::from_iter((0..types.len()).map(|index| format_ident!("instance_{index}")));
+    let instances = (types.iter().zip(&modules))
+        .map(|(element, module)| instance(kernel, module, std::slice::from_ref(element)));
+    let element = quote!(::warpsmith_device::Element);
+    let entry = quote! {
+        (
+            #(if <#parameter as #element>::DTYPE == <#types as #element>::DTYPE {
+                Some(&#modules::ENTRY)
+            } else)* {
+                None
+            }
+        )
+    };
+    (quote!(#(#instances)*), entry)
 }
 
 /// The kernel's name and its generic arguments, as in `sum_f32_64`.

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use syn::parse::{Parse, Parser};
 use syn::{
     AngleBracketedGenericArguments, Error, Expr, FnArg, GenericParam, Ident, ItemFn, PathArguments,
-    Result, ReturnType, Token, Type, parenthesized, parse_quote,
+    Result, ReturnType, Token, Type, TypeParamBound, parenthesized, parse_quote,
 };
 
 pub struct Kernel {
@@ -27,6 +27,8 @@ pub enum Instances {
     One,
     /// `f32` and `f64`, for this type parameter.
     Floats(Ident),
+    /// For a type parameter with the bound `Element`: all four such types, or those listed.
+    Elements(Ident, Vec<AngleBracketedGenericArguments>),
     Listed(Vec<AngleBracketedGenericArguments>),
 }
 
@@ -91,6 +93,9 @@ impl Kernel {
         }
         let instances = match generics[..] {
             [] => Instances::One,
+            [GenericParam::Type(element)] if element.bounds.iter().any(is_element) => {
+                Instances::Elements(element.ident.clone(), listed)
+            }
             _ if !listed.is_empty() => Instances::Listed(listed),
             [GenericParam::Type(float)] => Instances::Floats(float.ident.clone()),
             _ => {
@@ -109,6 +114,10 @@ impl Kernel {
             starts_early,
         })
     }
+}
+
+fn is_element(bound: &TypeParamBound) -> bool {
+    matches!(bound, TypeParamBound::Trait(bound) if bound.path.segments[0].ident == "Element")
 }
 
 impl Parameter {

@@ -136,6 +136,13 @@ impl Stream {
         })
     }
 
+    /// Call it before launching a kernel that lives on the L1 cache. Launches that overlap keep the split
+    /// between that and shared memory, so if an earlier one took most of it, the next does not overlap.
+    #[doc(hidden)]
+    pub fn reclaim_l1(&self) {
+        self.queue().into_iter().for_each(cuda::Queue::reclaim_l1);
+    }
+
     /// Makes all later work on this stream wait for an event, of any stream. The host does not wait.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.outside_graph("wait for an event", || match (self.queue(), event.on_gpu()) {

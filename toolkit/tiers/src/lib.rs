@@ -20,6 +20,8 @@ pub enum Capability {
     HalfMmaSync,
     /// `cp.async`.
     AsyncCopy,
+    /// `mma.sync` in TF32, with or without `f64`.
+    Tf32MmaSync,
 }
 
 /// Major and minor.
@@ -66,6 +68,7 @@ pub const TIERS: [&TierSpec; 3] = [
             Capability::DependentLaunch,
             Capability::HalfMmaSync,
             Capability::AsyncCopy,
+            Capability::Tf32MmaSync,
         ],
     },
     &TierSpec {
@@ -77,7 +80,7 @@ pub const TIERS: [&TierSpec; 3] = [
         least_driver: (11, 4),
         // That of the RTX 30, 40 and 50 series. An A100 has more.
         shared_bytes: 99 << 10,
-        capabilities: &[Capability::HalfMmaSync, Capability::AsyncCopy],
+        capabilities: &[Capability::HalfMmaSync, Capability::AsyncCopy, Capability::Tf32MmaSync],
     },
     &TierSpec {
         name: "portable",

@@ -12,6 +12,7 @@ const WARPSMITH: &[&str] = &[
     include_str!("first.rs"),
     include_str!("vocabulary.rs"),
     include_str!("../../../../kernels/src/ladder/depthwise.rs"),
+    include_str!("../../../../kernels/src/ladder/pipeline.rs"),
     include_str!("../../../../kernels/src/ladder/pointwise.rs"),
     include_str!("../../../../kernels/src/ladder/reductions.rs"),
     include_str!("../../../../kernels/src/ladder/tensor_cores.rs"),

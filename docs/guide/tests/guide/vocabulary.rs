@@ -93,7 +93,7 @@ fn the_math_is_that_of_std() -> Result<()> {
 }
 
 #[test]
-fn tensor_cores_need_the_hopper_tier() -> Result<()> {
+fn tensor_cores_need_the_ampere_tier() -> Result<()> {
     let product = |tier| {
         let stream = Stream::new(&Context::emulator(tier))?;
         let mut y = Buffer::zeros(&stream, 16 * 8)?;
@@ -101,7 +101,7 @@ fn tensor_cores_need_the_hopper_tier() -> Result<()> {
         unsafe { stream.launch(multiply::KERNEL, Grid::new(1, 32), (&mut y,))? };
         y.to_vec()
     };
-    assert_eq!(product(Tier::Hopper)?, [48.0; 128]);
+    assert_eq!([product(Tier::Hopper)?, product(Tier::Ampere)?], [[48.0; 128]; 2]);
     assert!(matches!(product(Tier::Portable), Err(Error::Invalid(_))));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Goes through a graph's nodes, and builds a model from those that depend on the samples.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::constant::{self, Constant};
@@ -28,6 +28,8 @@ pub struct Constants<'a> {
     path: &'a Path,
     stored: HashMap<&'a str, &'a Tensor>,
     computed: HashMap<String, Constant>,
+    /// Those that only rename a stored one, as an exporter does with equal parameters.
+    renamed: HashSet<String>,
     /// The values that may yet be read. Many nodes could otherwise each copy one large tensor.
     allowance: Cell<usize>,
     grown: usize,
@@ -40,6 +42,7 @@ impl<'a> Constants<'a> {
             path,
             stored,
             computed: HashMap::new(),
+            renamed: HashSet::new(),
             allowance: Cell::new(3 * MAX_PARAMETERS),
             grown: 0,
         }
@@ -47,6 +50,11 @@ impl<'a> Constants<'a> {
 
     pub fn contains(&self, name: &str) -> bool {
         self.stored.contains_key(name) || self.computed.contains_key(name)
+    }
+
+    /// Whether the file stores it, and does not work it out.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.stored.contains_key(name) || self.renamed.contains(name)
     }
 
     /// The elements of a constant, without reading it.
@@ -112,6 +120,9 @@ impl<'a> Constants<'a> {
             ("Cast" | "CastLike", _) => self.get(node.input(0))?.cast(self.casts_to_integer(node)?),
             _ => constant::evaluate(node, self.inputs(node, 0)?, value)?,
         };
+        if node.operator() == "Identity" && self.is_named(node.input(0)) {
+            self.renamed.insert(node.output().into());
+        }
         self.insert(node, result)?;
         Ok(true)
     }

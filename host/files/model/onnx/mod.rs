@@ -13,7 +13,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -21,6 +21,7 @@ use prost::bytes::Bytes;
 use self::importer::{Constants, Importer};
 use self::proto::{Graph, GraphCounts, Node, Tensor, ValueInfo};
 use self::view::{Axis, IMAGE, View};
+use super::Overrides;
 use crate::error::Cause;
 use crate::files::{LFS_POINTER, Parsed, excerpt, refuse};
 use crate::geometry::MAX_ELEMENTS;
@@ -39,11 +40,11 @@ const MAX_ENTRIES: usize = 16 * MAX_LAYERS;
 /// Stands for a batch of any size: a prime, which a reshape to a fixed size is unlikely to name.
 const ANY_BATCH: usize = 13;
 
-/// Reads the graph and its weights. `input` replaces the shape that the file states, and `sides`
-/// supplies a height and a width that it leaves open.
+/// Reads the graph and its weights. An `input` among the `overrides` replaces the shape that the file
+/// states, and `sides` supplies a height and a width that it leaves open.
 pub fn read(
     path: &Path,
-    input: Option<Shape>,
+    overrides: &Overrides,
     sides: Option<[usize; 2]>,
     notes: &mut Vec<String>,
 ) -> Parsed<Model> {
@@ -75,9 +76,18 @@ pub fn read(
     keep_needed(&mut nodes, &result);
     require_supported(&nodes, &samples.name)?;
 
-    let (batch, view, is_f64) = describe(samples, input, sides)?;
+    let (batch, view, is_f64) = describe(samples, overrides.input, sides)?;
     let mut uses = HashMap::from([(&result[..], 1)]);
     nodes.iter().flat_map(Node::value_inputs).for_each(|name| *uses.entry(name).or_default() += 1);
+    let mut weights =
+        nodes.iter().filter(|node| matches!(node.operator(), "Conv" | "Gemm" | "MatMul"));
+    let tied = weights.find(|node| uses.get(node.input(1)).is_some_and(|&count| count > 1));
+    if let Some(node) = tied.filter(|_| overrides.keep_batch_norms) {
+        let name = excerpt(node.input(1).as_bytes());
+        notes.push(format!(
+            "Several layers share `{name}`. Each gets a copy, and in training the copies part"
+        ));
+    }
     let model = Model { is_f64, ..Model::empty(view.shape)? };
     let views = HashMap::from([(&samples.name[..], view)]);
     let mut importer = Importer { model, batch, views, constants, uses };
@@ -93,6 +103,19 @@ pub fn read(
     }
     importer.model.end_with(last.value)?;
     Ok(importer.model)
+}
+
+/// The files that hold a model's external data; none if it cannot be read.
+pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
+    let Ok(Graph { nodes, initializers, .. }) = decode(path) else { return BTreeSet::new() };
+    let attributes = nodes.iter().flat_map(|node| &node.attributes);
+    let tensors =
+        initializers.iter().chain(attributes.filter_map(|attribute| attribute.tensor.as_deref()));
+    let entries = tensors.flat_map(|tensor| &tensor.external);
+    entries
+        .filter(|entry| entry.key == "location")
+        .map(|entry| path.with_file_name(&entry.value))
+        .collect()
 }
 
 fn decode(path: &Path) -> Parsed<Graph> {

@@ -10,7 +10,7 @@ use crate::files::{Parsed, refuse};
 use crate::geometry::{MAX_EXTENT, PoolKind};
 use crate::nn::{
     BatchNorm, ChannelMap, ChannelSlice, Convolution, Extent, Layer, LayerNorm, Nonlinearity,
-    Padding, Pooling, Role, Shape, Window,
+    Padding, Pooling, Role, Scale, Window,
 };
 use crate::operands::Function;
 
@@ -116,7 +116,10 @@ fn conv(importer: &mut Importer, node: &Node) -> Parsed<View> {
     let [outputs, _, height, width] = weight.dims[..] else {
         refuse!("only filters with two axes are supported")
     };
+    // An exporter may make up zeros for a filter that has no bias.
+    let is_named = importer.constants.is_named(node.input(2));
     let bias = importer.constants.optional(node.input(2))?;
+    let bias = bias.filter(|bias| is_named || bias.values.iter().any(|&value| value != 0.0));
     let conv = Convolution::new(
         outputs,
         node.int("group", 1).try_into()?,
@@ -205,18 +208,25 @@ fn global_pool(importer: &mut Importer, node: &Node) -> Parsed<View> {
         "ReduceMax" | "ReduceMean" => listed_axes(importer, node, x.rank())?,
         _ => (2..x.rank()).collect(),
     };
-    if !covers(&x, &positions, &IMAGE[1..]) {
+    let reduced =
+        Vec::from_iter([Axis::Height, Axis::Width, Axis::Pixels].into_iter().filter(|&axis| {
+            (1..x.rank()).any(|at| x.axes[at - 1] == Some(axis) && positions.contains(&at))
+        }));
+    if !covers(&x, &positions, &reduced) {
         refuse!("it is supported only over the height and the width");
     }
     let is_kept = |position: &usize| node.int("keepdims", 1) != 0 || !positions.contains(position);
     let axes = Vec::from_iter((1..x.rank()).filter(is_kept).map(|position| x.axes[position - 1]));
-    let Shape { height, width, .. } = x.shape;
+    let sides = [(Axis::Height, x.shape.height), (Axis::Width, x.shape.width)];
+    let is_reduced = |axis| reduced.contains(&axis) || reduced == [Axis::Pixels];
+    let size = sides.map(|(axis, side)| if is_reduced(axis) { side } else { 1 });
     let pool = match node.operator() {
         _ if importer.model.is_vector(x.value) => return Ok(View { axes, ..x }),
-        "GlobalMaxPool" | "ReduceMax" => {
-            Pooling::max(Window { size: [height, width], ..Window::square(1, 1, 0) })
+        "GlobalMaxPool" | "ReduceMax" => Pooling::max(Window { size, ..Window::square(1, 1, 0) }),
+        _ => {
+            let extent = Extent::Adaptive([0, 1].map(|axis| sides[axis].1 / size[axis]));
+            Pooling { kind: PoolKind::Average, extent }
         }
-        _ => Pooling::GLOBAL_AVERAGE,
     };
     importer.push(node, Layer::Pool(pool), &[&x], &axes)
 }
@@ -268,6 +278,12 @@ fn per_channel(constant: Constant, x: &View) -> Parsed<Vec<f64>> {
     }
 }
 
+/// Whether an `Expand` to `shape` makes nothing larger than `x`.
+fn expands_to(shape: &Constant, x: &View, batch: usize) -> bool {
+    let mut sizes = shape.values.iter().rev().zip(x.dims(batch).into_iter().rev());
+    shape.values.len() <= x.rank() && sizes.all(|(&size, own)| size == 1.0 || size == own as f64)
+}
+
 fn arithmetic(importer: &mut Importer, node: &Node) -> Parsed<View> {
     let (operator, [first, second]) = (node.operator(), [0, 1].map(|index| node.input(index)));
     if importer.constants.contains(second) {
@@ -287,6 +303,13 @@ fn arithmetic(importer: &mut Importer, node: &Node) -> Parsed<View> {
         pair.sort_by_key(|view| (std::cmp::Reverse(view.shape.elements()), is_gate(view)));
     }
     let [a, b] = &pair;
+    if importer
+        .constants
+        .optional(node.input(2))?
+        .is_some_and(|shape| !expands_to(&shape, a, importer.batch))
+    {
+        refuse!("its gate is expanded to another shape than its signal's");
+    }
     let channels =
         Vec::from_iter(a.axes.iter().map(|axis| axis.filter(|&axis| axis == Axis::Channels)));
     let layer = match operator {
@@ -301,10 +324,14 @@ fn arithmetic(importer: &mut Importer, node: &Node) -> Parsed<View> {
 }
 
 /// A factor or a term for each channel. It joins the layer before if it is that layer's own weight
-/// or bias, spelled out.
+/// or bias, spelled out. ONNX does not tell parameters from constants, so one number for many channels, and
+/// whatever comes before the first weights, is taken not to learn.
 fn with_constant(importer: &mut Importer, node: &Node, x: &str, constant: &str) -> Parsed<View> {
     let mut y = importer.view(x)?;
-    let values = per_channel(importer.constants.get(constant)?, &y)?;
+    let constant = importer.constants.get(constant)?;
+    let follows_weights = importer.model.nodes.iter().any(|node| node.learns());
+    let is_fixed = constant.values.len() < y.shape.channels || !follows_weights;
+    let values = per_channel(constant, &y)?;
     let (scale, shift) = (values.iter())
         .map(|&value| match node.operator() {
             "Add" => (1.0, value),
@@ -316,11 +343,12 @@ fn with_constant(importer: &mut Importer, node: &Node, x: &str, constant: &str) 
     let is_term = matches!(node.operator(), "Add" | "Sub");
     let joins = y.is_private && {
         let maker = importer.maker(&y);
-        matches!(maker.layer, Layer::LayerNorm(_) | Layer::Scale)
-            || is_term && maker.layer.is_linear()
+        let takes = matches!(maker.layer, Layer::LayerNorm(_) | Layer::Scale(_))
+            || is_term && maker.layer.is_linear();
+        takes && maker.layer.is_fixed() == is_fixed
     };
     if !joins {
-        y = importer.push(node, Layer::Scale, &[&y], &y.axes)?;
+        y = importer.push(node, Layer::Scale(Scale { is_fixed }), &[&y], &y.axes)?;
         importer.maker(&y).weight = vec![1.0; values.len()];
     }
     let maker = importer.maker(&y);
@@ -392,6 +420,11 @@ fn reshape(importer: &mut Importer, node: &Node) -> Parsed<View> {
             importer.push(node, Layer::Flatten, &[&x], &[Some(Axis::Channels)])
         }
         (_, Some(axes)) => Ok(View { axes, is_private: false, ..x }),
+        ([_, _], _)
+            if x.require(&IMAGE).is_ok() && sizes == [x.shape.channels, x.shape.pixels()] =>
+        {
+            Ok(View::new(x.value, x.shape, [Axis::Channels, Axis::Pixels].map(Some)))
+        }
         _ => refuse!(
             "it is supported only to flatten, or for axes of one element, and not to make {sizes:?}"
         ),

@@ -30,6 +30,7 @@ pub fn find(nodes: &[Node], constant: ConstantOf) -> Vec<(usize, Node)> {
     let replacement = |node: &Node| {
         let activation = matcher.gated(node.output()).or_else(|| matcher.gelu(node.output()));
         (activation.map(|(op, x)| made_up(node, op, &[x])))
+            .or_else(|| matcher.expanded_gate(node))
             .or_else(|| matcher.as_strided(node))
             .or_else(|| matcher.layer_norm(node))
             .or_else(|| adaptive_pool::recognize(&matcher, node))
@@ -95,6 +96,16 @@ impl<'a> Matcher<'a> {
                 "HardSigmoid" if is_pytorch_hard_sigmoid(gate) => Some(("HardSwish", x)),
                 _ => None,
             }
+        })
+    }
+
+    /// `x · gate.expand_as(x)`, as a `Mul` whose third input is the shape.
+    fn expanded_gate(&self, node: &Node) -> Option<Node> {
+        self.either(node.output(), "Mul").find_map(|(x, gate)| {
+            let expand = self
+                .made_by(gate, "Expand")
+                .filter(|expand| self.makers.contains_key(expand.input(0)))?;
+            Some(made_up(node, "Mul", &[x, expand.input(0), expand.input(1)]))
         })
     }
 

@@ -8,6 +8,8 @@ pub enum Axis {
     Channels,
     Height,
     Width,
+    /// The height and the width as one.
+    Pixels,
 }
 
 pub const IMAGE: [Axis; 3] = [Axis::Channels, Axis::Height, Axis::Width];
@@ -26,7 +28,7 @@ pub struct View {
 
 impl Axis {
     fn size(self, shape: Shape) -> usize {
-        [shape.channels, shape.height, shape.width][self as usize]
+        [shape.channels, shape.height, shape.width, shape.pixels()][self as usize]
     }
 }
 

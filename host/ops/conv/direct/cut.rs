@@ -25,12 +25,12 @@ pub struct Cut<K> {
 
 impl<K: Copy> Cut<K> {
     pub fn all(
-        variants: &[Variant<K>],
+        variants: impl Iterator<Item = Variant<K>>,
         layer: Layer,
         is_aligned: bool,
     ) -> impl Iterator<Item = Self> {
-        let suitable = variants.iter().filter(move |variant| layer.suits(variant, is_aligned));
-        suitable.flat_map(move |&variant| {
+        let suitable = variants.filter(move |variant| layer.suits(variant, is_aligned));
+        suitable.flat_map(move |variant| {
             layer.windows(variant).map(move |window| Self { variant, window })
         })
     }

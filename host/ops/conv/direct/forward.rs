@@ -3,19 +3,19 @@
 use warpsmith_kernels::conv::direct::forward::{
     self, STEP_BYTES, Schedule, THREADS, vectors_per_step,
 };
-use warpsmith_kernels::conv::direct::{Variant, tensor_core};
+use warpsmith_kernels::conv::direct::tensor_core;
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::epilogue::Epilogue;
-use warpsmith_kernels::gemm::sm90::MmaKind;
 use warpsmith_runtime::{Grid, Slice};
 
 use super::cut::Cut;
+use super::reclaim_l1;
 use super::window::Layer;
+use crate::Result;
 use crate::ops::Gpu;
 use crate::ops::gemm::MainLoop;
 use crate::ops::sums::MAX_TERMS_PER_THREAD;
-use crate::real::DType;
-use crate::{Real, Result};
+use crate::real::{Stored, Wide};
 
 /// The shared memory for a block's weights. The rest of a multiprocessor's is its L1 cache.
 const STAGE_BYTES: usize = 32 << 10;
@@ -26,38 +26,21 @@ const LINE_BYTES: usize = 128;
 /// Wider groups are quicker on `wgmma`.
 const MOST_MMA_CHANNELS: usize = 48;
 
-pub fn convolve<T: Real>(
+pub fn convolve<T: Stored>(
     gpu: &Gpu,
-    layer: Layer,
-    operands: [Slice<T>; 2],
-    epilogue: Epilogue<T>,
-) -> Result<()> {
-    match T::DTYPE {
-        DType::F32 => {
-            convolve_with(gpu, forward::FOR_F32, layer, operands.map(Slice::cast), epilogue.cast())
-        }
-        DType::F64 => {
-            convolve_with(gpu, forward::FOR_F64, layer, operands.map(Slice::cast), epilogue.cast())
-        }
-    }
-}
-
-fn convolve_with<T: Real>(
-    gpu: &Gpu,
-    variants: &[Variant<forward::Kernel<T>>],
     layer: Layer,
     [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
 ) -> Result<()> {
     // Only the variants with one channel keep a long sum from drifting.
     let cut @ Cut { variant, window } =
-        Cut::all(variants, layer, x.is_aligned() && epilogue.is_aligned())
+        Cut::all(forward::variants(), layer, x.is_aligned() && epilogue.is_aligned())
             .filter(|cut| cut.variant.channels == 1 || layer.terms() <= MAX_TERMS_PER_THREAD)
             .min_by_key(|cut| (cut.variant.stride.is_none(), cut.forward_cycles(gpu)))
             .expect("a variant with one channel suits every layer");
 
-    let vector_bytes = variant.channels * size_of::<T>();
-    let lanes = lanes(gpu, layer, &cut, vector_bytes);
+    let lanes = lanes(gpu, layer, &cut, variant.channels * size_of::<T>());
+    let vector_bytes = variant.channels * size_of::<Wide<T>>();
     let channel_blocks = cut.vectors().div_ceil(lanes);
     // Rows that have no tile still help to stage the weights.
     let busy_rows = cut.tiles().max(window.steps as usize * variant.terms);
@@ -82,6 +65,7 @@ fn convolve_with<T: Real>(
     };
     let grid = Grid::new(blocks(turns), (lanes * rows) as u32)
         .with_shared_bytes((staged_steps * step_bytes) as u32);
+    reclaim_l1(gpu, layer.conv);
     // SAFETY: the variant suits the arrays, which have the lengths that the layer gives them.
     Ok(unsafe { gpu.stream.launch(variant.kernel, grid, (x, w, window, schedule, epilogue)) }?)
 }
@@ -101,27 +85,27 @@ fn lanes<K: Copy>(gpu: &Gpu, layer: Layer, cut: &Cut<K>, vector_bytes: usize) ->
     if is_small { lanes.div_ceil(2) } else { lanes }
 }
 
-/// Runs the layer on `mma.sync`, if it is in TF32 and that is quickest.
-pub fn on_tensor_cores<T: Real>(
+/// Runs the layer on `mma.sync`, if it is in TF32 or 16 bits and that is quickest.
+pub fn on_tensor_cores<T: Stored>(
     gpu: &Gpu,
     main_loop: MainLoop,
     layer: Layer,
-    operands: [Slice<T>; 2],
+    [x, w]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
 ) -> Option<Result<()>> {
     let is_narrow = layer.conv.groups > 1
         && layer.group_channels().iter().all(|&channels| channels <= MOST_MMA_CHANNELS)
         && layer.terms() <= MAX_TERMS_PER_THREAD;
-    (main_loop == MainLoop::Sm90(MmaKind::Tf32) && is_narrow).then_some(())?;
-    let ([x, w], epilogue) = (operands.map(Slice::cast), epilogue.cast());
+    (main_loop.is_one_product() && is_narrow).then_some(())?;
     let is_aligned = x.is_aligned() && w.is_aligned() && epilogue.is_aligned();
-    let cut @ Cut { variant, window } = Cut::all(tensor_core::FOR_TF32, layer, is_aligned)
+    let cut @ Cut { variant, window } = Cut::all(tensor_core::variants(), layer, is_aligned)
         .min_by_key(|cut| cut.forward_cycles(gpu))?;
 
     let channel_blocks = window.channels as usize / variant.terms;
     let blocks = cut.tiles().div_ceil(tensor_core::TILES as usize) * cut.phases() * channel_blocks;
     let grid = Grid::new(blocks, tensor_core::THREADS);
     let arguments = (x, w, window, Divisor::new(channel_blocks), layer.is_input_gradient, epilogue);
+    reclaim_l1(gpu, layer.conv);
     // SAFETY: the variant suits the arrays, which have the lengths that the layer gives them.
     Some(unsafe { gpu.stream.launch(variant.kernel, grid, arguments) }.map_err(Into::into))
 }

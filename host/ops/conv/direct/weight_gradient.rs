@@ -1,19 +1,20 @@
 //! The weight gradient.
 
-use warpsmith_kernels::conv::direct::{Variant, weight_gradient};
+use warpsmith_kernels::conv::direct::weight_gradient;
 use warpsmith_kernels::epilogue::Epilogue;
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::{Grid, Slice};
 
 use super::cut::Cut;
+use super::reclaim_l1;
 use super::window::Layer;
+use crate::Result;
 use crate::geometry::Conv;
 use crate::ops::Gpu;
 use crate::ops::epilogue::store_transposed;
 use crate::ops::gemm::Tiling;
 use crate::ops::sums::{self, MAX_TERMS_PER_THREAD};
-use crate::real::DType;
-use crate::{Real, Result};
+use crate::real::Stored;
 
 /// The threads of a warp that share a tile.
 const LANES: usize = 8;
@@ -21,40 +22,15 @@ const LANES: usize = 8;
 /// Adding up this many splits takes as long as one turn of the kernel's loop.
 const SPLITS_PER_TURN: usize = 22;
 
-pub fn weight_gradient<T: Real>(
+pub fn weight_gradient<T: Stored>(
     gpu: &Gpu,
-    conv: &Conv,
-    operands: [Slice<T>; 2],
-    epilogue: Epilogue<T>,
-) -> Result<()> {
-    match T::DTYPE {
-        DType::F32 => correlate_with(
-            gpu,
-            weight_gradient::FOR_F32,
-            conv,
-            operands.map(Slice::cast),
-            epilogue.cast(),
-        ),
-        DType::F64 => correlate_with(
-            gpu,
-            weight_gradient::FOR_F64,
-            conv,
-            operands.map(Slice::cast),
-            epilogue.cast(),
-        ),
-    }
-}
-
-fn correlate_with<T: Real>(
-    gpu: &Gpu,
-    variants: &[Variant<weight_gradient::Kernel<T>>],
     conv: &Conv,
     [x, dy]: [Slice<T>; 2],
     epilogue: Epilogue<T>,
 ) -> Result<()> {
     let layer = Layer { conv, is_input_gradient: false };
     let cut @ Cut { variant, window } =
-        Cut::all(variants, layer, x.is_aligned() && dy.is_aligned())
+        Cut::all(weight_gradient::variants(), layer, x.is_aligned() && dy.is_aligned())
             .min_by_key(Cut::weight_gradient_instructions)
             .expect("a variant with one channel suits every layer");
 
@@ -88,6 +64,7 @@ fn correlate_with<T: Real>(
     let result = store_transposed(epilogue, Im2col::plain(conv.outputs, filter_len, filter_len));
     sums::with_split_k(gpu, &scheduler, result, |store| {
         let arguments = (x, dy, window, scheduler, lanes as u32, store);
+        reclaim_l1(gpu, conv);
         // SAFETY: the variant suits the arrays, which have the lengths that `conv` gives them.
         Ok(unsafe { gpu.stream.launch(variant.kernel, grid, arguments) }?)
     })

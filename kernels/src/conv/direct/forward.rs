@@ -6,13 +6,14 @@
 use core::array::from_fn;
 use core::ops::Range;
 
-use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, bf16, f16};
 
 use super::window::{Slider, Step, Window};
-use super::{MOST_INPUTS, load, variants};
+use super::{MOST_INPUTS, define_variants, load};
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
+use crate::storage::{Load, Wide};
 
 /// The most in a block.
 pub const THREADS: u32 = 128;
@@ -87,7 +88,7 @@ impl<A: GpuFloat, const N: usize, const TAPS: usize, const TERMS: usize> Stage<A
             let weights: [[A; N]; TAPS] = from_fn(|tap| {
                 let first = slider.weight(filter.wrapping_add(first), tap as u32, term);
                 let place = |i| first.wrapping_add(i as u32 * slider.window.output_channel_pitch);
-                from_fn(|i| w.get_or_zeros::<1>((place(i), (tap as u32) < step.taps))[0].widen())
+                from_fn(|i| w.load_or_zeros::<1>((place(i), (tap as u32) < step.taps))[0])
             });
             if lane == 0 && term == 0 {
                 self.steps.set_vector(4 * index, step.to_words());
@@ -136,7 +137,7 @@ fn convolve<
     [x, w]: [Input<T>; 2],
     window: &Window,
     schedule: &Schedule,
-    epilogue: &Epilogue<T::Accumulator>,
+    epilogue: &Epilogue<T>,
 ) {
     let (row, lane) = schedule.lanes.div_rem(thread::thread_idx_x());
     let (rest, channel_block) = schedule.channel_blocks.div_rem(thread::block_idx_x());
@@ -147,15 +148,19 @@ fn convolve<
     let staged_steps = if STRIDE == 0 { schedule.staged_steps } else { steps };
 
     let channel = (channel_block * schedule.lanes.get() + lane) * N as u32;
-    let stage =
-        Stage::<T::Accumulator, N, TAPS, TERMS>::new(staged_steps, [lane, schedule.lanes.get()]);
+    let stage = Stage::<Wide<T>, N, TAPS, TERMS>::new(staged_steps, [lane, schedule.lanes.get()]);
     let zeros = [[GpuFloat::ZERO; N]; PIXELS];
     for turn in 0..schedule.turns {
         no_unroll();
         let index = (tile_block * schedule.turns + turn) * schedule.rows + row;
         let tile = slider.tile(window.down_columns(index), PIXELS as u32, channel);
         let load_step = |step: &Step, taps: usize| {
-            load::<T, N, MOST_INPUTS>(x, PIXELS + taps - 1, slider.inputs(&tile, step))
+            load::<T, _, N, MOST_INPUTS>(
+                x,
+                PIXELS + taps - 1,
+                slider.inputs(&tile, step),
+                T::widen_all,
+            )
         };
         // Unrolled steps all load now, so that the wait for the weights hides theirs.
         let preloaded: [_; MOST_UNROLLED_STEPS] = from_fn(|index| {
@@ -223,8 +228,8 @@ pub(super) fn fix_nans<
 >(
     [x, w]: [Input<T>; 2],
     (slider, tile, first_channel): (&Slider<TAPS, TERMS>, u32, u32),
-    mut sums: [[T::Accumulator; N]; PIXELS],
-) -> [[T::Accumulator; N]; PIXELS] {
+    mut sums: [[Wide<T>; N]; PIXELS],
+) -> [[Wide<T>; N]; PIXELS] {
     let all = sums.as_flattened_mut();
     if !(1..N * PIXELS).fold(all[0], |total, i| total + all[i]).is_nan() {
         return sums;
@@ -247,8 +252,8 @@ pub(super) fn fix_nans<
                 {
                     no_unroll();
                     if let (input, true) = slider.inputs(&tile, &step)(pixel + tap) {
-                        let weight = w.get(slider.weight(filter + first, tap, term));
-                        sum = x.get(input + term).widen().mul_add(weight.widen(), sum);
+                        let weight = w.load(slider.weight(filter + first, tap, term));
+                        sum = x.load(input + term).mul_add(weight, sum);
                     }
                 }
             }
@@ -267,35 +272,30 @@ pub(super) fn fix_nans<
 pub type Kernel<T> = warpsmith_device::Kernel<(Input<T>, Input<T>, Window, Schedule, Epilogue<T>)>;
 
 macro_rules! define_kernel {
-    ($name:ident, $type:ty, [$($parameter:literal),+], $warps:literal) => {
-        #[kernel(threads = THREADS, blocks = 32 * $warps / THREADS)]
-        pub fn $name(
-            x: Input<$type>,
-            w: Input<$type>,
+    ($name:ident, $types:tt, [$($parameter:literal),+], $warps:literal) => {
+        #[kernel(threads = THREADS, blocks = 32 * $warps / THREADS, instances $types)]
+        pub fn $name<T: Element>(
+            x: Input<T>,
+            w: Input<T>,
             window: Window,
             schedule: Schedule,
-            epilogue: Epilogue<$type>,
+            epilogue: Epilogue<T>,
         ) {
-            convolve::<$type, $($parameter),+>([x, w], &window, &schedule, &epilogue);
+            convolve::<T, $($parameter),+>([x, w], &window, &schedule, &epilogue);
         }
     };
 }
 
 // N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
-variants! {
-    FOR_F32: f32;
-    depthwise_3x3: 2, 1, 7, 3, 1, 20;
-    depthwise_3x3_strided: 2, 1, 4, 3, 2, 20;
-    depthwise_4: 4, 1, 4, 7, 0, 16;
-    depthwise_7: 4, 1, 7, 7, 0, 16;
-    depthwise_pairs: 2, 1, 7, 7, 0, 24;
-    grouped_4: 4, 4, 4, 3, 0, 20;
-    grouped_7: 4, 4, 7, 3, 0, 16;
-    grouped_pairs: 2, 2, 7, 3, 0, 24;
-    direct_f32: 1, 1, 7, 7, 0, 28;
-}
-
-variants! {
-    FOR_F64: f64;
-    direct_f64: 1, 1, 4, 3, 0, 16;
+define_variants! {
+    depthwise_3x3 (<f32>, <bf16>, <f16>): 2, 1, 7, 3, 1, 20;
+    depthwise_3x3_strided (<f32>, <bf16>, <f16>): 2, 1, 4, 3, 2, 20;
+    depthwise_4 (<f32>, <bf16>, <f16>): 4, 1, 4, 7, 0, 16;
+    depthwise_7 (<f32>, <bf16>, <f16>): 4, 1, 7, 7, 0, 16;
+    depthwise_pairs (<f32>, <bf16>, <f16>): 2, 1, 7, 7, 0, 24;
+    grouped_4 (<f32>, <bf16>, <f16>): 4, 4, 4, 3, 0, 20;
+    grouped_7 (<f32>, <bf16>, <f16>): 4, 4, 7, 3, 0, 16;
+    grouped_pairs (<f32>, <bf16>, <f16>): 2, 2, 7, 3, 0, 24;
+    direct_7 (<f32>, <bf16>, <f16>): 1, 1, 7, 7, 0, 28;
+    direct_4 (<f64>): 1, 1, 4, 3, 0, 16;
 }

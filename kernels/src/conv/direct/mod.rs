@@ -21,8 +21,8 @@ pub mod window;
 
 use core::array::from_fn;
 
-use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, Pod};
 
 /// `PIXELS + TAPS − 1` is at most this. A const expression cannot size an array yet.
 const MOST_INPUTS: usize = 13;
@@ -40,40 +40,41 @@ pub struct Variant<K> {
     pub resident_warps: usize,
 }
 
-/// The first `count` of `LEN` vectors, as they are summed, with zeros for those that are not present.
-/// All the loads are in flight together.
+/// The first `count` of `LEN` vectors, each converted, with zeros for those that are not present. All the
+/// loads are in flight together.
 #[inline(always)]
-fn load<T: Element, const N: usize, const LEN: usize>(
+fn load<T: Element, U: Pod, const N: usize, const LEN: usize>(
     from: Input<T>,
     count: usize,
     place: impl Fn(u32) -> (u32, bool),
-) -> [[T::Accumulator; N]; LEN] {
+    convert: impl Fn([T; N]) -> [U; N],
+) -> [[U; N]; LEN] {
     from_fn(|n| match n < count {
-        true => from.get_or_zeros(place(n as u32)).map(T::widen),
-        false => [GpuFloat::ZERO; N],
+        true => convert(from.get_or_zeros(place(n as u32))),
+        false => [U::zeroed(); N],
     })
 }
 
-/// Defines a kernel for each set of const parameters, and a list of them.
-macro_rules! variants {
-    (
-        $list:ident: $type:ty;
-        $($name:ident: $n:tt, $terms:tt, $pixels:tt, $taps:tt, $stride:tt, $warps:tt;)+
-    ) => {
-        $(define_kernel!($name, $type, [$n, $terms, $pixels, $taps, $stride], $warps);)+
+/// Defines a kernel for each set of const parameters, built for the types before them, and a list of them.
+macro_rules! define_variants {
+    ($($name:ident $types:tt: $n:tt, $terms:tt, $pixels:tt, $taps:tt, $stride:tt, $warps:tt;)+) => {
+        $(define_kernel!($name, $types, [$n, $terms, $pixels, $taps, $stride], $warps);)+
 
+        /// Those that are built for `T`.
         #[cfg(not(target_arch = "nvptx64"))]
-        pub const $list: &[super::Variant<Kernel<$type>>] = &[$(
-            super::Variant {
-                kernel: $name::KERNEL,
-                channels: $n,
-                terms: $terms,
-                pixels: $pixels,
-                taps: $taps,
-                stride: if $stride == 0 { None } else { Some($stride) },
-                resident_warps: $warps,
-            },
-        )+];
+        pub fn variants<T: Element>() -> impl Iterator<Item = super::Variant<Kernel<T>>> {
+            [$(
+                $name::kernel().map(|kernel| super::Variant {
+                    kernel,
+                    channels: $n,
+                    terms: $terms,
+                    pixels: $pixels,
+                    taps: $taps,
+                    stride: if $stride == 0 { None } else { Some($stride) },
+                    resident_warps: $warps,
+                }),
+            )+].into_iter().flatten()
+        }
     };
 }
-use variants;
+use define_variants;

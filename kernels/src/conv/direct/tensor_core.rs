@@ -1,4 +1,4 @@
-//! The forward pass in TF32, for groups of 16, 32 or 48 channels: too narrow for `wgmma`'s tiles,
+//! The forward pass in TF32 or 16 bits, for groups of 16, 32 or 48 channels: too narrow for a GEMM's tiles,
 //! but with more products than fused multiply-adds can keep up with.
 //!
 //! A thread has the same tile as in the [plain kernel](super::forward), but loads only its own `N`
@@ -7,14 +7,15 @@
 //! lane ends up with `N` neighbouring output channels.
 
 use core::array::from_fn;
+use core::convert::identity;
 
-use warpsmith_device::hopper::mma::mma_tf32;
-use warpsmith_device::hopper::wgmma::round_to_tf32;
+use warpsmith_device::ampere::{mma_sync, mma_tf32, round_to_tf32};
 use warpsmith_device::prelude::*;
+use warpsmith_device::{DType, Element, bf16, f16};
 
 use super::forward::fix_nans;
 use super::window::{Slider, Window};
-use super::{MOST_INPUTS, load, variants};
+use super::{MOST_INPUTS, define_variants, load};
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
 
@@ -34,16 +35,16 @@ const MOST_ROW_PAIRS: usize = 4;
 type Sums = [[[f32; 4]; N / 2]; MOST_ROW_PAIRS];
 
 /// The fragments of B for a step, as `[tap][j][input channel]`.
-type Weights<const TAPS: usize> = [[[f32; N]; N / 2]; TAPS];
+type Weights<T, const TAPS: usize> = [[[T; N]; N / 2]; TAPS];
 
 /// They come from the L1 cache, where the block's other warps find them too.
 #[inline(always)]
-fn load_weights<const TAPS: usize>(
-    w: Input<f32>,
+fn load_weights<T: Element, const TAPS: usize>(
+    w: Input<T>,
     slider: &Slider<TAPS, TERMS>,
     [first, term]: [u32; 2],
     taps: usize,
-) -> Weights<TAPS> {
+) -> Weights<T, TAPS> {
     let Window { input_channel_pitch, output_channel_pitch, .. } = slider.window;
     let place = |tap: usize, j: usize, k: usize| {
         let first = first + 2 * j as u32 * output_channel_pitch;
@@ -58,21 +59,21 @@ fn load_weights<const TAPS: usize>(
 
 /// Adds the products of a step of `taps` taps, which is a constant once this is inlined.
 #[inline(always)]
-fn slide<const PIXELS: usize, const TAPS: usize>(
+fn slide<T: Element, const PIXELS: usize, const TAPS: usize>(
     sums: &mut Sums,
-    inputs: &[[f32; N]; MOST_INPUTS],
-    weights: &Weights<TAPS>,
+    inputs: &[[T; N]; MOST_INPUTS],
+    weights: &Weights<T, TAPS>,
     taps: usize,
 ) {
     let half = PIXELS.div_ceil(2);
     for tap in 0..TAPS {
         if tap < taps {
-            for k in 0..N / 2 {
+            // One instruction takes all of a lane's four channels in 16 bits, and two of them in TF32.
+            for k in 0..if T::IS_HALF { 1 } else { N / 2 } {
                 for j in 0..N / 2 {
-                    let b = from_fn(|i| round_to_tf32(weights[tap][j][2 * k + i]));
                     for pixel in 0..half {
-                        let a = from_fn(|i| inputs[pixel + i % 2 * half + tap][2 * k + i / 2]);
-                        mma_tf32(&mut sums[pixel][j], a.map(round_to_tf32), b);
+                        let rows = [0, half].map(|row| inputs[pixel + row + tap]);
+                        multiply(&mut sums[pixel][j], rows, weights[tap][j], k);
                     }
                 }
             }
@@ -80,13 +81,33 @@ fn slide<const PIXELS: usize, const TAPS: usize>(
     }
 }
 
+/// One `mma.sync`, from this lane's channels of two rows of A and one of B.
 #[inline(always)]
-fn convolve<const PIXELS: usize, const TAPS: usize>(
-    [x, w]: [Input<f32>; 2],
+fn multiply<T: Element>(sums: &mut [f32; 4], a: [[T; N]; 2], b: [T; N], k: usize) {
+    #[inline(always)]
+    fn in_pairs<T: Element, H: Element + GpuHalf>(sums: &mut [f32; 4], a: [[T; N]; 2], b: [T; N]) {
+        let pair = |values: [T; N], k: usize| from_fn(|i| values[2 * k + i].same::<H>());
+        mma_sync(sums, from_fn(|i| pair(a[i % 2], i / 2)), from_fn(|k| pair(b, k)));
+    }
+    let rounded = |values: [T; N], i: usize| round_to_tf32(values[2 * k + i].same());
+    match T::DTYPE {
+        DType::F32 => {
+            let b = from_fn(|i| rounded(b, i));
+            mma_tf32(sums, from_fn(|i| rounded(a[i % 2], i / 2)), b);
+        }
+        DType::Bf16 => in_pairs::<T, bf16>(sums, a, b),
+        DType::F16 => in_pairs::<T, f16>(sums, a, b),
+        DType::F64 => unreachable!(),
+    }
+}
+
+#[inline(always)]
+fn convolve<T: Element<Accumulator = f32>, const PIXELS: usize, const TAPS: usize>(
+    [x, w]: [Input<T>; 2],
     window: &Window,
     channel_blocks: Divisor,
     has_gaps: bool,
-    epilogue: &Epilogue<f32>,
+    epilogue: &Epilogue<T>,
 ) {
     let (row, lane) = (thread::thread_idx_x() / LANES, thread::thread_idx_x() % LANES);
     let (rest, channel_block) = channel_blocks.div_rem(thread::block_idx_x());
@@ -108,12 +129,14 @@ fn convolve<const PIXELS: usize, const TAPS: usize>(
         for taps in 1..TAPS + 1 {
             if taps as u32 == step.taps {
                 let place = slider.inputs(&tile, &step);
-                let inputs = load::<f32, N, MOST_INPUTS>(x, PIXELS + taps - 1, |n| {
+                let own_place = |n| {
                     let (index, is_in_image) = place(n);
                     (index.wrapping_add(own), is_in_image)
-                });
+                };
+                let inputs =
+                    load::<T, T, N, MOST_INPUTS>(x, PIXELS + taps - 1, own_place, identity);
                 let weights = load_weights(w, &slider, [filter + first, own], taps);
-                slide::<PIXELS, TAPS>(&mut sums, &inputs, &weights, taps);
+                slide::<T, PIXELS, TAPS>(&mut sums, &inputs, &weights, taps);
             }
         }
     }
@@ -138,24 +161,23 @@ pub type Kernel<T> =
     warpsmith_device::Kernel<(Input<T>, Input<T>, Window, Divisor, bool, Epilogue<T>)>;
 
 macro_rules! define_kernel {
-    ($name:ident, $type:ty, [4, 16, $pixels:tt, $taps:tt, 0], $warps:tt) => {
-        #[kernel(hopper, threads = THREADS, blocks = 32 * $warps / THREADS)]
-        pub fn $name(
-            x: Input<$type>,
-            w: Input<$type>,
+    ($name:ident, $types:tt, [4, 16, $pixels:tt, $taps:tt, 0], $warps:tt) => {
+        #[kernel(ampere, threads = THREADS, blocks = 32 * $warps / THREADS, instances $types)]
+        pub fn $name<T: Element<Accumulator = f32>>(
+            x: Input<T>,
+            w: Input<T>,
             window: Window,
             channel_blocks: Divisor,
             has_gaps: bool,
-            epilogue: Epilogue<$type>,
+            epilogue: Epilogue<T>,
         ) {
-            convolve::<$pixels, $taps>([x, w], &window, channel_blocks, has_gaps, &epilogue);
+            convolve::<T, $pixels, $taps>([x, w], &window, channel_blocks, has_gaps, &epilogue);
         }
     };
 }
 
 // N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
-variants! {
-    FOR_TF32: f32;
-    grouped_mma_4: 4, 16, 4, 3, 0, 16;
-    grouped_mma_7: 4, 16, 7, 3, 0, 12;
+define_variants! {
+    grouped_mma_4 (<f32>, <bf16>, <f16>): 4, 16, 4, 3, 0, 16;
+    grouped_mma_7 (<f32>, <bf16>, <f16>): 4, 16, 7, 3, 0, 12;
 }

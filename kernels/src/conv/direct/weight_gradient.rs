@@ -5,12 +5,13 @@
 
 use core::array::from_fn;
 
-use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, bf16, f16};
 
 use super::window::{Slider, Window};
-use super::{MOST_INPUTS, load, variants};
+use super::{MOST_INPUTS, define_variants, load};
 use crate::gemm::{GemmEpilogue, Store, TileScheduler};
+use crate::storage::Wide;
 
 /// A thread's sums, as `[tap][term][channel]`.
 type Sums<A, const N: usize, const TERMS: usize, const TAPS: usize> = [[[A; N]; TERMS]; TAPS];
@@ -26,7 +27,7 @@ fn correlate<
     [x, dy]: [Input<T>; 2],
     window: &Window,
     (scheduler, lanes): (&TileScheduler, u32),
-    store: &Store<T::Accumulator>,
+    store: &Store<T>,
 ) {
     let slider = Slider::<TAPS, TERMS>::new::<0>(window, [0, 0]);
     let (work_tile, thread) = (scheduler.get(thread::block_idx_x()), thread::thread_idx_x());
@@ -38,7 +39,7 @@ fn correlate<
     let [row, rows] = [thread % 32, 32].map(|lane| lane >> lanes.trailing_zeros());
     let channel = (work_tile.column_tile * lanes + (thread & (lanes - 1))) * N as u32;
 
-    let mut sums: Sums<T::Accumulator, N, TERMS, TAPS> = [[[GpuFloat::ZERO; N]; TERMS]; TAPS];
+    let mut sums: Sums<Wide<T>, N, TERMS, TAPS> = [[[GpuFloat::ZERO; N]; TERMS]; TAPS];
     // A copy of the loop for each number of taps, so that none has a branch around its loads.
     for taps in 1..TAPS + 1 {
         if taps as u32 == step.taps {
@@ -49,10 +50,18 @@ fn correlate<
                 if !tile.exists {
                     break;
                 }
-                let gradients =
-                    load::<T, N, PIXELS>(dy, PIXELS, |pixel| slider.output(&tile, pixel));
-                let inputs =
-                    load::<T, N, MOST_INPUTS>(x, PIXELS + taps - 1, slider.inputs(&tile, &step));
+                let gradients = load::<T, _, N, PIXELS>(
+                    dy,
+                    PIXELS,
+                    |pixel| slider.output(&tile, pixel),
+                    T::widen_all,
+                );
+                let inputs = load::<T, _, N, MOST_INPUTS>(
+                    x,
+                    PIXELS + taps - 1,
+                    slider.inputs(&tile, &step),
+                    T::widen_all,
+                );
                 for pixel in 0..PIXELS {
                     // A missing pixel's zeros would make NaN of an infinite input.
                     if !slider.output(&tile, pixel as u32).1 {
@@ -117,17 +126,17 @@ pub type Kernel<T> =
     warpsmith_device::Kernel<(Input<T>, Input<T>, Window, TileScheduler, u32, Store<T>)>;
 
 macro_rules! define_kernel {
-    ($name:ident, $type:ty, [$n:tt, $terms:tt, $pixels:tt, $taps:tt, 0], $warps:tt) => {
-        #[kernel(threads = 32 * $warps, blocks = 1)]
-        pub fn $name(
-            x: Input<$type>,
-            dy: Input<$type>,
+    ($name:ident, $types:tt, [$n:tt, $terms:tt, $pixels:tt, $taps:tt, 0], $warps:tt) => {
+        #[kernel(threads = 32 * $warps, blocks = 1, instances $types)]
+        pub fn $name<T: Element>(
+            x: Input<T>,
+            dy: Input<T>,
             window: Window,
             scheduler: TileScheduler,
             lanes: u32,
-            store: Store<$type>,
+            store: Store<T>,
         ) {
-            correlate::<$type, $n, $terms, $pixels, $taps>(
+            correlate::<T, $n, $terms, $pixels, $taps>(
                 [x, dy],
                 &window,
                 (&scheduler, lanes),
@@ -138,18 +147,13 @@ macro_rules! define_kernel {
 }
 
 // N, TERMS, PIXELS, TAPS, STRIDE, and the warps that must fit on a multiprocessor.
-variants! {
-    FOR_F32: f32;
-    depthwise_weight_gradient_5: 4, 1, 7, 5, 0, 16;
-    depthwise_weight_gradient_7: 4, 1, 7, 7, 0, 12;
-    depthwise_weight_gradient_pairs: 2, 1, 7, 7, 0, 21;
-    grouped_weight_gradient_4: 4, 4, 4, 3, 0, 16;
-    grouped_weight_gradient_7: 4, 4, 7, 3, 0, 12;
-    grouped_weight_gradient_pairs: 2, 2, 7, 3, 0, 24;
-    direct_weight_gradient_f32: 1, 1, 7, 7, 0, 28;
-}
-
-variants! {
-    FOR_F64: f64;
-    direct_weight_gradient_f64: 1, 1, 4, 3, 0, 16;
+define_variants! {
+    depthwise_weight_gradient_5 (<f32>, <bf16>, <f16>): 4, 1, 7, 5, 0, 16;
+    depthwise_weight_gradient_7 (<f32>, <bf16>, <f16>): 4, 1, 7, 7, 0, 12;
+    depthwise_weight_gradient_pairs (<f32>, <bf16>, <f16>): 2, 1, 7, 7, 0, 21;
+    grouped_weight_gradient_4 (<f32>, <bf16>, <f16>): 4, 4, 4, 3, 0, 16;
+    grouped_weight_gradient_7 (<f32>, <bf16>, <f16>): 4, 4, 7, 3, 0, 12;
+    grouped_weight_gradient_pairs (<f32>, <bf16>, <f16>): 2, 2, 7, 3, 0, 24;
+    direct_weight_gradient_7 (<f32>, <bf16>, <f16>): 1, 1, 7, 7, 0, 28;
+    direct_weight_gradient_4 (<f64>): 1, 1, 4, 3, 0, 16;
 }

@@ -8,12 +8,15 @@ mod fma;
 mod tile;
 
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, bf16, f16};
 
 pub use tile::shared_bytes;
 
 use super::{GemmEpilogue, Matrix, Source, Store, TileScheduler};
 use fma::Accumulator;
 use tile::Tile;
+
+use crate::storage::Wide;
 
 pub const THREADS: u32 = 256;
 
@@ -86,23 +89,23 @@ pub fn multiply<T: GpuFloat, const Q: usize>(
 }
 
 /// A block of [`THREADS`] for each work tile, with [`shared_bytes`] of shared memory.
-#[kernel(threads = THREADS, blocks = 8 / size_of::<T>())]
-pub fn gemm_simt_64<T: GpuFloat>(
+#[kernel(threads = THREADS, blocks = 8 / size_of::<Wide<T>>())]
+pub fn gemm_simt_64<T: Element>(
     a: Matrix<T>,
     b: Matrix<T>,
     scheduler: TileScheduler,
     store: Store<T>,
 ) {
-    multiply::<T, 1>(&a, &b, &scheduler, &store);
+    multiply::<Wide<T>, 1>(&a, &b, &scheduler, &store);
 }
 
 /// As [`gemm_simt_64()`]. In `f64` these sums would not fit in registers.
-#[kernel(threads = THREADS, blocks = 1)]
-pub fn gemm_simt_128_f32(
-    a: Matrix<f32>,
-    b: Matrix<f32>,
+#[kernel(threads = THREADS, blocks = 1, instances(<f32>, <bf16>, <f16>))]
+pub fn gemm_simt_128<T: Element>(
+    a: Matrix<T>,
+    b: Matrix<T>,
     scheduler: TileScheduler,
-    store: Store<f32>,
+    store: Store<T>,
 ) {
-    multiply::<f32, 2>(&a, &b, &scheduler, &store);
+    multiply::<Wide<T>, 2>(&a, &b, &scheduler, &store);
 }

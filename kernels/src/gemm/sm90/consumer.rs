@@ -3,40 +3,63 @@
 use core::array::from_fn;
 use core::ops::Range;
 
-use warpsmith_device::hopper::wgmma::{self, Accumulator, round_to_tf32};
+use warpsmith_device::hopper::wgmma::{self, Accumulator, multiply_tiles, round_to_tf32};
+use warpsmith_device::prelude::*;
+use warpsmith_device::{DType, Element, bf16, f16};
 
-use super::convert::correction_of_a;
-use super::pipeline::Pipeline;
-use super::write_back::{own_rows, store_accumulator};
-use super::{Fragments, Loader, MmaKind, own, short_sums};
-use crate::gemm::{GemmEpilogue, TileScheduler};
+use super::pipeline::{Pipeline, ROW_BYTES};
+use super::{DEPTH, Fragments, Loader, MatrixLoader, MmaKind, own, short_sums};
+use crate::gemm::compensation::correction_of_a;
+use crate::gemm::write_back::{own_rows, store_accumulator};
+use crate::gemm::{Store, TileScheduler};
 
-/// `depth` is the GEMM's.
+/// What the epilogue reads in so many columns is prefetched while the MMAs run. More would crowd L2.
+const EARLY_COLUMNS: u32 = 128;
+
 #[inline(always)]
-pub fn run<A: Loader, S: Accumulator, const MMA: u8>(
+pub fn run<T: Element<Accumulator = f32>, A: Loader, S: Accumulator, const MMA: u8>(
     warp: u32,
     a: &A,
-    depth: u32,
+    b: &MatrixLoader<T>,
     scheduler: &TileScheduler,
     mut stage: Pipeline,
-    epilogue: &impl GemmEpilogue<f32>,
+    epilogue: &Store<T>,
 ) {
+    let depth = b.depth();
     for work_tile in own(scheduler) {
         let take = |step, stage: Pipeline| {
             stage.wait_until_ready();
             a.fragments(warp, work_tile.row_tile, step, stage.a())
         };
+        let output_row =
+            |row| scheduler.output_row(&work_tile, a.row(warp, work_tile.row_tile, row));
+        let first = work_tile.column_tile * S::COLUMNS;
+        let columns = first..scheduler.columns.min(first + S::COLUMNS);
+        // Two lanes share a row, a cache line at a time.
+        let line = ROW_BYTES / size_of::<T>() as u32;
+        let prefetch = |from: u32| {
+            if from < S::COLUMNS && epilogue.reads() {
+                let (lane, end) = (opaque(warp::lane_id()), first + from + EARLY_COLUMNS);
+                let own = first + from + lane / 16 * line..columns.end.min(end);
+                epilogue.prefetch(output_row(lane % 16), own, 2 * line);
+            }
+        };
+        prefetch(0);
         let steps = work_tile.steps.clone();
         let accumulator: S = match const { MmaKind::of(MMA) } {
             MmaKind::Tf32 => sum::<S, false>(steps, &mut stage, take),
             MmaKind::Compensated => sum::<S, true>(steps, &mut stage, take),
             MmaKind::F64 => short_sums::sum(steps, depth, &mut stage, take),
+            MmaKind::Half => match (a.is_transposed(), b.is_transposed()) {
+                (false, false) => sum_tiles::<T, S, false, false>(warp, steps, &mut stage),
+                (false, true) => sum_tiles::<T, S, false, true>(warp, steps, &mut stage),
+                (true, false) => sum_tiles::<T, S, true, false>(warp, steps, &mut stage),
+                (true, true) => sum_tiles::<T, S, true, true>(warp, steps, &mut stage),
+            },
         };
-        let rows = own_rows()
-            .map(|row| scheduler.output_row(&work_tile, a.row(warp, work_tile.row_tile, row)));
-        let first = work_tile.column_tile * S::COLUMNS;
-        let columns = first..scheduler.columns.min(first + S::COLUMNS);
-        store_accumulator(accumulator, rows, columns, stage.staging(warp), epilogue);
+        prefetch(EARLY_COLUMNS);
+        let rows = own_rows().map(output_row);
+        store_accumulator::<T, S, true>(accumulator, rows, columns, stage.staging(warp), epilogue);
     }
 }
 
@@ -75,6 +98,45 @@ fn sum<S: Accumulator, const COMPENSATED: bool>(
         }
     }
     if COMPENSATED { total } else { running }
+}
+
+/// The same in 16 bits, where `wgmma` reads both operands from the stage, in either order.
+#[inline(always)]
+fn sum_tiles<T: Element, S: Accumulator, const TRANSPOSED_A: bool, const TRANSPOSED_B: bool>(
+    warp: u32,
+    steps: Range<u32>,
+    stage: &mut Pipeline,
+) -> S {
+    let mut sums = S::ZERO;
+    for _ in steps {
+        no_unroll();
+        stage.wait_for_tensor_cores();
+        let tiles = [stage.a().part(warp / 4 * 64 * DEPTH, 64 * DEPTH), stage.b()];
+        wgmma::fence(&mut sums);
+        for slice in 0..4 {
+            // SAFETY: the stage is released, and the sums are read, only after the wait.
+            unsafe {
+                match T::DTYPE {
+                    DType::Bf16 => multiply_tiles::<S, bf16, TRANSPOSED_A, TRANSPOSED_B>(
+                        &mut sums,
+                        tiles.map(Shared::cast),
+                        slice,
+                    ),
+                    DType::F16 => multiply_tiles::<S, f16, TRANSPOSED_A, TRANSPOSED_B>(
+                        &mut sums,
+                        tiles.map(Shared::cast),
+                        slice,
+                    ),
+                    DType::F32 | DType::F64 => unreachable!(),
+                }
+            }
+        }
+        wgmma::commit();
+        wgmma::wait(&mut sums);
+        stage.release();
+        *stage = stage.next();
+    }
+    sums
 }
 
 /// Starts one step's MMAs: onto `sums`, or with `COMPENSATED` in place of them.

@@ -40,7 +40,7 @@ fn multiply<const M: usize, const N: usize>(
     a: &MatrixLoader,
     b: &MatrixLoader,
     scheduler: &TileScheduler,
-    epilogue: &impl GemmEpilogue<f64>,
+    epilogue: &Store<f64>,
 ) {
     let (warp, gathers) = (uniform_warp(), a.gathers() || b.gathers());
     let (rows, columns) = (32 * M as u32, 32 * N as u32);
@@ -48,13 +48,13 @@ fn multiply<const M: usize, const N: usize>(
         a.prefetch();
         b.prefetch();
     }
-    let roles = Roles { gathers, prepares: false, converts: false };
+    let roles = Roles { gathers, stores: false, prepares: false, converts: false };
     let mut stage = Pipeline::new(warp, const { layout(32 * M as u32, 32 * N as u32) }, roles);
     if warp < 4 {
         release_registers::<56>();
         grid_dependency_sync();
         // B starts two warps on, so that each of a step's four tall boxes has its own.
-        load(scheduler, stage, gathers, |work_tile, step, stage| {
+        load(scheduler, stage, roles, |work_tile, step, stage| {
             a.load_doubles(warp, work_tile.row_tile, rows, step, stage.a(), stage.full())
                 + b.load_doubles(
                     warp + 2,
@@ -198,14 +198,14 @@ fn store<const M: usize, const N: usize>(
     [first_row, first_column]: [u32; 2],
     scheduler: &TileScheduler,
     work_tile: &WorkTile,
-    epilogue: &impl GemmEpilogue<f64>,
+    epilogue: &Store<f64>,
 ) {
     let lane = opaque(warp::lane_id());
     let rows = |m: u32| [0, 8].map(|half| first_row + 16 * m + half + lane / 4);
     let rows = |m: u32| rows(m).map(|row| scheduler.output_row(work_tile, row));
     let column = |n: u32| first_column + 8 * n + lane % 4 * 2;
     let pairs = |[a, b, c, d]: [f64; 4]| [[a, b], [c, d]];
-    if let Some(fast) = epilogue.fast(sums.as_flattened().as_flattened()) {
+    if let Some(fast) = epilogue.fast(sums.as_flattened().as_flattened(), false) {
         for (m, n) in (0..M * N).map(|block| (block / N, block % N)) {
             if column(n as u32) < scheduler.columns {
                 let rows = fast.rows(rows(m as u32));

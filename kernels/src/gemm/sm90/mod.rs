@@ -10,6 +10,9 @@
 //! | two consumers | take 64 rows of A each into registers, multiply, and store the accumulator |
 //!
 //! A passes through registers, so a [`Loader`] may keep it in any layout, or compute it.
+//!
+//! With 16-bit floats a step is 64 values of k in the same bytes. There `wgmma` reads both operands from
+//! the stage, transposed or not, so the block has no converter.
 
 pub mod dmma;
 
@@ -19,28 +22,27 @@ mod direct;
 mod operand;
 mod pipeline;
 mod short_sums;
-mod write_back;
 
-use warpsmith_device::grid_dependency_sync;
 use warpsmith_device::hopper::wgmma::Accumulator;
 use warpsmith_device::hopper::{
     Barrier, TILE_WIDTH, TensorMap, claim_registers, release_registers,
 };
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, grid_dependency_sync};
+#[allow(unused_imports, reason = "a lower tier has none of these kernels")]
+use warpsmith_device::{bf16, f16};
 
-pub use operand::{CopyMode, MatrixLoader, StagedOperand};
+pub use operand::{CopyMode, MatrixLoader, StagedOperand, step_depth};
 pub use pipeline::SharedLayout;
 
-use super::{GemmEpilogue, Store, TileScheduler, WorkTile};
+use super::{Store, TileScheduler, WorkTile};
 use direct::Direct;
 use pipeline::{Pipeline, Roles};
-
-pub const THREADS: u32 = 512;
 
 /// The rows of A and C in a work tile.
 pub const ROWS: u32 = 128;
 
-/// The k that one step covers.
+/// The words of k that one step covers.
 pub const DEPTH: u32 = TILE_WIDTH;
 
 /// A lane's part of one step of A: for each eight values of k, the four that `wgmma` wants.
@@ -55,12 +57,23 @@ pub enum MmaKind {
     Compensated,
     /// `mma.sync` in `f64`, for short sums.
     F64,
+    /// One `wgmma` of 16-bit floats.
+    Half,
 }
 
 impl MmaKind {
     /// The kind with this discriminant. A const parameter cannot be an enum yet.
     const fn of(discriminant: u8) -> Self {
-        [Self::Tf32, Self::Compensated, Self::F64][discriminant as usize]
+        [Self::Tf32, Self::Compensated, Self::F64, Self::Half][discriminant as usize]
+    }
+
+    const fn has_converter(self) -> bool {
+        !matches!(self, Self::Half)
+    }
+
+    /// Those of a block.
+    pub const fn threads(self) -> u32 {
+        if self.has_converter() { 512 } else { 384 }
     }
 }
 
@@ -79,6 +92,18 @@ pub trait Loader {
     /// Whether [`Loader::load`] uses `copy_async`.
     #[inline(always)]
     fn gathers(&self) -> bool {
+        false
+    }
+
+    /// Whether it uses ordinary stores too.
+    #[inline(always)]
+    fn stores(&self) -> bool {
+        false
+    }
+
+    /// Whether k runs down the rows of its tiles.
+    #[inline(always)]
+    fn is_transposed(&self) -> bool {
         false
     }
 
@@ -118,29 +143,31 @@ fn uniform_warp() -> u32 {
 
 /// Does this block's work tiles. `MMA` is an [`MmaKind`].
 #[inline(always)]
-pub fn multiply<A: Loader, S: Accumulator, const MMA: u8>(
+pub fn multiply<T: Element<Accumulator = f32>, A: Loader, S: Accumulator, const MMA: u8>(
     a: &A,
-    b: &MatrixLoader,
+    b: &MatrixLoader<T>,
     scheduler: &TileScheduler,
-    epilogue: &impl GemmEpilogue<f32>,
+    epilogue: &Store<T>,
 ) {
     let (mma, gathers) = (const { MmaKind::of(MMA) }, a.gathers() || b.gathers());
     // TMA can round to TF32 by itself.
     let converts_b = mma == MmaKind::Compensated || b.is_transposed() || b.gathers();
-    let converts = converts_b || A::PREPARES;
+    let converts = mma.has_converter() && (converts_b || A::PREPARES);
+    let roles =
+        Roles { gathers, stores: a.stores() || b.stores(), prepares: A::PREPARES, converts };
 
     let warp = uniform_warp();
     let layout = const { SharedLayout::new(A::STAGE_BYTES, S::COLUMNS, MmaKind::of(MMA)) };
-    if warp == THREADS / 32 - 1 {
+    if warp == mma.threads() / 32 - 1 {
         a.prefetch();
         b.prefetch();
     }
-    let pipeline = Pipeline::new(warp, layout, Roles { gathers, prepares: A::PREPARES, converts });
+    let pipeline = Pipeline::new(warp, layout, roles);
     if warp < 4 {
         release_registers::<56>();
         grid_dependency_sync();
         // B starts two warps on, so that its box does not wait for A's.
-        load(scheduler, pipeline, gathers, |work_tile, step, stage| {
+        load(scheduler, pipeline, roles, |work_tile, step, stage| {
             a.load(warp, work_tile.row_tile, step, stage.a(), stage.full())
                 + b.load_rows(
                     warp + 2,
@@ -151,7 +178,7 @@ pub fn multiply<A: Loader, S: Accumulator, const MMA: u8>(
                     stage.full(),
                 )
         });
-    } else if warp < 8 {
+    } else if warp < 8 && mma.has_converter() {
         release_registers::<56>();
         grid_dependency_sync();
         if converts {
@@ -159,9 +186,14 @@ pub fn multiply<A: Loader, S: Accumulator, const MMA: u8>(
             convert::run::<MMA>(warp - 4, a, boxes, b.is_transposed(), scheduler, pipeline);
         }
     } else {
-        claim_registers::<200>();
+        if mma.has_converter() {
+            claim_registers::<200>()
+        } else {
+            claim_registers::<224>()
+        }
         grid_dependency_sync();
-        consumer::run::<A, S, MMA>(warp - 8, a, b.depth(), scheduler, pipeline, epilogue);
+        let first_warp = mma.threads() / 32 - 8;
+        consumer::run::<T, A, S, MMA>(warp - first_warp, a, b, scheduler, pipeline, epilogue);
     }
 }
 
@@ -170,7 +202,7 @@ pub fn multiply<A: Loader, S: Accumulator, const MMA: u8>(
 fn load(
     scheduler: &TileScheduler,
     mut stage: Pipeline,
-    gathers: bool,
+    Roles { gathers, stores, .. }: Roles,
     copy: impl Fn(&WorkTile, u32, Pipeline) -> u32,
 ) {
     for work_tile in own(scheduler) {
@@ -180,6 +212,9 @@ fn load(
             if gathers {
                 stage.full().arrive_after_copies();
             }
+            if stores {
+                stage.full().arrive();
+            }
             if warp::lane_id() == 0 {
                 stage.full().arrive_expecting(bytes);
             }
@@ -188,32 +223,28 @@ fn load(
     }
 }
 
+#[cfg(not(target_arch = "nvptx64"))]
+type Parameters<P, T> = (TensorMap, TensorMap, P, StagedOperand<T>, TileScheduler, Store<T>);
+
 /// A kernel that takes its A as `P`, with what the host must know to launch it.
 #[cfg(not(target_arch = "nvptx64"))]
 #[derive(Clone, Copy)]
-pub struct Variant<P> {
-    pub kernel: warpsmith_device::Kernel<(
-        TensorMap,
-        TensorMap,
-        P,
-        StagedOperand,
-        TileScheduler,
-        Store<f32>,
-    )>,
+pub struct Variant<P, T: Element = f32> {
+    pub kernel: warpsmith_device::Kernel<Parameters<P, T>>,
     pub columns: u32,
     pub mma: MmaKind,
     pub layout: SharedLayout,
 }
 
 /// Defines a kernel for each tile width and kind of MMA, and a list of them. Each is launched with
-/// at most one block of [`THREADS`] a work tile, and its layout's shared memory.
+/// at most one block of [`MmaKind::threads`] a work tile, and its layout's shared memory.
 macro_rules! variants {
     ($list:ident: $parameter:ty => $loader:ty; $($name:ident: $columns:literal, $mma:ident;)+) => {
         $(
-            #[kernel(hopper, starts_early, threads = $crate::gemm::sm90::THREADS, blocks = 1)]
+            #[kernel(hopper, starts_early, threads = $crate::gemm::sm90::MmaKind::$mma.threads(), blocks = 1)]
             pub fn $name(a_map: &TensorMap, b_map: &TensorMap, a: $parameter, b: StagedOperand, scheduler: TileScheduler, store: Store<f32>) {
                 let (a, b) = (<$loader>::new(&a, a_map), MatrixLoader::new(&b, b_map));
-                $crate::gemm::sm90::multiply::<_, [f32; $columns / 2], { $crate::gemm::sm90::MmaKind::$mma as u8 }>(&a, &b, &scheduler, &store);
+                $crate::gemm::sm90::multiply::<f32, _, [f32; $columns / 2], { $crate::gemm::sm90::MmaKind::$mma as u8 }>(&a, &b, &scheduler, &store);
             }
         )+
 
@@ -253,4 +284,33 @@ variants! {
     wgmma_direct_f32_128: 128, Compensated;
     dmma_direct_f32_32: 32, F64;
     dmma_direct_f32_64: 64, F64;
+}
+
+/// As [`variants`], for both types of 16 bits.
+macro_rules! half_variants {
+    ($($name:ident: $columns:literal;)+) => {
+        $(
+            #[kernel(hopper, starts_early, threads = MmaKind::Half.threads(), blocks = 1, instances(<bf16>, <f16>))]
+            pub fn $name<T: Element<Accumulator = f32>>(a_map: &TensorMap, b_map: &TensorMap, a: StagedOperand<T>, b: StagedOperand<T>, scheduler: TileScheduler, store: Store<T>) {
+                let (a, b) = (MatrixLoader::new(&a, a_map), MatrixLoader::new(&b, b_map));
+                multiply::<T, _, [f32; $columns / 2], { MmaKind::Half as u8 }>(&a, &b, &scheduler, &store);
+            }
+        )+
+
+        /// Those that are built for `T`.
+        #[cfg(not(target_arch = "nvptx64"))]
+        pub fn half_gemms<T: Element>() -> impl Iterator<Item = Variant<StagedOperand<T>, T>> {
+            let mma = MmaKind::Half;
+            let layout = |columns| SharedLayout::new(MatrixLoader::<T>::STAGE_BYTES, columns, mma);
+            [$(
+                $name::kernel().map(|kernel| Variant { kernel, columns: $columns, mma, layout: layout($columns) }),
+            )+].into_iter().flatten()
+        }
+    };
+}
+
+half_variants! {
+    wgmma_half_64: 64;
+    wgmma_half_128: 128;
+    wgmma_half_256: 256;
 }

@@ -1,10 +1,12 @@
 //! The loader for a matrix or an im2col view.
 //!
-//! A step of an operand is a column of boxes of 32 values of k, each the work of one producer warp. A
-//! box lands as it lies in memory, so a transposed operand's has k down its rows.
+//! A step of an operand is a column of boxes, each the work of one producer warp. A row of a box is 32
+//! words, which hold one element each, or in 16 bits two. A box lands as it lies in memory, so a
+//! transposed operand's is a square with k down its rows.
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::hopper::wgmma::load_matrices;
 use warpsmith_device::hopper::{Barrier, TensorMap, copy_async, swizzled};
 use warpsmith_device::prelude::*;
@@ -16,13 +18,23 @@ use crate::im2col::{Coordinate, group};
 
 pub const BOX_LEN: u32 = 32 * 32;
 
+/// The elements in a word.
+const fn per_word<T>() -> u32 {
+    4 / size_of::<T>() as u32
+}
+
+/// The k that one step covers.
+pub const fn step_depth<T>() -> u32 {
+    DEPTH * per_word::<T>()
+}
+
 /// How a box is copied.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
 pub enum CopyMode {
     /// By TMA, from an aligned matrix.
     TmaTiled,
-    /// By TMA, from images whose channels are a multiple of 32.
+    /// By TMA, from images whose channels fill whole rows of a box.
     TmaIm2col,
     /// By the lanes of a warp, from anything.
     Gather,
@@ -30,37 +42,33 @@ pub enum CopyMode {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct StagedOperand {
-    pub matrix: Matrix<f32>,
+pub struct StagedOperand<T = f32> {
+    pub matrix: Matrix<T>,
     pub mode: CopyMode,
     /// The channels and the rows from one group to the next in its tensor map.
     pub group_channels: u32,
     pub group_rows: u32,
 }
 
-impl StagedOperand {
+impl<T> StagedOperand<T> {
     /// The rows in one box, for tiles of `rows` rows. TMA is quickest on one tall box.
     #[inline(always)]
     pub fn box_rows(&self, rows: u32) -> u32 {
-        if self.mode == CopyMode::Gather || self.matrix.transposed { 32 } else { rows }
+        let least = if self.matrix.transposed { step_depth::<T>() } else { 32 };
+        if self.mode == CopyMode::Gather || self.matrix.transposed { least } else { rows }
     }
 }
 
-/// An operand with its tensor map.
-pub struct MatrixLoader<'a> {
-    operand: &'a StagedOperand,
+/// An operand with its tensor map, which counts in words.
+pub struct MatrixLoader<'a, T = f32> {
+    operand: &'a StagedOperand<T>,
     map: &'a TensorMap,
 }
 
-impl<'a> MatrixLoader<'a> {
+impl<'a, T: Element> MatrixLoader<'a, T> {
     #[inline(always)]
-    pub fn new(operand: &'a StagedOperand, map: &'a TensorMap) -> Self {
+    pub fn new(operand: &'a StagedOperand<T>, map: &'a TensorMap) -> Self {
         Self { operand, map }
-    }
-
-    #[inline(always)]
-    pub fn is_transposed(&self) -> bool {
-        self.operand.matrix.transposed
     }
 
     /// Its length along k.
@@ -81,7 +89,7 @@ impl<'a> MatrixLoader<'a> {
         to: Shared<f32>,
         full: Barrier,
     ) -> u32 {
-        let corner = |first| (tile * rows + first, step * DEPTH);
+        let corner = |first| (tile * rows + first, step * step_depth::<T>());
         self.load_boxes(warp + step, [rows, self.operand.box_rows(rows)], corner, to, full)
     }
 
@@ -121,7 +129,10 @@ impl<'a> MatrixLoader<'a> {
             let (row, column) = if self.is_transposed() { (k, row) } else { (row, k) };
             let to = to.part(first * DEPTH, box_rows * DEPTH);
             if self.gathers() {
-                self.gather(row, column, to);
+                let parts = if T::IS_HALF { box_rows / 32 } else { 1 };
+                for part in 0..parts {
+                    self.gather(row + 32 * part, column, to.part(part * BOX_LEN, BOX_LEN));
+                }
             } else {
                 self.copy(row, column, to, full);
                 bytes += 4 * box_rows * DEPTH;
@@ -139,13 +150,14 @@ impl<'a> MatrixLoader<'a> {
         }
         let first_channel = group() * self.operand.group_channels;
         let first_row = group() * self.operand.group_rows;
+        let word = |channel: u32| ((first_channel + channel) / per_word::<T>()) as i32;
         if self.operand.mode == CopyMode::TmaTiled {
-            let corner = [(first_channel + column) as i32, (first_row + row) as i32, 0, 0];
+            let corner = [word(column), (first_row + row) as i32, 0, 0];
             self.map.copy_tiled(corner, to, full);
         } else {
             let ([x, y, image], [channel, tap_x, tap_y]) = (view.corner(row), view.tap(column));
             self.map.copy_im2col(
-                [(first_channel + channel) as i32, x, y, image],
+                [word(channel), x, y, image],
                 [tap_x as u16, tap_y as u16],
                 to,
                 full,
@@ -153,17 +165,23 @@ impl<'a> MatrixLoader<'a> {
         }
     }
 
-    /// A lone warp runs slowly, so instructions count here. Each lane works out the place of one
-    /// row and one column of the box, and gets the others that it needs by shuffles.
+    /// Copies 32 rows. A lone warp runs slowly, so instructions count here. Each lane works out the
+    /// place of one row and one word of it, and gets the others that it needs by shuffles.
     #[inline(always)]
     fn gather(&self, first_row: u32, first_column: u32, to: Shared<f32>) {
         let (matrix, lane) = (&self.operand.matrix, opaque(warp::lane_id()));
-        let (row, column) =
-            (matrix.view.row(first_row + lane), matrix.view.column(first_column + lane));
-        if matrix.is_vec4 {
-            gather_runs::<4, 1>(matrix, lane, row, column, to);
-        } else {
-            gather_runs::<1, 4>(matrix, lane, row, column, to);
+        let (view, own_column) = (&matrix.view, first_column + lane * per_word::<T>());
+        let (row, column) = (view.row(first_row + lane), view.column(own_column));
+        match (T::IS_HALF, matrix.is_vec4) {
+            (false, true) => gather_runs::<T, 4, 1>(matrix, lane, row, column, to),
+            (false, false) => gather_runs::<T, 1, 4>(matrix, lane, row, column, to),
+            (true, true) if matrix.has_whole_chunks => {
+                gather_runs::<T, 4, 1>(matrix, lane, row, column, to)
+            }
+            (true, true) => gather_runs::<T, 2, 2>(matrix, lane, row, column, to),
+            (true, false) => {
+                gather_pairs(matrix, lane, row, [column, view.column(own_column + 1)], to)
+            }
         }
     }
 
@@ -175,11 +193,11 @@ impl<'a> MatrixLoader<'a> {
     }
 }
 
-/// Each lane copies `RUNS` runs of `N` elements from each of eight rows. Eight lanes share a row,
+/// Each lane copies `RUNS` runs of `N` words from each of eight rows. Eight lanes share a row,
 /// and the four rows of one instruction are two apart, which avoids bank conflicts.
 #[inline(always)]
-fn gather_runs<const N: usize, const RUNS: usize>(
-    matrix: &Matrix<f32>,
+fn gather_runs<T: Element, const N: usize, const RUNS: usize>(
+    matrix: &Matrix<T>,
     lane: u32,
     own_row: Coordinate,
     own_column: Coordinate,
@@ -192,18 +210,40 @@ fn gather_runs<const N: usize, const RUNS: usize>(
         for down in (0..4).map(|group| 8 * group) {
             let place = own_row.of_lane(row + down);
             for run in 0..RUNS {
-                copy_async::<N>(
-                    matrix.data,
-                    matrix.view.probe(place, places[run]),
-                    to,
-                    starts[run] + down * DEPTH,
-                );
+                let (index, is_inside) = matrix.view.probe(place, places[run]);
+                let from = (index / per_word::<T>(), is_inside);
+                copy_async::<N>(matrix.data.cast(), from, to, starts[run] + down * DEPTH);
             }
         }
     }
 }
 
-impl Loader for MatrixLoader<'_> {
+/// `cp.async` takes no fewer than four bytes, so unaligned 16-bit floats pass through registers. Each lane
+/// fills its own word of every row.
+#[inline(always)]
+fn gather_pairs<T: Element>(
+    matrix: &Matrix<T>,
+    lane: u32,
+    own_row: Coordinate,
+    columns: [Coordinate; 2],
+    to: Shared<f32>,
+) {
+    const ROWS_IN_FLIGHT: u32 = 8;
+    for first in (0..opaque(32 / ROWS_IN_FLIGHT)).map(|turn| turn * ROWS_IN_FLIGHT) {
+        no_unroll();
+        let pairs: [[u16; 2]; ROWS_IN_FLIGHT as usize] = from_fn(|i| {
+            let row = own_row.of_lane(first + i as u32);
+            columns.map(|column| {
+                matrix.data.cast().get_or_zeros::<1>(matrix.view.probe(row, column))[0]
+            })
+        });
+        for i in 0..ROWS_IN_FLIGHT {
+            to.cast().set(swizzled(first + i, lane), pairs[i as usize]);
+        }
+    }
+}
+
+impl<T: Element> Loader for MatrixLoader<'_, T> {
     const STAGE_BYTES: u32 = ROWS * ROW_BYTES;
 
     #[inline(always)]
@@ -216,6 +256,16 @@ impl Loader for MatrixLoader<'_> {
     #[inline(always)]
     fn gathers(&self) -> bool {
         self.operand.mode == CopyMode::Gather
+    }
+
+    #[inline(always)]
+    fn stores(&self) -> bool {
+        T::IS_HALF && self.gathers() && !self.operand.matrix.is_vec4
+    }
+
+    #[inline(always)]
+    fn is_transposed(&self) -> bool {
+        self.operand.matrix.transposed
     }
 
     #[inline(always)]
@@ -247,7 +297,7 @@ impl Loader for MatrixLoader<'_> {
     #[inline(always)]
     fn row(&self, warp: u32, tile: u32, row: u32) -> u32 {
         tile * ROWS
-            + if self.is_transposed() {
+            + if self.is_transposed() && !T::IS_HALF {
                 Self::transposed_row(warp, row % 8) + row / 8
             } else {
                 16 * warp + row

@@ -70,6 +70,8 @@ fn words(start: u32, bytes: u32) -> Shared<f32> {
 pub struct Roles {
     /// Producer threads copy into it.
     pub gathers: bool,
+    /// They do so with ordinary stores too.
+    pub stores: bool,
     /// Converter threads rewrite A.
     pub prepares: bool,
     /// The converter has any work at all.
@@ -92,13 +94,13 @@ impl Pipeline {
     /// Every thread of the block calls this.
     #[inline(always)]
     pub fn new(warp: u32, layout: SharedLayout, roles: Roles) -> Self {
-        let Roles { gathers, prepares, converts } = roles;
+        let Roles { gathers, stores, prepares, converts } = roles;
         let threads_write = gathers || prepares;
         let first = Self { layout, converts, threads_write, stage: 0, parity: 0 };
         if warp < layout.stages && warp::lane_id() == 0 {
             let stage = Self { stage: warp, ..first };
-            // One arrival from each producer warp, and one more from each thread that gathers.
-            stage.full().init(if gathers { 4 + 128 } else { 4 });
+            // One arrival from each producer warp, and one more from each thread for each way that it writes.
+            stage.full().init(if gathers { 4 + 128 } else { 4 } + 128 * u32::from(stores));
             stage.converted().init(128);
             stage.empty().init(if threads_write { 256 } else { 8 });
             fence_async_proxy();
@@ -209,6 +211,15 @@ impl Pipeline {
     #[inline(always)]
     pub fn wait_until_ready(self) {
         self.barrier(self.converts.into()).wait(self.parity);
+    }
+
+    /// For a consumer whose `wgmma` reads the stage as the producers left it.
+    #[inline(always)]
+    pub fn wait_for_tensor_cores(self) {
+        self.wait_until_full();
+        if self.threads_write {
+            fence_async_proxy();
+        }
     }
 
     /// Each converter thread calls this. One arrival a warp would do, but compute-sanitizer does not

@@ -5,8 +5,8 @@ use std::mem::{self, ManuallyDrop};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
 use cust::function::Function;
@@ -21,12 +21,19 @@ use crate::{Error, Grid, Result, graph};
 /// `CU_STREAM_LEGACY`, the other name of the null stream.
 const LEGACY_STREAM: usize = 1;
 
+/// Half of the memory that the two share on Hopper.
+const MOST_SHARED_BESIDE_L1: u32 = 128 << 10;
+
 pub struct Queue {
     handle: CUstream,
     /// Where work goes: to that, except during a capture of the default stream. A capture holds the
     /// lock of its [`Stream`](crate::Stream).
     target: AtomicPtr<sys::CUstream_st>,
     is_borrowed: bool,
+    /// Whether a kernel has taken the L1 cache for shared memory, and every later one has overlapped.
+    lacks_l1: AtomicBool,
+    /// Whether the next launch is not to overlap.
+    waits: AtomicBool,
     suspects: Mutex<Suspects>,
     gpu: Arc<Gpu>,
 }
@@ -51,19 +58,22 @@ impl Queue {
         // SAFETY: it writes only `handle`.
         unsafe { sys::cuStreamCreateWithPriority(&mut handle, non_blocking, 0) }
             .to("create a stream")?;
-        Ok(Self {
-            handle,
-            target: handle.into(),
-            is_borrowed: false,
-            suspects: Mutex::default(),
-            gpu,
-        })
+        Ok(Self::with(gpu, handle, false))
     }
 
     /// # Safety
     /// The stream belongs to the GPU's context, and outlives the result.
     pub unsafe fn borrow(gpu: Arc<Gpu>, handle: CUstream) -> Self {
-        Self { handle, target: handle.into(), is_borrowed: true, suspects: Mutex::default(), gpu }
+        Self::with(gpu, handle, true)
+    }
+
+    fn with(gpu: Arc<Gpu>, handle: CUstream, is_borrowed: bool) -> Self {
+        let (lacks_l1, waits, suspects) = Default::default();
+        Self { handle, target: handle.into(), is_borrowed, lacks_l1, waits, suspects, gpu }
+    }
+
+    pub fn reclaim_l1(&self) {
+        self.waits.store(self.lacks_l1.load(Relaxed), Relaxed);
     }
 
     pub fn as_raw(&self) -> CUstream {
@@ -110,6 +120,9 @@ impl Queue {
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
         let action = format_args!("launch kernel {name}");
+        let overlaps = !self.waits.swap(false, Relaxed) && overlaps;
+        let lacked_l1 = overlaps && self.lacks_l1.load(Relaxed);
+        self.lacks_l1.store(lacked_l1 || grid.shared_bytes > MOST_SHARED_BESIDE_L1, Relaxed);
         let [blocks, threads] = [grid.blocks, grid.threads].map(|[x, y, z]| (x, y, z));
         // SAFETY: the caller's promise.
         unsafe {

@@ -1,0 +1,79 @@
+//! What the chooser makes of cards that are not at hand.
+
+use warpsmith_kernels::gemm::sm90::MmaKind;
+
+use super::MainLoop;
+use super::plan::{Cost, Tiling, is_never_split, splits_against_drift};
+use crate::ops::Gpu;
+use crate::ops::cards::Hardware;
+use crate::real::DType;
+use crate::{Precision, Tier};
+
+const SIMT: MainLoop = MainLoop::Simt;
+const MMA: MainLoop = MainLoop::Sm80 { is_compensated: false };
+const COMPENSATED: MainLoop = MainLoop::Sm80 { is_compensated: true };
+
+fn card(tier: Tier, compute_capability: (u32, u32), multiprocessors: usize) -> Gpu {
+    let hardware = Hardware::new(compute_capability, multiprocessors);
+    Gpu { hardware, ..Gpu::open(None, Some(tier)).unwrap() }
+}
+
+#[test]
+fn each_card_gets_its_main_loops() {
+    let on_hopper = [MmaKind::Compensated, MmaKind::Tf32, MmaKind::Half].map(MainLoop::Sm90);
+    // For f32, tf32 and 16 bits.
+    for (name, tier, compute_capability, [f32, tf32, half]) in [
+        ("T4", Tier::Portable, (7, 5), [SIMT; 3]),
+        ("A100", Tier::Ampere, (8, 0), [COMPENSATED, MMA, MMA]),
+        ("RTX 3090", Tier::Ampere, (8, 6), [SIMT, MMA, MMA]),
+        ("RTX 4090, L4", Tier::Ampere, (8, 9), [SIMT, MMA, MMA]),
+        ("H100", Tier::Hopper, (9, 0), on_hopper),
+        ("H100, forced", Tier::Ampere, (9, 0), [COMPENSATED, MMA, MMA]),
+        ("B200", Tier::Ampere, (10, 0), [COMPENSATED, MMA, MMA]),
+        ("RTX 5090", Tier::Ampere, (12, 0), [SIMT, MMA, MMA]),
+        ("a later card", Tier::Ampere, (13, 0), [SIMT, MMA, MMA]),
+    ] {
+        let gpu = card(tier, compute_capability, 64);
+        let f64 = if tier == Tier::Hopper { MainLoop::Dmma } else { SIMT };
+        for (dtype, precision, expected) in [
+            (DType::F32, Precision::F32, f32),
+            (DType::F32, Precision::Tf32, tf32),
+            (DType::F32, Precision::Ieee, SIMT),
+            (DType::Bf16, Precision::F32, half),
+            (DType::F16, Precision::F16, half),
+            (DType::F64, Precision::F64, f64),
+        ] {
+            let chosen = MainLoop::choose(&gpu, dtype, precision, 65);
+            assert!(chosen == expected, "{name}, {dtype:?} in {precision}");
+        }
+    }
+}
+
+#[test]
+fn short_sums_are_not_left_to_compensation() {
+    let gpu = card(Tier::Ampere, (8, 0), 108);
+    assert!(MainLoop::choose(&gpu, DType::F32, Precision::F32, 64) == SIMT);
+}
+
+#[test]
+fn split_k_fills_the_multiprocessors_that_a_card_has() {
+    // Ten tiles of long sums, on an L4, an A100 and an RTX 5090.
+    for (compute_capability, multiprocessors) in [((8, 9), 58), ((8, 0), 108), ((12, 0), 170)] {
+        let gpu = card(Tier::Ampere, compute_capability, multiprocessors);
+        let tiling = Tiling::new([128, 1280, 1 << 17], [128, 128, 16], 1);
+        let plan = tiling.plan::<f32, _>(&gpu, (), Cost { step: 500, work_tile: 2400 }, 1);
+        let blocks = plan.scheduler.count as usize;
+        let idle = blocks.next_multiple_of(multiprocessors) - blocks;
+        assert!(idle < 10, "{blocks} blocks on {multiprocessors} multiprocessors");
+    }
+}
+
+#[test]
+fn a_long_sum_is_split_even_if_its_tiles_fill_the_card() {
+    let (gpu, depth) = (card(Tier::Ampere, (8, 0), 108), 200_000);
+    let tiling = Tiling::new([4096, 4096, depth], [128, 128, 32], 1);
+    let cost = Cost { step: 500, work_tile: 2400 };
+    let plan = tiling.plan::<f32, _>(&gpu, (), cost, splits_against_drift(depth));
+    assert!(plan.scheduler.steps_per_split * 32 <= 65_536);
+    assert!(!is_never_split(&gpu, 4096 * 4096, depth) && is_never_split(&gpu, 4096 * 4096, 4608));
+}

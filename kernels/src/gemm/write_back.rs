@@ -1,0 +1,132 @@
+//! Takes 16 rows of a warp's sums from the tensor cores' layout to the epilogue.
+//!
+//! They pass through shared memory, 32 columns at a time, so that eight lanes hold neighbouring
+//! columns of one row. In `f32` that makes the epilogue's accesses whole cache lines.
+
+use core::array::from_fn;
+use core::ops::Range;
+
+use warpsmith_device::Element;
+use warpsmith_device::prelude::*;
+
+use super::residual::ResidualEpilogue;
+use crate::gemm::{GemmEpilogue, Store};
+use crate::im2col::NOWHERE;
+
+const TILE_WIDTH: u32 = 32;
+
+/// The shared memory that a warp needs.
+pub const STAGING_LEN: u32 = 16 * TILE_WIDTH;
+
+/// The rows of the warp's 16 that this lane stores.
+#[inline(always)]
+pub fn own_rows() -> [u32; 4] {
+    let lane = opaque(warp::lane_id());
+    [0, 4, 8, 12].map(|row| row + lane / 8)
+}
+
+/// `rows` are the rows of C that [`own_rows`] stand for. `sums` is an array of four for each eight
+/// columns. Only Hopper `CAN_STREAM` its stores past L1.
+#[inline(always)]
+pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const CAN_STREAM: bool>(
+    sums: S,
+    rows: [u32; 4],
+    columns: Range<u32>,
+    staging: Shared<f32>,
+    epilogue: &Store<T>,
+) {
+    let lane = opaque(warp::lane_id());
+    let at = |row: u32, column: u32| row * TILE_WIDTH + (column ^ (row % 4 * 8));
+    let places = [0, 8, 16, 24]
+        .map(|column| staging.part(at(lane / 4, column + lane % 4 * 2), 9 * TILE_WIDTH));
+    let (pairs, _) = sums.as_ref().as_chunks::<2>();
+    let put = |chunk: u32| {
+        for i in 0..8 {
+            places[i / 2].set_vector(i as u32 % 2 * 8 * TILE_WIDTH, pairs[8 * chunk as usize + i]);
+        }
+    };
+    // Registers cannot be indexed by a loop's counter, so an inner loop that unrolls picks the chunk.
+    let put_in_loop = |wanted: u32| {
+        for chunk in 0..const { size_of::<S>() as u32 / 64 } {
+            if chunk == wanted {
+                put(chunk);
+            }
+        }
+    };
+    let chunks = (columns.end - columns.start).div_ceil(32);
+    let (start, own_column) = (at(lane / 8, lane % 8 * 4), columns.start + lane % 8 * 4);
+    let take = || {
+        warp::sync_warp(warp::FULL_MASK);
+        let vec4s = [0, 4, 8, 12].map(|row| staging.get_vector::<4>(start + row * TILE_WIDTH));
+        warp::sync_warp(warp::FULL_MASK);
+        vec4s
+    };
+
+    // With moments, a warp's rows are all in C or all outside it. Each lane takes a column.
+    if !epilogue.moments.is_empty() {
+        for wanted in 0..chunks {
+            no_unroll();
+            put_in_loop(wanted);
+            warp::sync_warp(warp::FULL_MASK);
+            let sums = from_fn(|row| staging.get(at(row as u32, lane)));
+            warp::sync_warp(warp::FULL_MASK);
+            let column = columns.start + 32 * wanted + lane;
+            if column < columns.end && rows[0] != NOWHERE {
+                // SAFETY: each warp has its own rows of a work tile, and each lane its own column.
+                unsafe { epilogue.store_moments(rows[0], column, sums) };
+            }
+        }
+    }
+    if let Some(fast) = epilogue.fast(sums.as_ref(), CAN_STREAM) {
+        let rows = fast.rows(rows);
+        return fast.specialised(|fast| {
+            for chunk in 0..const { size_of::<S>() as u32 / 64 } {
+                put(chunk);
+                let (vec4s, column) = (take(), own_column + 32 * chunk);
+                if column < columns.end {
+                    // SAFETY: each block has its own work tile, each warp its own rows, and each
+                    // lane its own part.
+                    unsafe { fast.store(&rows, column, vec4s) };
+                }
+            }
+        });
+    }
+    if epilogue.is_residual && epilogue.is_sound(sums.as_ref()) {
+        let residual = ResidualEpilogue::new(epilogue, rows);
+        for wanted in 0..chunks {
+            no_unroll();
+            put_in_loop(wanted);
+            let (vec4s, column) = (take(), own_column + 32 * wanted);
+            if column < columns.end {
+                // SAFETY: as above.
+                unsafe { residual.store(column, vec4s) };
+            }
+        }
+        return;
+    }
+    // A full epilogue is too long to repeat, so this stays a loop.
+    let rows = epilogue.rows(rows);
+    for wanted in 0..chunks {
+        put_in_loop(wanted);
+        if epilogue.is_vec4 {
+            let (vec4s, column) = (take(), own_column + 32 * wanted);
+            if column < columns.end {
+                // SAFETY: as above.
+                unsafe { epilogue.store(&rows, column, vec4s) };
+            }
+            continue;
+        }
+        // One element at a time, neighbouring lanes must still have neighbouring columns.
+        warp::sync_warp(warp::FULL_MASK);
+        for across in (0..opaque(4)).map(|eighth| 8 * eighth + lane % 8) {
+            let sums =
+                [0, 4, 8, 12].map(|row| [staging.get(at(lane / 8, across) + row * TILE_WIDTH)]);
+            let column = columns.start + 32 * wanted + across;
+            if column < columns.end {
+                // SAFETY: as above.
+                unsafe { epilogue.store(&rows, column, sums) };
+            }
+        }
+        warp::sync_warp(warp::FULL_MASK);
+    }
+}
