@@ -14,8 +14,8 @@ from typing import Any
 from report import Row, chart, family_table, load, save, slowest_table
 
 
-def measure_warpsmith(program: str, name_filter: str, tier: str) -> list[dict[str, Any]]:
-    command = [program, "bench", name_filter, "--tier", tier, "--json"]
+def measure_warpsmith(program: str, name_filter: str, flags: list[str]) -> list[dict[str, Any]]:
+    command = [program, "bench", name_filter, *flags, "--json"]
     finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if finished.returncode != 0:
         sys.exit(finished.returncode)
@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("filters", nargs="*", default=[""], help="as for `warpsmith bench`")
     parser.add_argument("--program", default="target/release/warpsmith")
     parser.add_argument("--tier", default="auto")
+    parser.add_argument("--precision", choices=("bf16", "f16"), help="only the rows in this type")
     parser.add_argument(
         "--compile",
         nargs="*",
@@ -84,10 +85,11 @@ def main() -> None:
         rows = load(options.load)
     else:
         print(setting(options.compile), end="\n\n", flush=True)
+        flags = ["--tier", options.tier, "--precision", options.precision or "f32"]
         results = [
             result
             for name_filter in options.filters
-            for result in measure_warpsmith(options.program, name_filter, options.tier)
+            for result in measure_warpsmith(options.program, name_filter, flags)
         ]
         rows = with_peers(results, options.compile)
     if options.save:

@@ -17,6 +17,7 @@ from torch.nn import functional
 Task = dict[str, Any]
 
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
+DTYPES = {"f64": torch.float64, "bf16": torch.bfloat16, "f16": torch.float16}
 
 
 class Peer:
@@ -26,7 +27,7 @@ class Peer:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-        self.dtype = {"f64": torch.float64, "bf16": torch.bfloat16}.get(precision, torch.float32)
+        self.dtype = DTYPES.get(precision, torch.float32)
         self.modes = modes
 
     def microseconds(self, task: Task) -> float:
@@ -152,16 +153,18 @@ class Peer:
     def training(self, network: nn.Module, x: Tensor, momentum: float) -> Iterator[Call]:
         labels = torch.randint(10, (len(x),), device="cuda")
         optimizer = torch.optim.SGD(network.parameters(), lr=0.01, momentum=momentum, fused=True)
+        scaler = torch.GradScaler(enabled=self.dtype == torch.float16)
 
         def train(loss: Callable[..., Tensor]) -> None:
             optimizer.zero_grad()
-            loss().backward()
-            optimizer.step()
+            scaler.scale(loss()).backward()
+            scaler.step(optimizer)
+            scaler.update()
 
         def forward() -> Tensor:
-            # In bf16 the weights stay in f32, and autocast does the rest.
-            is_mixed = self.dtype == torch.bfloat16
-            with torch.autocast("cuda", torch.bfloat16, enabled=is_mixed, cache_enabled=False):
+            # In 16 bits the weights stay in f32, and autocast does the rest.
+            half = self.dtype if self.dtype.itemsize == 2 else None
+            with torch.autocast("cuda", half, enabled=half is not None, cache_enabled=False):
                 return functional.cross_entropy(network(x), labels)
 
         for loss in self.eager_and_compiled(forward):

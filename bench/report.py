@@ -10,12 +10,27 @@ from typing import Any
 # What an H100 reaches: memory traffic by a copy, and arithmetic by cuBLAS. An f32 product is two
 # TF32 products.
 BYTES_PER_MICROSECOND = 3.0e6
-OPERATIONS_PER_MICROSECOND = {"f32": 389e6 / 2, "ieee": 50e6, "tf32": 389e6, "f64": 54e6}
+OPERATIONS_PER_MICROSECOND = {
+    "f32": 389e6 / 2,
+    "ieee": 50e6,
+    "tf32": 389e6,
+    "bf16": 791e6,
+    "f16": 791e6,
+    "f64": 54e6,
+}
+ELEMENT_BYTES = {"f32": 4, "ieee": 4, "tf32": 4, "bf16": 2, "f16": 2, "f64": 8}
 
-COLOURS = {"f32": "#c8501e", "tf32": "#2a6fb0", "f64": "#6b7280"}
+COLOURS = {
+    "f32": "#c8501e",
+    "ieee": "#d9a066",
+    "tf32": "#2a6fb0",
+    "bf16": "#2e8b57",
+    "f16": "#8a5fb0",
+    "f64": "#6b7280",
+}
 
 # Our precision and the peer's.
-COLUMNS = ("f32", "ieee", "tf32", "f64", "f32 against TF32", "best against bf16")
+COLUMNS = (*COLOURS, "f32 against TF32", "best against bf16")
 
 
 @dataclass
@@ -38,7 +53,7 @@ class Row:
         """From `warpsmith bench --json`."""
         row = Row(*(result[key] for key in ("name", "precision", "us", "error", "gpu_us")))
         if "operations" in (task := result["task"]):
-            moving = task["elements"] * (8 if row.precision == "f64" else 4) / BYTES_PER_MICROSECOND
+            moving = task["elements"] * ELEMENT_BYTES[row.precision] / BYTES_PER_MICROSECOND
             computing = task["operations"] / OPERATIONS_PER_MICROSECOND[row.precision]
             row.floor_us = max(moving, computing)
         return row
@@ -105,23 +120,25 @@ def table(header: list[str], lines: list[list[str]]) -> str:
 
 
 def family_table(rows: list[Row]) -> str:
+    families = family_ratios(rows)
+    columns = [name for name in COLUMNS if any(name in ratios for ratios in families.values())]
     lines = [
-        [name, *(f"{ratios[p]:.2f}×" if p in ratios else "" for p in COLUMNS)]
-        for name, ratios in family_ratios(rows).items()
+        [name, *(f"{ratios[p]:.2f}×" if p in ratios else "" for p in columns)]
+        for name, ratios in families.items()
     ]
-    return table(["Family", *COLUMNS], lines)
+    return table(["Family", *columns], lines)
 
 
 def slowest_table(rows: list[Row]) -> str:
-    """The row of each family that does worst in f32 or TF32."""
-    contenders = [row for row in rows if row.precision in ("f32", "tf32")]
+    """The row of each family that does worst, `ieee` and `f64` aside."""
+    contenders = [row for row in rows if row.precision not in ("ieee", "f64")]
     worst = {row.family(): row for row in sorted(contenders, key=Row.ratio, reverse=True)}
     lines = [
         [row.name, row.precision, f"{row.us:,.1f}", f"{row.ratio():.2f}×"]
         for row in sorted(worst.values(), key=Row.ratio)
         if row.ratio() < 1
     ]
-    return table(["Slowest of its family in f32 or tf32", "Precision", "µs", "Ratio"], lines)
+    return table(["Slowest of its family, ieee and f64 aside", "Precision", "µs", "Ratio"], lines)
 
 
 def chart(rows: list[Row]) -> str:

@@ -8,9 +8,15 @@ import triton
 import triton.language as tl
 from timing import replayed_microseconds
 
-MODES = {"f32": "tf32x3", "tf32": "tf32"}
+# For each precision: the tensors' type, Triton's name for the arithmetic, and the error allowed.
+MODES = {
+    "f32": (torch.float32, "tf32x3", 2e-6),
+    "tf32": (torch.float32, "tf32", 2e-3),
+    "bf16": (torch.bfloat16, "tf32", 8e-3),
+    "f16": (torch.float16, "tf32", 1e-3),
+}
 
-# A block's tile along m, n and k; its warps; its pipeline's stages.
+# A block's tile along m, n and k, where k counts words; its warps; its pipeline's stages.
 CONFIGURATIONS = [
     ((128, 256, 32), 8, 3),
     ((128, 128, 32), 8, 3),
@@ -57,26 +63,27 @@ def gemm(
         accumulator = tl.dot(factor, other, accumulator, input_precision=mode)
         a, b = tl.advance(a, (0, tile_k)), tl.advance(b, (tile_k, 0))
     c = tl.make_block_ptr(y, (m, n), (n, 1), (top, left), (tile_m, tile_n), (1, 0))
-    tl.store(c, accumulator, boundary_check=(0, 1))
+    tl.store(c, accumulator.to(y.dtype.element_ty), boundary_check=(0, 1))
 
 
 def microseconds(m: int, n: int, k: int, precision: str) -> float:
     """The time of the quickest configuration. Each is checked first."""
-    x, w = torch.randn(m, k, device="cuda"), torch.randn(n, k, device="cuda")
+    dtype, mode, tolerance = MODES[precision]
+    x, w = (torch.randn(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
     exact = x.double() @ w.double().T
 
     def times() -> Iterator[float]:
-        for tile, warps, stages in CONFIGURATIONS:
-            y = torch.full((m, n), torch.nan, device="cuda")
-            launch = gemm[triton.cdiv(n, tile[1]), triton.cdiv(m, tile[0])]
-            arguments = x, w, y, m, n, k, *tile, MODES[precision]
+        for (rows, columns, words), warps, stages in CONFIGURATIONS:
+            y = x.new_full((m, n), torch.nan)
+            launch = gemm[triton.cdiv(n, columns), triton.cdiv(m, rows)]
+            arguments = x, w, y, m, n, k, rows, columns, words * 4 // dtype.itemsize, mode
             call = partial(launch, *arguments, num_warps=warps, num_stages=stages)
             try:
                 call()
             except triton.OutOfResources:
                 continue
             error = (y - exact).norm() / exact.norm()
-            assert error < (2e-6 if precision == "f32" else 2e-3), f"Triton is off by {error}"
+            assert error < tolerance, f"Triton is off by {error}"
             yield replayed_microseconds(call)
 
     return min(times())
