@@ -14,3 +14,14 @@ fetch_tools() {
         "$tools/python/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0 onnx==1.24.0 safetensors==0.8.0
     }
 }
+
+# For the Python package's tests. zennit 1.0 fails on batch norms with this PyTorch.
+fetch_pytorch() {
+    [[ -f $tools/pytorch/complete ]] || {
+        rm -rf "$tools/pytorch"
+        micromamba create --quiet --yes --prefix "$tools/pytorch" --channel conda-forge \
+            python=3.12 pip pytest pytorch-cpu=2.13.0 torchvision=0.28.0
+        "$tools/pytorch/bin/pip" install --quiet --no-deps safetensors==0.8.0 zennit==0.5.1
+        touch "$tools/pytorch/complete"
+    }
+}

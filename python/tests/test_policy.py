@@ -1,0 +1,98 @@
+"""What `accelerate` does by default on an H100, for which the CPU stands in."""
+
+import copy
+import csv
+import re
+import statistics
+from pathlib import Path
+
+import pytest
+import torch
+from common import assert_near, small_network, step, with_statistics
+from torch import nn
+
+from warpsmith import _devices
+from warpsmith.torch import _modules, _policy, accelerate, report
+
+FIGURES = Path(__file__).parents[2] / "docs/performance.csv"
+
+# Each family's rows, and a layer of its kind.
+FAMILIES = {
+    "gemm/|skinny/": lambda: nn.Linear(8, 8),
+    "conv1x1/": lambda: nn.Conv2d(8, 8, 1),
+    "conv/(res|down)": lambda: nn.Conv2d(8, 8, 3),
+    "conv/stem": lambda: nn.Conv2d(8, 8, 7, stride=2),
+    "grouped/": lambda: nn.Conv2d(8, 8, 3, groups=2),
+    "depthwise/": lambda: nn.Conv2d(8, 8, 3, groups=8),
+}
+
+
+@pytest.fixture(autouse=True)
+def on_an_h100(monkeypatch):
+    monkeypatch.setattr(_policy, "drawback", _policy.drawback_on_a_gpu)
+    monkeypatch.setattr(_devices, "tier", lambda _: "hopper")
+
+
+def drawback(layer, dtype=torch.float32, layout=torch.channels_last):
+    x = torch.ones(2, 8, 8, 8, dtype=dtype).to(memory_format=layout)
+    return report(accelerate(layer.to(dtype)), x)[0].reason
+
+
+def measured_ratio(family, is_tf32):
+    peer = "pytorch_tf32_us" if is_tf32 else "pytorch_us"
+    with FIGURES.open() as file:
+        rows = [row for row in csv.DictReader(file) if re.match(family, row["name"])]
+    if is_tf32 and any(row["precision"] == "tf32" for row in rows):
+        precision, peer = "tf32", "pytorch_us"
+    else:
+        precision = "f32"
+    rows = [row for row in rows if row["precision"] == precision]
+    return statistics.geometric_mean(float(row[peer]) / float(row["us"]) for row in rows)
+
+
+@pytest.mark.parametrize("is_tf32", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_layer_is_taken_only_where_its_family_was_quicker(family, is_tf32, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", is_tf32)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", is_tf32)
+    reason = drawback(FAMILIES[family]())
+    if is_tf32 and family.startswith(("gemm", "conv1x1")):
+        assert "in TF32" in reason
+    else:
+        assert not reason and measured_ratio(family, is_tf32) > 1.1
+
+
+@pytest.mark.filterwarnings("ignore:warpsmith leaves")
+def test_what_has_no_figures_in_its_favour_stays(monkeypatch):
+    layer = nn.Conv2d(8, 8, 3)
+    assert "float64" in drawback(layer, torch.float64)
+    assert "16-bit" in drawback(layer, torch.bfloat16)
+    assert "16-bit" in drawback(layer, torch.float16)
+    assert "channels-last" in drawback(layer, layout=torch.contiguous_format)
+    layer.to(memory_format=torch.channels_last)
+    assert not drawback(layer, layout=torch.contiguous_format)
+    monkeypatch.setattr(_devices, "tier", lambda _: "ampere")
+    assert "H100" in drawback(layer)
+
+
+def test_a_model_that_is_not_channels_last_gets_one_warning(monkeypatch):
+    monkeypatch.setattr(_modules, "_is_advised", False)
+    with pytest.warns(UserWarning, match="channels_last") as warnings:
+        accelerate(small_network())(torch.ones(2, 3, 8, 8))
+    assert len(warnings) == 1
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_pytorchs_defaults_split_a_model(is_compiled, launches, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    theirs, x = with_statistics(small_network()), torch.randn(3, 3, 8, 8)
+    ours = accelerate(copy.deepcopy(theirs)).to(memory_format=torch.channels_last)
+    assert [layer.name for layer in report(ours, x) if not layer.on_warpsmith] == ["5"]
+    if is_compiled:
+        ours = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    launches.clear()
+    assert_near(step(ours, x), step(theirs, x), 1e-4)
+    assert launches == ["forward"] * 3 + ["backward"] * 3
+    with torch.no_grad():
+        assert_near([ours(x)], [theirs(x)], 1e-4)
+    assert launches[6:] == ["forward", "separable", "forward"]

@@ -1,0 +1,96 @@
+"""Which calls of an accelerated layer stay with PyTorch, and why.
+
+It is decided at each call, since a model is moved, cast and run under other switches after
+`accelerate`.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from .. import _devices
+from . import _kernels
+from ._outputs import DTYPES, is_channels_last
+from ._registration import PLAIN_TYPES, computed_type
+
+Layer = nn.Conv2d | nn.Linear
+
+MOST_ELEMENTS = 2 * 10**9
+
+NOT_CHANNELS_LAST = "it is not channels-last, and the copies that this needs have not been timed"
+
+
+@torch.compiler.assume_constant_result
+def _tier(gpu: int) -> str | None:
+    return _devices.tier(gpu)
+
+
+@torch.compiler.assume_constant_result
+def _allows_tf32(is_convolution: bool) -> bool:
+    return _kernels.allows_tf32(is_convolution)
+
+
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    # The compiler of PyTorch 2.9 would take the call itself for true.
+    return torch.compiler.is_exporting()
+
+
+def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
+    if type(x) not in PLAIN_TYPES:
+        return "its input is no plain tensor"
+    return (None if is_forced else drawback(layer, x)) or obstacle(layer, x)
+
+
+def drawback(layer: Layer, x: Tensor) -> str | None:
+    """Why docs/performance.md does not show that warpsmith is quicker, if it does not."""
+    return drawback_on_a_gpu(layer, x) if x.is_cuda else "warpsmith has been timed only on a GPU"
+
+
+def drawback_on_a_gpu(layer: Layer, x: Tensor) -> str | None:
+    dtype = computed_type(x, "cuda")
+    if dtype == torch.float64:
+        return "warpsmith is slower in float64"
+    if dtype != torch.float32:
+        return "warpsmith's 16-bit kernels have not been timed"
+    if _tier(x.get_device()) != "hopper":
+        return "only the kernels for the H100 and H200 have been measured as quicker"
+    is_convolution = isinstance(layer, nn.Conv2d)
+    is_product = not is_convolution or (layer.kernel_size == (1, 1) and layer.groups == 1)
+    if is_product and _allows_tf32(is_convolution):
+        return "in TF32, warpsmith's plain matrix products are slower"
+    if is_convolution and not (x.dim() == 4 and any(map(is_channels_last, (x, layer.weight)))):
+        return NOT_CHANNELS_LAST
+    return None
+
+
+def obstacle(layer: Layer, x: Tensor) -> str | None:
+    """Why warpsmith cannot run it. PyTorch either can, or raises the error that its users know."""
+    weight, bias = layer.weight, layer.bias
+    if not (x.is_cpu or (x.is_cuda and _tier(x.get_device()))):
+        return "warpsmith has no kernels for its device"
+    device = "cuda" if x.is_cuda else "cpu"
+    dtype = computed_type(x, device)
+    for tensor in (x, weight) if bias is None else (x, weight, bias):
+        if type(tensor) not in PLAIN_TYPES or tensor.layout != torch.strided or tensor.is_nested:
+            return "one of its tensors is no plain, dense one"
+        if dtype not in DTYPES or computed_type(tensor, device) != dtype:
+            return "its tensors are not of one floating type that warpsmith has"
+        if tensor.device != x.device:
+            return "its tensors are on different devices"
+    if weight.numel() == 0:
+        return "its weight is empty"
+    if _is_exporting() or (not torch.compiler.is_compiling() and _is_transformed()):
+        return "it is being exported or transformed"
+    inputs = weight.shape[1] * (layer.groups if isinstance(layer, nn.Conv2d) else 1)
+    if x.numel() * max(weight.shape[0], inputs) > MOST_ELEMENTS * inputs:
+        return "its tensors may pass warpsmith's limit of 2·10⁹ values"
+    return None
+
+
+def _is_transformed() -> bool:
+    return (
+        torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
