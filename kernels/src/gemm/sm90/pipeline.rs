@@ -4,6 +4,7 @@ use warpsmith_device::hopper::{Barrier, TILE_WIDTH, fence_async_proxy};
 use warpsmith_device::prelude::*;
 
 use super::MmaKind;
+use crate::gemm::write_back::STAGING_LEN;
 
 /// What a block may have.
 const SHARED_BYTES: u32 = 227 << 10;
@@ -31,7 +32,7 @@ impl SharedLayout {
         let b = columns * ROW_BYTES;
         Self::of_parts(
             [a, b, if matches!(mma, MmaKind::Compensated) { b } else { 0 }],
-            16 * ROW_BYTES,
+            4 * STAGING_LEN,
         )
     }
 
