@@ -115,7 +115,8 @@ class Bench:
         from zennit.torchvision import ResNetCanonizer
 
         torch.backends.cudnn.allow_tf32 = False
-        network, _ = self.both(get_model("resnet18").eval().requires_grad_(False), False)
+        network = get_model("resnet18").eval().requires_grad_(False)
+        network.to(self.device, memory_format=torch.channels_last)
         x = self.pictures(batch)
         ours = partial(warpsmith.Explainer(network, x, "epsilon-plus-flat"), x)
         found = ours()
