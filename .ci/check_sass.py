@@ -24,9 +24,10 @@ TIERS = {
 # The tuned kernels, and the instructions that each must contain.
 TUNED = {
     r"wgmma_": ["HGMMA", "UTMALDG", "USETMAXREG"],
-    r"wgmma_(?!half)": [r"HGMMA\.\S*TF32"],
-    r"wgmma_half_\d+_bf16": [r"HGMMA\.\S*BF16"],
-    r"wgmma(_.*)?_f32_": [r"HGMMA\.\S*BF16"],
+    r"wgmma_\w+_f32": [r"HGMMA\.\S*TF32", "UTMASTG"],
+    r"wgmma_\w*(compensated|bf16)": [r"HGMMA\.\S*BF16"],
+    r"wgmma_\w*(64|128|256)_b?f16": ["STSM", "UTMASTG"],
+    r"patches_": ["FFMA", "UTMALDG"],
     r"(gemm_simt|separable)_\d+_f32": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.128"],
     r"(gemm_simt|separable)_\d+_f64": ["DFMA"],
     r"(gemm_simt|separable)_\d+_b?f16": ["FFMA", r"LDS\.(U\.)?128", r"LDG\S*\.64"],
@@ -58,6 +59,20 @@ def output_of(*command: str) -> str:
     return result.stdout + result.stderr
 
 
+def overwrites_fragments(sass: str) -> bool:
+    """Whether a register of A is written while a wgmma may still read it. ptxas allows that."""
+    in_flight: set[int] = set()
+    for line in sass.splitlines():
+        if "WARPGROUP.DEPBAR" in line or "EXIT" in line:
+            in_flight.clear()
+        elif reader := re.search(r"HGMMA\S* R\d+, R(\d+),", line):
+            in_flight.update(range(int(reader[1]), int(reader[1]) + 4))
+        elif writer := re.search(r"\*/ +(@\S+ +)?[A-Z]\S* R(\d+),", line):
+            if int(writer[2]) in in_flight:
+                return True
+    return False
+
+
 def faults_of(name: str, report: str, sass: str) -> list[str]:
     faults = []
     # A load that ptxas moved above this wait could see the previous kernel's unfinished output.
@@ -65,6 +80,8 @@ def faults_of(name: str, report: str, sass: str) -> list[str]:
         faults.append("loads before the previous launch has ended")
     if "ACQBULK" in sass and re.search(r"LDG\S*\.CONSTANT", sass):
         faults.append("takes data for constant that the previous launch may still be writing")
+    if overwrites_fragments(sass):
+        faults.append("overwrites a fragment that a wgmma may still read")
     rules = [needs for pattern, needs in TUNED.items() if re.match(pattern, name)]
     if not rules:
         return faults

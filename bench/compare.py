@@ -4,6 +4,7 @@ A ratio is the peer's time over warpsmith's: above 1, warpsmith is faster.
 """
 
 import argparse
+import gc
 import json
 import subprocess
 import sys
@@ -27,6 +28,8 @@ def with_peers(results: list[dict[str, Any]], modes: list[str]) -> list[Row]:
     import triton_gemm
     from peers import Peer, is_gemm
 
+    # Each capture of a graph collects garbage, and would go through all that was imported.
+    gc.freeze()
     rows, measured = [], {}
 
     def pytorch(result: dict[str, Any], precision: str) -> float:
@@ -43,8 +46,6 @@ def with_peers(results: list[dict[str, Any]], modes: list[str]) -> list[Row]:
             row.triton_us = triton_gemm.microseconds(*sizes, row.precision)
         if row.precision == "f32" and not row.name.startswith("sweep"):
             row.pytorch_tf32_us = pytorch(result, "tf32")
-            if task["kind"] != "Explanation":
-                row.pytorch_bf16_us = pytorch(result, "bf16")
         print(row, file=sys.stderr)
         rows.append(row)
     return rows

@@ -30,7 +30,7 @@ COLOURS = {
 }
 
 # Our precision and the peer's.
-COLUMNS = (*COLOURS, "f32 against TF32", "best against bf16")
+COLUMNS = (*COLOURS, "f32 against TF32")
 
 
 @dataclass
@@ -46,7 +46,6 @@ class Row:
     pytorch_us: float | None = None
     triton_us: float | None = None
     pytorch_tf32_us: float | None = None
-    pytorch_bf16_us: float | None = None
 
     @staticmethod
     def of(result: dict[str, Any]) -> "Row":
@@ -105,9 +104,6 @@ def family_ratios(rows: list[Row]) -> dict[str, dict[str, float]]:
         columns[row.precision].append(row.ratio())
         if row.pytorch_tf32_us:
             columns["f32 against TF32"].append(row.pytorch_tf32_us / row.us)
-        if row.pytorch_bf16_us:
-            best = min(other.us for other in rows if other.name == row.name)
-            columns["best against bf16"].append(row.pytorch_bf16_us / best)
     return {
         name: {column: statistics.geometric_mean(each) for column, each in columns.items()}
         for name, columns in ratios.items()

@@ -2,7 +2,7 @@
 
 use warpsmith_runtime::{Card, Tier};
 
-/// The products that one multiprocessor adds in a cycle.
+/// The products that one multiprocessor adds in a cycle, and its room.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rates {
     /// By fused multiply-adds.
@@ -10,25 +10,27 @@ pub struct Rates {
     pub f64: usize,
     /// On tensor cores, which are twice as quick in 16 bits.
     pub tf32: usize,
+    /// The most shared memory that its blocks can have together.
+    pub shared_kib: usize,
 }
 
 /// A row holds from its compute capability up to the next row's. At 8.6, 8.9 and 12.0 it has the quickest
 /// cards' TF32; a GeForce has half of that.
 const RATES: [((u32, u32), Rates); 7] = [
     // T4, RTX 20
-    ((7, 5), Rates { f32: 64, f64: 2, tf32: 0 }),
+    ((7, 5), Rates { f32: 64, f64: 2, tf32: 0, shared_kib: 64 }),
     // A100, A30
-    ((8, 0), Rates { f32: 64, f64: 32, tf32: 512 }),
+    ((8, 0), Rates { f32: 64, f64: 32, tf32: 512, shared_kib: 164 }),
     // RTX 30, A10, A40; at 8.9, RTX 40, L4, L40S
-    ((8, 6), Rates { f32: 128, f64: 2, tf32: 256 }),
+    ((8, 6), Rates { f32: 128, f64: 2, tf32: 256, shared_kib: 100 }),
     // H100, H200
-    ((9, 0), Rates { f32: 128, f64: 64, tf32: 1024 }),
+    ((9, 0), Rates { f32: 128, f64: 64, tf32: 1024, shared_kib: 228 }),
     // B200
-    ((10, 0), Rates { f32: 128, f64: 64, tf32: 2048 }),
+    ((10, 0), Rates { f32: 128, f64: 64, tf32: 2048, shared_kib: 228 }),
     // B300
-    ((10, 3), Rates { f32: 128, f64: 2, tf32: 2048 }),
+    ((10, 3), Rates { f32: 128, f64: 2, tf32: 2048, shared_kib: 228 }),
     // RTX 50
-    ((12, 0), Rates { f32: 128, f64: 2, tf32: 256 }),
+    ((12, 0), Rates { f32: 128, f64: 2, tf32: 256, shared_kib: 100 }),
 ];
 
 /// The multiprocessors that the emulator claims: few, so that even a small test gives a block

@@ -79,7 +79,7 @@ pub fn store<T: Stored>(epilogue: kernels::Epilogue<T>, view: Im2col) -> Store<T
     let is_plain = is_vec4 && view.is_plain && epilogue.scale == nearest(1.0);
     let (can_be_fast, can_be_residual) = match epilogue.op {
         kernels::EpilogueOp::Keep | kernels::EpilogueOp::Clamp => (true, true),
-        kernels::EpilogueOp::Sigmoid => (T::DTYPE == DType::F32, false),
+        kernels::EpilogueOp::Sigmoid => (T::DTYPE != DType::F64, false),
         op => (false, op == kernels::EpilogueOp::ClampGradient),
     };
     let is_fast = is_plain && can_be_fast && epilogue.addend.is_empty() && !epilogue.accumulate;
@@ -91,8 +91,15 @@ pub fn store<T: Stored>(epilogue: kernels::Epilogue<T>, view: Im2col) -> Store<T
         moments: Output::EMPTY,
         is_vec4,
         is_fast,
-        is_residual: is_plain && can_be_residual && !is_fast && !epilogue.is_wide,
-        nan_fixup: NanFixup { a: Input::EMPTY, view, b: Input::EMPTY, b_rows: 0, gaps: [false; 2] },
+        is_residual: is_plain && can_be_residual && !epilogue.is_wide,
+        nan_fixup: NanFixup {
+            a: Input::EMPTY,
+            view,
+            b: Input::EMPTY,
+            b_rows: 0,
+            is_flipped: false,
+            gaps: [false; 2],
+        },
     }
 }
 

@@ -3,17 +3,16 @@
 use warpsmith_device::Input;
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::gemm::Store;
-use warpsmith_kernels::gemm::sm90::{MmaKind, Variant};
+use warpsmith_kernels::gemm::sm90::{DEPTH, MmaKind, Variant};
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_kernels::separable::simt::{Depthwise, separable_64};
-use warpsmith_kernels::separable::sm80::separables;
-use warpsmith_kernels::separable::sm90::{FOR_3X3, FOR_5X5, FOR_STRIDED_3X3, SIDE, Squares, under};
+use warpsmith_kernels::separable::sm90::{SIDE, Squares, for_3x3, for_5x5, for_strided_3x3, under};
 use warpsmith_runtime::{Cut, Slice, SliceMut, TensorMapLayout};
 
 use super::conv;
 use super::conv::im2col::{self, axis_of, runs, under_runs};
 use super::epilogue::{clamp, parameter, store};
-use super::gemm::{MainLoop, Operand, mma_sync, simt, wgmma};
+use super::gemm::{MainLoop, Operand, RowOrder, simt, wgmma};
 use super::{Epilogue, Gpu};
 use crate::geometry::{Axis, Conv, Separable, SeparableWeights};
 use crate::real::Stored;
@@ -37,29 +36,18 @@ pub fn forward<T: Stored>(
     y: SliceMut<T>,
 ) -> Result<()> {
     let (conv, pointwise) = (&separable.depthwise, separable.pointwise());
-    let main_loop = match MainLoop::choose(gpu, T::DTYPE, precision, conv.outputs) {
-        // In 16 bits `wgmma` has no loader that computes.
-        MainLoop::Sm90(MmaKind::Half) => MainLoop::Sm80 { is_compensated: false },
-        main_loop => main_loop,
-    };
-    let mma = match main_loop {
-        MainLoop::Sm90(mma) if x.is_aligned() => Some(mma).zip(tensor_core_variants(conv)),
-        _ => None,
-    };
+    let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.outputs);
     let depthwise = first_stage(separable, x, weights);
-    let fits_one_tile = |is_compensated| {
-        separables::<T>().any(|variant| {
-            variant.is_compensated == is_compensated && separable.outputs <= variant.tile[1]
-        })
+    // The fused kernels read the filters and the bias as words.
+    let has_words = !T::IS_HALF || depthwise.weights.is_aligned() && depthwise.bias.is_aligned();
+    let variants = match main_loop {
+        MainLoop::Sm90(mma) if x.is_aligned() && has_words => tensor_core_variants(mma, conv),
+        _ => Vec::new(),
     };
-    let is_slow = match (mma, main_loop) {
-        (Some((mma, _)), _) => is_wasteful(gpu, mma, separable),
-        (_, MainLoop::Sm80 { is_compensated })
-            if depthwise.is_common && fits_one_tile(is_compensated) =>
-        {
-            false
-        }
-        _ => {
+    let is_slow = match variants.iter().map(|variant| variant.columns).max() {
+        Some(widest_tile) => is_wasteful::<T>(gpu, widest_tile as usize, separable),
+        None if main_loop.is_one_product() && conv.outputs.is_multiple_of(4) => true,
+        None => {
             let products = conv.output_pixels().saturating_mul(conv.weight_len());
             products.saturating_mul(separable.outputs.div_ceil(64)) > MOST_SIMT_PRODUCTS
         }
@@ -71,33 +59,30 @@ pub fn forward<T: Stored>(
     }
     let result = store(parameter(epilogue, y), im2col::output(&pointwise));
     let (b, rows) = (Operand::new(weights.pointwise, im2col::weights(&pointwise)), pointwise.batch);
-    match (mma, main_loop) {
-        (Some(mma), _) => {
-            on_tensor_cores(gpu, mma, conv, (x.cast(), depthwise), b.cast(), result.cast())
-        }
-        (_, MainLoop::Sm80 { is_compensated }) => {
-            mma_sync::launch(gpu, is_compensated, separables(), (depthwise, rows), b, result)
-        }
-        _ => simt::launch(gpu, (separable_64::kernel(), None), (depthwise, rows), b, result),
+    match variants.is_empty() {
+        true => simt::launch(gpu, (separable_64::kernel(), None), (depthwise, rows), b, result),
+        false => on_tensor_cores(gpu, variants, conv, (x, depthwise), b, result),
     }
 }
 
-/// Whether each four outputs of a depthwise stage read the same four inputs.
-fn has_whole_vec4s(conv: &Conv) -> bool {
-    conv.outputs == conv.inputs && conv.inputs.is_multiple_of(4)
+/// Whether each `len` outputs of a depthwise stage read the same `len` inputs.
+fn has_whole_vectors(conv: &Conv, len: usize) -> bool {
+    conv.outputs == conv.inputs && conv.inputs.is_multiple_of(len)
 }
 
 /// The tensor-core kernels that take this depthwise stage.
-fn tensor_core_variants(conv: &Conv) -> Option<&'static [Variant<Squares>]> {
+fn tensor_core_variants<T: Stored>(mma: MmaKind, conv: &Conv) -> Vec<Variant<Squares, T>> {
     let [height, width] = [conv.height, conv.width]
         .map(|Axis { taps, stride, dilation, .. }| (taps, stride, dilation));
-    match width {
-        _ if height != width || !has_whole_vec4s(conv) => None,
-        (3, 1, 1) => Some(FOR_3X3),
-        (3, 2, 1) => Some(FOR_STRIDED_3X3),
-        (5, 1, 1) => Some(FOR_5X5),
-        _ => None,
-    }
+    let mut variants = match width {
+        _ if height != width || !has_whole_vectors(conv, T::LANES) => Vec::new(),
+        (3, 1, 1) => Vec::from_iter(for_3x3()),
+        (3, 2, 1) => Vec::from_iter(for_strided_3x3()),
+        (5, 1, 1) => Vec::from_iter(for_5x5()),
+        _ => Vec::new(),
+    };
+    variants.retain(|variant| variant.mma == mma);
+    variants
 }
 
 /// The depthwise stage as a kernel takes it.
@@ -107,7 +92,7 @@ fn first_stage<T: Stored>(
     weights: SeparableWeights<Slice<T>>,
 ) -> Depthwise<T> {
     let conv = &separable.depthwise;
-    let is_vec4 = x.is_aligned() && has_whole_vec4s(conv);
+    let is_vec4 = x.is_aligned() && has_whole_vectors(conv, 4);
     Depthwise {
         x: x.input(),
         weights: weights.depthwise.input(),
@@ -124,15 +109,18 @@ fn first_stage<T: Stored>(
 }
 
 /// Whether a layer that fills the GPU would waste much work in the fused kernel: on images that fill
-/// less than half of their squares, or on repeating the depthwise stage for four tiles of outputs.
-fn is_wasteful(gpu: &Gpu, mma: MmaKind, separable: &Separable) -> bool {
+/// less than half of their squares, or on repeating the depthwise stage for four tiles of outputs. In 16 bits
+/// that stage sets the pace, so it pays only for one tile of outputs, or two under a stride, and not in a small layer.
+fn is_wasteful<T: Stored>(gpu: &Gpu, widest_tile: usize, separable: &Separable) -> bool {
     let (conv, side) = (&separable.depthwise, SIDE as usize);
     let squares =
         conv.batch * conv.height.outputs().div_ceil(side) * conv.width.outputs().div_ceil(side);
     let waves = squares / 2 * separable.outputs.div_ceil(128) / gpu.multiprocessors();
-    let widest_tile = if mma == MmaKind::Tf32 { 256 } else { 128 };
     waves >= 2 && 2 * conv.output_pixels() < squares * side * side
         || waves >= 1 && separable.outputs.div_ceil(widest_tile) >= 4
+        || T::IS_HALF
+            && (2 * squares < gpu.multiprocessors()
+                || separable.outputs > conv.width.stride * widest_tile)
 }
 
 fn in_two_stages<T: Stored>(
@@ -167,40 +155,42 @@ fn in_two_stages<T: Stored>(
     })
 }
 
-/// `T` is known to be `f32`.
 fn on_tensor_cores<T: Stored>(
     gpu: &Gpu,
-    (mma, variants): (MmaKind, &[Variant<Squares>]),
+    variants: Vec<Variant<Squares, T>>,
     conv: &Conv,
-    (x, Depthwise { weights, bias, clamp, .. }): (Slice<f32>, Depthwise<T>),
-    b: Operand<f32>,
-    result: Store<f32>,
+    (x, Depthwise { weights, bias, clamp, .. }): (Slice<T>, Depthwise<T>),
+    b: Operand<T>,
+    result: Store<T>,
 ) -> Result<()> {
     let (Conv { batch, inputs, height, width, .. }, side) = (*conv, SIDE as usize);
+    let words = inputs * size_of::<T>() / 4;
     let input =
-        Im2col::new(batch, under_runs(&width, side), under_runs(&height, side), inputs, inputs);
+        Im2col::new(batch, under_runs(&width, side), under_runs(&height, side), words, words);
     let pixels =
         Im2col::new(batch, runs(width.outputs(), side), runs(height.outputs(), side), 1, 1);
     let patch = under(SIDE, width.taps as u32, width.stride as u32);
-    let map = x.tensor_map(&TensorMapLayout {
-        sizes: [inputs, width.size, height.size, batch].map(|size| size as u32),
-        pitch: inputs as u32,
+    let map = x.cast().tensor_map(&TensorMapLayout {
+        sizes: [words, width.size, height.size, batch].map(|size| size as u32),
+        pitch: words as u32,
         cut: Cut::Rectangle { width: patch, height: patch },
         swizzled: false,
         round_to_tf32: false,
     })?;
     let a = wgmma::Left {
         rows: conv.output_pixels(),
-        row_tiles: pixels.rows.div_ceil(2) as usize,
+        padded_rows: pixels.rows as usize * side * side,
+        order: RowOrder::Squares([width.outputs(), height.outputs(), batch].map(|len| len as u32)),
         load_cycles: 150 + 50 * width.taps.pow(2) + 550 * width.stride,
         fragment_cycles: 700,
     };
     let squares = Squares {
         weights: weights.cast(),
         bias: bias.cast(),
+        gathered: if words <= DEPTH as usize / 2 { x.input().cast() } else { Input::EMPTY },
         input,
         pixels,
         clamp: clamp.cast().bounded(),
     };
-    wgmma::launch(gpu, mma, variants, (a, map, squares), b, result)
+    wgmma::launch(gpu, variants[0].mma, variants.into_iter(), (a, map, squares), b, result)
 }

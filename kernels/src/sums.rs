@@ -70,6 +70,16 @@ fn sum_runs<T: Element, const N: usize>(
     }
 }
 
+/// The sum of some values, in four chains that do not wait for each other.
+#[inline(always)]
+pub fn total<T: GpuFloat>(values: &[T]) -> T {
+    let mut chains = [T::ZERO; 4];
+    for (i, &value) in values.iter().enumerate() {
+        chains[i % 4] = if i < 4 { value } else { chains[i % 4] + value };
+    }
+    (chains[0] + chains[1]) + (chains[2] + chains[3])
+}
+
 /// Adds up each of `N` values, a power of two up to 32, over a whole warp. Lane `i` gets the sum of
 /// value `i % N`.
 #[inline(always)]

@@ -32,7 +32,7 @@ impl Number for f16 {
 }
 
 /// [`Case::run`] in the type that tensors have at this precision, and the rounding to that type.
-fn in_type_of(precision: Precision) -> (Run, fn(f64) -> f64) {
+pub fn in_type_of(precision: Precision) -> (Run, fn(f64) -> f64) {
     fn both<T: Number>() -> (Run, fn(f64) -> f64) {
         (Case::run::<T>, |value| T::NEAREST(value).into())
     }

@@ -35,9 +35,10 @@ pub fn assert_runs(device: &Device, case: Case, expected: &[&str]) {
 
 /// A batch that gives each of the device's multiprocessors the work that `batch` gives the emulator's four.
 pub fn filling(device: &Device, batch: usize) -> usize {
-    static NO_KERNELS: Ptx = Ptx([&[], &[]]);
+    // No context opens without kernels, but this one is never launched.
+    static UNUSED: Ptx = Ptx([&[("unused", "")], &[]]);
     let DeviceKind::Cuda(index) = device.kind() else { return batch };
-    let context = Context::cuda(index, None, &NO_KERNELS).unwrap();
+    let context = Context::cuda(index, None, &UNUSED).unwrap();
     batch * context.card().unwrap().multiprocessors as usize / 4
 }
 
@@ -57,16 +58,16 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
     let long_sums = |on_hopper, on_ampere, otherwise| {
         either(on_hopper, if compensates_on_mma_sync(device) { on_ampere } else { otherwise })
     };
-    let aligned = long_sums("wgmma_f32", "mma_compensated_", "gemm_simt_");
-    let unaligned = long_sums("wgmma_direct_f32", "mma_compensated_", "gemm_simt_");
+    let aligned = long_sums("wgmma_compensated", "mma_compensated_", "gemm_simt_");
+    let unaligned = long_sums("wgmma_direct_compensated", "mma_compensated_", "gemm_simt_");
     let layer = |channels| Case::conv(1, channels, [6, 5], 3);
     for (case, expected) in [
         (Case::dense(8, 68, 16), &[aligned, "sum_columns_f32"][..]),
         (Case::dense(7, 65, 15), &[unaligned]),
-        (Case::dense(8, 64, 16), &[either("dmma_f32", "gemm_simt_")]),
+        (Case::dense(8, 64, 16), &[either("dmma_32_f32", "gemm_simt_")]),
         (layer([32, 32]), &[aligned, "reverse_weights_f32"]),
         (layer([12, 8]), &[aligned]),
-        (layer([3, 7]), &[either("dmma_direct_f32", "gemm_simt_")]),
+        (layer([3, 7]), &[either("dmma_direct_", "gemm_simt_")]),
         (layer([3, 8]), &["short_filter_forward"]),
         (Case::conv(3, [1, 68], [19, 21], 8).strided(2), &["short_filter_forward"]),
         (layer([1, 68]), &[either("single_channel_gradient_3x3", "gemm_simt_")]),
@@ -79,10 +80,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([8, 8]).grouped(2), &["grouped_", "grouped_weight_gradient"]),
         (Case::dense(1, 128, 128), &["gemv_1_f32", "gemv_transposed_1_f32", "outer_products_f32"]),
         (layer([3, 6]).grouped(3), &["direct_7_f32", "direct_weight_gradient_7_f32"]),
-        (
-            layer([68, 8]).separable(1),
-            &[long_sums("wgmma_separable_f32", "mma_compensated_separable", "separable_")],
-        ),
+        (layer([68, 8]).separable(1), &[either("wgmma_separable_compensated", "separable_")]),
         (layer([3, 8]).separable(2), &["separable_64_f32"]),
     ] {
         assert_runs(device, case, expected);
@@ -92,7 +90,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
     assert_runs(
         &device.with_precision(Precision::Tf32),
         dense,
-        &[either("wgmma_tf32", if is_ampere { "mma_64x64_f32" } else { "gemm_simt_64_f32" })],
+        &[either("wgmma_short", if is_ampere { "mma_64x64_f32" } else { "gemm_simt_64_f32" })],
     );
     assert_runs(
         &device.with_precision(Precision::F64),
@@ -130,9 +128,9 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
     }
     // The input channels of an aligned layer and of an unaligned one.
     for (precision, [mma, name], inputs, widths) in [
-        (Precision::F32, ["wgmma", "f32"], [68, 9], &[32, 64, 128][..]),
-        (Precision::F32, ["dmma", "f32"], [36, 5], &[32, 64]),
-        (Precision::Tf32, ["wgmma", "tf32"], [36, 1], &[32, 64, 128, 256]),
+        (Precision::F32, ["wgmma", "compensated_"], [68, 9], &[32, 64, 128][..]),
+        (Precision::F32, ["dmma", ""], [36, 5], &[32, 64]),
+        (Precision::Tf32, ["wgmma", ""], [36, 1], &[32, 64, 128, 256]),
     ] {
         for &width in widths {
             // Four work tiles of this width, with ragged edges.
@@ -161,7 +159,7 @@ fn every_tensor_core_kernel_is_exact(device: &Device) {
                     device,
                     precision,
                     case,
-                    &format!("{mma}_{family}{name}_{width}"),
+                    &format!("{mma}_{family}{name}{width}_f32"),
                 );
             }
         }
@@ -175,7 +173,10 @@ fn every_direct_kernel_is_exact(device: &Device) {
     };
     for (case, expected) in [
         (layer(64, 64, 4, 5), ["depthwise_4", "depthwise_weight_gradient_5"]),
-        (layer(64, 64, 7, 7), ["depthwise_7", "depthwise_weight_gradient_7"]),
+        (
+            Case { filter: [6, 7], ..layer(64, 64, 7, 7) },
+            ["depthwise_7", "depthwise_weight_gradient_7"],
+        ),
         (layer(62, 62, 7, 5), ["depthwise_pairs", "depthwise_weight_gradient_pairs"]),
         (layer(64, 16, 4, 3), ["grouped_4", "grouped_weight_gradient_4"]),
         (layer(64, 16, 7, 3), ["grouped_7", "grouped_weight_gradient_7"]),
@@ -220,7 +221,7 @@ fn a_stride_past_the_image_stays_a_small_product(device: &Device) {
 
 fn tiny_images_and_wide_layers_take_their_separable_stages_in_turn(device: &Device) {
     let case = Case::conv(filling(device, 17), [8, 12], [3, 2], 3).separable(1);
-    assert_forward_runs(device, Precision::F32, case, "dmma_f32_32");
+    assert_forward_runs(device, Precision::F32, case, "dmma_32_f32");
     let wide = Case::conv(filling(device, 2), [8, 388], [8, 7], 3).separable(1);
     assert_forward_runs(device, Precision::F32, wide, "depthwise_3x3_f32");
 }

@@ -6,8 +6,9 @@ use warpsmith::tensor::{
 use warpsmith::{Device, DeviceKind, Precision, Replay, Tier};
 
 use crate::case::{Case, HALVES, Number};
-use crate::choice::{assert_runs, filling};
+use crate::choice::{assert_forward_runs, assert_runs, filling};
 use crate::compare::assert_exact;
+use crate::not_finite::assert_infinities_stay_in_their_sums;
 use crate::suite::{Suite, Target};
 
 pub fn register(suite: &mut Suite) {
@@ -15,6 +16,8 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(a_sum_goes_on_where_16_bits_would_stall_and_overflows_only_at_its_end);
     suite.everywhere(a_call_in_16_bits_can_be_replayed);
     suite.on(|target| target.tier == Some(Tier::Hopper), every_tile_is_exact_in_either_order);
+    suite.on(|target| target.tier == Some(Tier::Hopper), input_gradients_read_the_weights_in_place);
+    suite.on(|target| target.tier == Some(Tier::Hopper), separable_layers_are_fused);
     suite.on(Target::has_tensor_cores, every_way_into_a_stage_is_exact);
     suite.on(|target| target.tier.is_some(), layers_run_on_kernels_of_their_own_type);
 }
@@ -96,39 +99,93 @@ fn a_call_in_16_bits_can_be_replayed(device: &Device) {
 
 /// Forward, both operands have k along their rows. Backward, one or both have it down their columns.
 fn every_tile_is_exact_in_either_order(device: &Device) {
-    for (precision, width) in HALVES.into_iter().flat_map(|half| [64, 128, 256].map(|n| (half, n)))
+    let layer = |rows, inputs, outputs| Case {
+        activation: Activation::Identity,
+        ..Case::dense(rows, inputs, outputs)
+    };
+    // A work tile for each multiprocessor, with sums long enough for the widest to pay.
+    for (index, (tile, [height, width], depth)) in [
+        ("short_64", [64, 64], 200),
+        ("64", [128, 64], 200),
+        ("128", [128, 128], 200),
+        ("256", [128, 256], 904),
+    ]
+    .into_iter()
+    .enumerate()
     {
-        let (device, kernel) =
-            (&device.with_precision(precision), format!("wgmma_half_{width}_{precision}"));
-        let rows = filling(device, 4) * 128 - 3;
-        let layer = |rows, inputs, outputs| Case {
-            activation: Activation::Identity,
-            ..Case::dense(rows, inputs, outputs)
-        };
+        let (rows, width) = (filling(device, 4) * height - 3, width - 8);
         for (pass, case) in
-            [layer(rows, 72, width - 8), layer(rows, width - 8, 72), layer(70, width - 8, rows + 3)]
+            [layer(rows, depth, width), layer(rows, width, depth), layer(depth, width, rows + 3)]
                 .into_iter()
                 .enumerate()
         {
-            let (kernels, ()) = device.trace(|| case.check_exact(device));
-            let gemms =
-                Vec::from_iter(kernels.into_iter().filter(|name| name.starts_with("wgmma")));
-            assert_eq!(gemms[pass], kernel, "{case:?}");
+            let precision = HALVES[(index + pass) % 2];
+            let device = &device.with_precision(precision);
+            let (mut kernels, ()) = device.trace(|| case.check_exact(device));
+            kernels.retain(|name| name.starts_with("wgmma"));
+            assert_eq!(kernels[pass], format!("wgmma_{tile}_{precision}"), "{case:?}");
         }
     }
+    for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
+        let name = if precision == Precision::Tf32 { "f32".into() } else { precision.to_string() };
+        assert_forward_runs(
+            device,
+            precision,
+            layer(61, 200, 28),
+            &format!("wgmma_short_32_{name}"),
+        );
+    }
     // With few rows the gradient is taken as its transpose, which leaves only A transposed.
-    assert_runs(
-        &device.with_precision(Precision::Bf16),
-        Case::dense(20, 200, 136),
-        &["wgmma_half_64"],
-    );
+    assert_runs(&device.with_precision(Precision::Bf16), Case::dense(20, 200, 136), &["wgmma_"]);
+}
+
+fn input_gradients_read_the_weights_in_place(device: &Device) {
+    let layer = |channels, filter| Case { filter, ..Case::conv(2, channels, [6, 7], 1) };
+    for (index, case) in [
+        layer([40, 64], [3, 3]),
+        Case { dilation: [2, 1], padding: Padding::Even([1, 3]), ..layer([136, 128], [3, 2]) },
+        layer([96, 128], [2, 3]).grouped(2).unpadded(),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let device = &device.with_precision(HALVES[index % 2]);
+        let (kernels, ()) = device.trace(|| case.check_exact(device));
+        assert!(
+            !kernels.iter().any(|name| name.starts_with("reverse")),
+            "{case:?} ran {kernels:?}"
+        );
+    }
+    let device = &device.with_precision(Precision::Bf16);
+    assert_infinities_stay_in_their_sums(device, layer([40, 64], [3, 3]).unpadded(), &[]);
+}
+
+/// The last step of each has more than 32 channels, or fewer.
+fn separable_layers_are_fused(device: &Device) {
+    let layer = |channels, size| Case::conv(filling(device, 3), channels, size, 3).separable(1);
+    for (family, case) in [
+        ("", layer([72, 120], [7, 15])),
+        ("", layer([24, 16], [7, 23])),
+        ("", Case { bias: false, ..layer([176, 20], [9, 10]).unpadded() }),
+        ("strided_", layer([96, 136], [13, 16]).strided(2)),
+        ("strided_", layer([40, 24], [16, 15]).strided(2)),
+    ] {
+        for precision in HALVES {
+            assert_forward_runs(
+                device,
+                precision,
+                case,
+                &format!("wgmma_separable_{family}128_{precision}"),
+            );
+        }
+    }
 }
 
 /// By TMA, in runs of eight or four, one at a time, and from copies that are padded or widened.
 fn every_way_into_a_stage_is_exact(device: &Device) {
     let layer = |channels| Case::conv(2, [channels; 2], [7, 5], 3);
     let many = filling(device, 5);
-    let gemm = if device.tier() == Some(Tier::Hopper) { "wgmma_half" } else { "mma_" };
+    let gemm = if device.tier() == Some(Tier::Hopper) { "wgmma_" } else { "mma_" };
     for (index, (case, kernel)) in [
         (layer(64), gemm),
         (layer(64).strided(2), gemm),

@@ -22,6 +22,7 @@ mod halves;
 mod in_place;
 mod ladder;
 mod large;
+mod large_groups;
 mod leaks;
 #[path = "../common/locate.rs"]
 mod locate;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
     mixed_precision::register(&mut suite);
     mma_sync::register(&mut suite);
     narrow::register(&mut suite);
+    large_groups::register(&mut suite);
     not_finite::register(&mut suite);
     threads::register(&mut suite);
     // Last, since the others must wait while one of these runs alone.

@@ -12,7 +12,7 @@ pub fn register(suite: &mut Suite) {
     suite.on(is_ampere, every_tile_is_exact_in_each_order);
     suite.on(is_ampere, every_way_into_a_stage_is_exact);
     suite.on(is_ampere, the_ring_goes_round_in_each_tile);
-    suite.on(is_ampere, separable_layers_are_fused);
+    suite.on(is_ampere, large_separable_layers_take_their_stages_in_turn);
 }
 
 /// Each precision that takes the loop on this device, with how its kernels' names start and end.
@@ -86,13 +86,10 @@ fn the_ring_goes_round_in_each_tile(device: &Device) {
     }
 }
 
-fn separable_layers_are_fused(device: &Device) {
+/// A depthwise stage within the loop would hold up the tensor cores for several times as long as a launch of its own.
+fn large_separable_layers_take_their_stages_in_turn(device: &Device) {
     for (precision, [start, end]) in precisions(device) {
-        for case in [
-            Case::conv(2, [68, 60], [7, 9], 3).separable(1),
-            Case::conv(1, [35, 131], [6, 5], 2).separable(2).strided(2),
-        ] {
-            assert_forward_runs(device, precision, case, &format!("{start}_separable_{end}"));
-        }
+        let case = Case::conv(1, [400, 8], [4, 6], 31).separable(1);
+        assert_forward_runs(device, precision, case, &format!("{start}_64x64_{end}"));
     }
 }

@@ -7,6 +7,7 @@ use warpsmith::tensor::{Activation, Padding};
 use warpsmith::{Device, DeviceKind, Precision};
 
 use crate::case::{Case, HALVES};
+use crate::not_finite::assert_infinities_stay_in_their_sums;
 use crate::suite::{Suite, Target};
 
 pub fn register(suite: &mut Suite) {
@@ -118,23 +119,7 @@ fn an_infinity_reaches_only_the_sums_that_it_is_in(device: &Device) {
                 activation: Activation::Relu,
                 ..case.strided(stride)
             };
-            let ones = Vec::from_iter(
-                case.input_shapes().iter().map(|shape| vec![1.0; shape.iter().product()]),
-            );
-            let dy = vec![1.0; case.run::<f32>(&Device::cpu(), &ones, None).0.len()];
-            for (input, index) in [(0, ones[0].len() - 1), (1, 0), (1, ones[1].len() - 1)] {
-                let mut inputs = ones.clone();
-                inputs[input][index] = f64::INFINITY;
-                let [found, exact] = [device, &Device::cpu()].map(|device| {
-                    let (y, gradients) = case.run::<f32>(device, &inputs, Some([&dy, &dy]));
-                    let finite = gradients
-                        .concat()
-                        .into_iter()
-                        .map(|value| value.is_finite().then_some(value));
-                    (y, Vec::from_iter(finite))
-                });
-                assert!(found == exact, "{case:?}, with input {input} infinite at {index}");
-            }
+            assert_infinities_stay_in_their_sums(device, case, &[]);
         }
     }
 }

@@ -6,7 +6,7 @@ use warpsmith::{
     Recipe, Samples, Shape, Tier, Trainer,
 };
 
-use crate::case::{Case, Kind};
+use crate::case::{Case, Kind, in_type_of};
 use crate::choice::filling;
 use crate::saved::Saved;
 use crate::small::{self, INPUT, LAYERS};
@@ -100,6 +100,31 @@ fn layers_follow_pytorch(device: &Device) {
         ("average", Case { kind: Kind::AveragePool, ..pool }, 27),
     ] {
         assert_layer_follows(device, name, case, outputs);
+    }
+}
+
+/// Makes the last input infinite, and then the first and the last weight, in a layer that must run on `kernels`.
+#[track_caller]
+pub fn assert_infinities_stay_in_their_sums(device: &Device, case: Case, kernels: &[&str]) {
+    let (run, nearest) = in_type_of(device.precision());
+    let ones =
+        Vec::from_iter(case.input_shapes().iter().map(|shape| vec![1.0; shape.iter().product()]));
+    let dy = vec![1.0; case.run::<f64>(&Device::cpu(), &ones, None).0.len()];
+    for (input, index) in [(0, ones[0].len() - 1), (1, 0), (1, ones[1].len() - 1)] {
+        let mut inputs = ones.clone();
+        inputs[input][index] = f64::INFINITY;
+        let (ran, found) = device.trace(|| run(&case, device, &inputs, Some([&dy, &dy])));
+        let exact = case.run::<f64>(&Device::cpu(), &inputs, Some([&dy, &dy]));
+        let [found, exact] = [found, exact].map(|(y, gradients)| {
+            let finite = gradients
+                .concat()
+                .into_iter()
+                .map(|value| value.is_finite().then(|| nearest(value)));
+            (Vec::from_iter(y.into_iter().map(nearest)), Vec::from_iter(finite))
+        });
+        assert!(found == exact, "{case:?}, with input {input} infinite at {index}");
+        let has_run = |start: &&str| ran.iter().any(|name| name.starts_with(start));
+        assert!(kernels.iter().all(has_run), "{case:?} ran {ran:?}");
     }
 }
 

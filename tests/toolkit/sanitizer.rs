@@ -4,11 +4,13 @@ use std::panic::Location;
 
 use libtest_mimic::Trial;
 use warpsmith_device::grid_dependency_sync;
-use warpsmith_device::hopper::fence_async_proxy;
 use warpsmith_device::hopper::wgmma::{self, Accumulator};
+use warpsmith_device::hopper::{TensorMap, commit_stores, fence_async_proxy, wait_for_stores};
 use warpsmith_device::prelude::*;
 use warpsmith_kernels::specimens::sound::{specimen_add, specimen_long_history, specimen_shared};
-use warpsmith_runtime::{Buffer, Capability, Error, Fault, FaultKind, Grid, Result, Stream, Tier};
+use warpsmith_runtime::{
+    Buffer, Capability, Cut, Error, Fault, FaultKind, Grid, Result, Stream, TensorMapLayout, Tier,
+};
 
 use crate::cases::{CASES, Case};
 use crate::{Suite, emulator};
@@ -24,6 +26,7 @@ pub fn register(suite: &mut Suite) {
         }));
     }
     suite.on_emulator(wgmma_needs_a_proxy_fence_after_a_store);
+    suite.on_emulator(a_tma_store_needs_a_fence_before_it_and_a_wait_after);
     suite.on_emulator(a_kernel_that_starts_early_must_wait_before_it_reads);
     suite.on_emulator(a_race_is_found_after_a_long_history);
     suite.on_emulator(only_what_was_written_may_be_read);
@@ -189,6 +192,48 @@ fn wgmma_needs_a_proxy_fence_after_a_store(stream: &Stream) -> Result<()> {
     }
     assert_eq!(fault.kind, FaultKind::Unfenced, "{fault}");
     run(true)
+}
+
+/// One thread stores two rows, and leaves out one of the three things that it must do for that.
+#[kernel]
+fn store_rows(map: &TensorMap, forgets: u32) {
+    let tile = shared::dynamic_shared_mem::<f32>();
+    for row in 0..2 {
+        (0..32_u32).for_each(|i| tile.set(i, (row + 1) as f32));
+        if forgets != 1 {
+            fence_async_proxy();
+        }
+        // SAFETY: there is no other thread.
+        unsafe { map.store_tiled([0, row, 0, 0], tile, false) };
+        commit_stores();
+        if forgets != 2 + row as u32 {
+            wait_for_stores::<0>();
+        }
+    }
+}
+
+fn a_tma_store_needs_a_fence_before_it_and_a_wait_after(stream: &Stream) -> Result<()> {
+    let y = Buffer::<f32>::zeros(stream, 16)?;
+    let cut = Cut::Rectangle { width: 1, height: 1 };
+    let layout = TensorMapLayout {
+        sizes: [4, 2, 1, 1],
+        pitch: 8,
+        cut,
+        swizzled: false,
+        round_to_tf32: false,
+    };
+    let (map, grid) = (y.slice().tensor_map(&layout)?, Grid::new(1, 1).with_shared_bytes(128));
+    // SAFETY: there is room for the row, and the emulator stops the rest.
+    let run = |forgets: u32| unsafe { stream.launch(store_rows::KERNEL, grid, (map, forgets)) };
+    if !stream.context().tier().has(Capability::Tma) {
+        assert!(fault_of(run(0)).what.contains("does not exist in this tier"));
+        return Ok(());
+    }
+    let kinds = [1, 2, 3].map(|forgets| fault_of(run(forgets)).kind);
+    assert_eq!(kinds, [FaultKind::Unfenced, FaultKind::Unawaited, FaultKind::Unawaited]);
+    run(0)?;
+    assert_eq!(y.to_vec()?, [[1.0; 4], [0.0; 4], [2.0; 4], [0.0; 4]].as_flattened());
+    Ok(())
 }
 
 #[kernel(starts_early)]

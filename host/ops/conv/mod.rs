@@ -3,7 +3,9 @@
 pub(super) mod im2col;
 
 mod direct;
+mod merge_groups;
 mod pad_channels;
+mod patches;
 mod reverse;
 mod short_filter;
 mod single_channel;
@@ -23,6 +25,7 @@ use crate::geometry::Conv;
 use crate::real::{DType, Stored, Wide};
 use crate::{Precision, Result};
 use direct::Layer;
+use merge_groups::Merged;
 use reverse::Reversed;
 use widen::Widened;
 
@@ -34,18 +37,29 @@ fn has_narrow_groups(conv: &Conv, main_loop: MainLoop) -> bool {
     conv.groups > MAX_GROUPS || conv.groups > 1 && is_narrow
 }
 
-/// Runs a forward pass or an input gradient on a direct kernel, if its groups make that quickest.
-fn on_direct_kernels<T: Stored>(
+/// Runs a forward pass or an input gradient, if its groups are too narrow for a GEMM each.
+fn for_narrow_groups<T: Stored>(
     gpu: &Gpu,
     main_loop: MainLoop,
     layer: Layer,
     operands: [Slice<T>; 2],
     epilogue: kernels::Epilogue<T>,
 ) -> Option<Result<()>> {
-    direct::on_tensor_cores(gpu, main_loop, layer, operands, epilogue).or_else(|| {
-        has_narrow_groups(layer.conv, main_loop)
-            .then(|| direct::convolve(gpu, layer, operands, epilogue))
-    })
+    let merged = || {
+        Merged::new::<T>(gpu, main_loop, layer.conv)?.convolve(
+            gpu,
+            (main_loop, layer.is_input_gradient),
+            operands,
+            epilogue,
+        )
+    };
+    patches::convolve(gpu, layer, operands, epilogue)
+        .or_else(merged)
+        .or_else(|| direct::on_tensor_cores(gpu, main_loop, layer, operands, epilogue))
+        .or_else(|| {
+            has_narrow_groups(layer.conv, main_loop)
+                .then(|| direct::convolve(gpu, layer, operands, epilogue))
+        })
 }
 
 fn forward_loop(gpu: &Gpu, (dtype, precision): (DType, Precision), conv: &Conv) -> MainLoop {
@@ -86,7 +100,7 @@ pub fn forward_with_moments<T: Stored>(
     let main_loop = forward_loop(gpu, (T::DTYPE, precision), conv);
     let (layer, into_y) =
         (Layer { conv, is_input_gradient: false }, parameter(epilogue, y.reborrow()));
-    if let Some(outcome) = on_direct_kernels(gpu, main_loop, layer, [x, w], into_y) {
+    if let Some(outcome) = for_narrow_groups(gpu, main_loop, layer, [x, w], into_y) {
         return outcome;
     }
     if let Some(outcome) = short_filter::forward(gpu, main_loop, conv, [x, w], into_y) {
@@ -132,7 +146,7 @@ pub fn input_gradient<T: Stored>(
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, taps * (conv.outputs / conv.groups));
     let epilogue = parameter(epilogue, dx);
     let layer = Layer { conv, is_input_gradient: true };
-    if let Some(outcome) = on_direct_kernels(gpu, main_loop, layer, [dy, w], epilogue) {
+    if let Some(outcome) = for_narrow_groups(gpu, main_loop, layer, [dy, w], epilogue) {
         return outcome;
     }
     if [conv.height, conv.width]
@@ -146,6 +160,10 @@ pub fn input_gradient<T: Stored>(
     }
     if let Some(outcome) = single_channel::input_gradient(gpu, conv, [dy, w], epilogue) {
         return outcome;
+    }
+    if w.is_aligned() && reverse::can_stay_in_place::<T>(main_loop, conv) {
+        let w = Operand::new(w, im2col::weights(conv));
+        return reverse::in_place(gpu, main_loop, conv, (dy, w), epilogue);
     }
     let padded = Conv { outputs: conv.outputs.next_multiple_of(T::LANES), ..*conv };
     if pad_channels::is_worthwhile::<T>(gpu, main_loop, conv, dy.len(), conv.outputs)
@@ -169,6 +187,12 @@ pub fn weight_gradient<T: Stored>(
     epilogue: kernels::Epilogue<T>,
 ) -> Result<()> {
     let main_loop = MainLoop::choose(gpu, T::DTYPE, precision, conv.output_pixels());
+    if let Some(outcome) = patches::weight_gradient(gpu, conv, [x, dy], epilogue) {
+        return outcome;
+    }
+    if let Some(merged) = Merged::new::<T>(gpu, main_loop, conv) {
+        return merged.weight_gradient(gpu, main_loop, [x, dy], epilogue);
+    }
     // For so long a filter, the direct kernel's partial sums would be either too many or too long.
     let is_long =
         conv.weight_len() / conv.outputs > MAX_TERMS_PER_THREAD && conv.groups <= MAX_GROUPS;
@@ -181,7 +205,7 @@ pub fn weight_gradient<T: Stored>(
     let weights = im2col::weights(conv);
     let x = Operand::new(x, im2col::input(conv)).transposed();
     let dy = Operand::new(dy, im2col::output(conv)).transposed();
-    // A tile is always 128 rows tall but may be narrow, so few output channels go across. And only A
+    // A tile is usually 128 rows tall but may be narrow, so few output channels go across. And only A
     // has a quick way with an unaligned im2col view.
     let is_unaligned = !conv.is_pointwise() && !im2col::input(conv).is_vec4_aligned();
     if is_unaligned || (weights.rows <= 64 && weights.rows < weights.columns) {

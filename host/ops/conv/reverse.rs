@@ -3,7 +3,7 @@
 use warpsmith_kernels::conv::reverse::{Forward, Reversal, TILE, reverse_weights};
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::epilogue::Epilogue;
-use warpsmith_kernels::gemm::sm90::DEPTH;
+use warpsmith_kernels::gemm::sm90::{DEPTH, step_depth};
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice};
 
@@ -96,18 +96,21 @@ impl Reversed {
         });
         let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(DEPTH as usize);
         // Loading the gradients costs as much as multiplying by this many more columns.
+        let is_mma_sync = matches!(main_loop, MainLoop::Sm80 { .. });
         let loading = match (main_loop.is_one_product(), is_gathered) {
+            _ if is_mma_sync => 28,
             (true, _) => 96,
             (_, true) => 64,
             (_, false) => 28,
         };
+        let narrowest = if is_mma_sync { 64 } else { 32 };
         fitting.min_by_key(|candidate| {
             let (x, y) = (
                 conv.width.size.div_ceil(candidate.x.block),
                 conv.height.size.div_ceil(candidate.y.block),
             );
             let rows = candidate.rows();
-            let tiles_wide = rows.next_multiple_of(rows.next_power_of_two().clamp(32, 128));
+            let tiles_wide = rows.next_multiple_of(rows.next_power_of_two().clamp(narrowest, 128));
             (x * y * candidate.depth()) as u128
                 * (tiles_wide + loading * rows.div_ceil(128)) as u128
         })
@@ -175,4 +178,30 @@ impl Reversed {
             },
         )
     }
+}
+
+/// Whether the main loop can read aligned weights [as they are](Operand::flipped), and the input channels fill most
+/// of its tiles. Only `wgmma` in 16 bits takes a transposed B for nothing.
+pub fn can_stay_in_place<T: Stored>(main_loop: MainLoop, conv: &Conv) -> bool {
+    let [inputs, outputs] = [conv.inputs, conv.outputs].map(|channels| channels / conv.groups);
+    T::IS_HALF
+        && matches!(main_loop, MainLoop::Sm90(_))
+        && [conv.height.stride, conv.width.stride] == [1, 1]
+        && outputs.is_multiple_of(step_depth::<T>() as usize)
+        && inputs.is_multiple_of(T::LANES)
+        && inputs > 32
+}
+
+/// For weights that [can stay](can_stay_in_place).
+pub fn in_place<T: Stored>(
+    gpu: &Gpu,
+    main_loop: MainLoop,
+    conv: &Conv,
+    (dy, w): (Slice<T>, Operand<T>),
+    epilogue: Epilogue<T>,
+) -> Result<()> {
+    let [x, y] = [conv.width, conv.height].map(|axis| ReversedAxis::new(axis, 1));
+    let (reversed, w) = (Reversed { conv: *conv, x, y }, w.flipped(x.taps * y.taps));
+    let dy = Operand::new(dy, reversed.gradients()).with_gaps();
+    multiply(gpu, main_loop, dy, w, store(epilogue, reversed.blocks()))
 }

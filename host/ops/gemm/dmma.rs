@@ -30,14 +30,9 @@ pub fn multiply(gpu: &Gpu, [a, b]: [Operand<f64>; 2], result: Store<f64>) -> Res
                 Tiling::new([rows, columns, depth], [height, width, DEPTH as usize], groups);
             let multiplying = height * width / 4 + 150;
             let step = multiplying.max(2 * (a.load_cycles(height) + b.load_cycles(width)));
-            tiling.plan::<f64, _>(
-                gpu,
-                variant,
-                Cost { step, work_tile: 600 + height * width / 4 },
-                1,
-            )
+            tiling.plan::<f64, _>(gpu, variant, Cost::alone(step, 600 + height * width / 4), 1)
         }));
-    let grid = persistent_grid(gpu, &scheduler, groups, THREADS)
+    let grid = persistent_grid(gpu.multiprocessors(), &scheduler, groups, THREADS)
         .with_shared_bytes(variant.layout.shared_bytes());
     a.with_parameters(gpu, &gpu.padded_operands[0], (variant.rows, false), |a_map, a| {
         b.with_parameters(gpu, &gpu.padded_operands[1], (variant.columns, false), |b_map, b| {

@@ -23,9 +23,8 @@ pub enum MainLoop {
 
 impl MainLoop {
     /// The quickest first.
-    const ALL: [Self; 8] = [
-        Self::Sm90(MmaKind::Half),
-        Self::Sm90(MmaKind::Tf32),
+    const ALL: [Self; 7] = [
+        Self::Sm90(MmaKind::Plain),
         Self::Sm90(MmaKind::Compensated),
         Self::Sm90(MmaKind::F64),
         Self::Dmma,
@@ -36,7 +35,7 @@ impl MainLoop {
 
     fn needs(self) -> &'static [Capability] {
         match self {
-            Self::Sm90(MmaKind::Half | MmaKind::Tf32 | MmaKind::Compensated) => {
+            Self::Sm90(MmaKind::Plain | MmaKind::Compensated) => {
                 &[Capability::Tma, Capability::Wgmma]
             }
             Self::Sm90(MmaKind::F64) | Self::Dmma => &[Capability::Tma, Capability::MmaSync],
@@ -52,11 +51,9 @@ impl MainLoop {
         match (dtype, self) {
             (_, Self::Simt) => true,
             (DType::F64, _) => self == Self::Dmma,
-            (DType::Bf16 | DType::F16, _) => {
-                matches!(self, Self::Sm90(MmaKind::Half) | Self::Sm80 { is_compensated: false })
-            }
-            (DType::F32, Self::Dmma | Self::Sm90(MmaKind::Half)) => false,
-            (DType::F32, Self::Sm90(MmaKind::Tf32) | Self::Sm80 { is_compensated: false }) => {
+            (DType::Bf16 | DType::F16, _) => self.is_one_product(),
+            (DType::F32, Self::Dmma) => false,
+            (DType::F32, Self::Sm90(MmaKind::Plain) | Self::Sm80 { is_compensated: false }) => {
                 precision == Precision::Tf32
             }
             (
@@ -84,10 +81,7 @@ impl MainLoop {
 
     /// Whether it takes one tensor-core instruction for each product, which leaves fused multiply-adds far behind.
     pub fn is_one_product(self) -> bool {
-        matches!(
-            self,
-            Self::Sm90(MmaKind::Tf32 | MmaKind::Half) | Self::Sm80 { is_compensated: false }
-        )
+        matches!(self, Self::Sm90(MmaKind::Plain) | Self::Sm80 { is_compensated: false })
     }
 
     /// Whether its loads are much quicker from aligned vec4s than from anything else.

@@ -9,7 +9,7 @@ use warpsmith_runtime::Grid;
 
 use super::Operand;
 use super::padding::{is_worth_padding, with_padded_rows};
-use super::plan::{Cost, FETCH_RATE, GemmPlan, Tiling, for_groups, splits_against_drift};
+use super::plan::{Cost, GemmPlan, Tiling, for_groups, splits_against_drift};
 use crate::Result;
 use crate::ops::scratch::Scratch;
 use crate::ops::{Gpu, sums};
@@ -27,50 +27,39 @@ pub fn multiply<T: Stored>(
     result: Store<T>,
 ) -> Result<()> {
     assert!(b.transposed || !a.transposed, "the loop has no copy for this order");
-    let (rows, reads) = (a.size().0, b.size().0.div_ceil(128));
-    with_aligned(gpu, &gpu.padded_operands[0], (a, reads), |a| {
-        launch(gpu, is_compensated, gemms(), (a, rows), b, result)
-    })
-}
-
-/// Runs the quickest of `variants`. A has `rows` rows and is as deep as `b`.
-pub fn launch<T: Stored, A: Copy + 'static>(
-    gpu: &Gpu,
-    is_compensated: bool,
-    variants: impl Iterator<Item = Variant<A, T>>,
-    (a, rows): (A, usize),
-    b: Operand<T>,
-    result: Store<T>,
-) -> Result<()> {
-    let ((columns, depth), groups) = (b.size(), b.groups());
+    let (rows, (columns, depth), groups) = (a.size().0, b.size(), b.groups());
     let least_splits = if is_compensated { 1 } else { splits_against_drift(depth) };
-    let suitable = variants.filter(|variant| variant.is_compensated == is_compensated);
-    let plans = suitable.map(|Variant { kernel, tile: [height, width], .. }| {
+    let suitable = gemms().filter(|variant| variant.is_compensated == is_compensated);
+    let plans = suitable.map(|Variant { kernel, tile: [height, width], blocks, .. }| {
         let tile = [height, width, step_depth::<T>() as usize];
         let tiling = Tiling::new([rows, columns, depth], tile, groups);
-        let cost = cost(gpu, is_compensated, [height, width]);
+        let cost = cost(gpu, is_compensated, [height, width], blocks);
         tiling.plan::<f32, _>(gpu, kernel, cost, least_splits)
     });
     let GemmPlan { kernel, scheduler, .. } = GemmPlan::quickest(plans);
     let grid = for_groups(Grid::new(scheduler.count as usize, THREADS), groups)
         .with_shared_bytes(SHARED_BYTES);
-    with_aligned(gpu, &gpu.padded_operands[1], (b, rows.div_ceil(128)), |b| {
-        sums::with_split_k(gpu, &scheduler, result, |store| {
-            // SAFETY: there is a block for each work tile, and every access goes through an im2col view
-            // that lies within its array.
-            Ok(unsafe { gpu.stream.launch(kernel, grid, (a, b, scheduler, store)) }?)
+    let [for_a, for_b] = &gpu.padded_operands;
+    with_aligned(gpu, for_a, (a, columns.div_ceil(128)), |a| {
+        with_aligned(gpu, for_b, (b, rows.div_ceil(128)), |b| {
+            sums::with_split_k(gpu, &scheduler, result, |store| {
+                // SAFETY: there is a block for each work tile, and every access goes through an im2col view
+                // that lies within its array.
+                Ok(unsafe { gpu.stream.launch(kernel, grid, (a, b, scheduler, store)) }?)
+            })
         })
     })
 }
 
-/// A step is as slow as the slower of the tensor cores and the way from L2. In 16 bits it has as many bytes and
-/// tensor-core cycles as in TF32. Blocks that share a multiprocessor share both, and so count as rounds.
-fn cost(gpu: &Gpu, is_compensated: bool, [height, width]: [usize; 2]) -> Cost {
+/// In 16 bits a step has as many bytes and tensor-core cycles as in TF32. Compensation has twice the products, and
+/// must split its operands. These figures are fitted to an H100.
+fn cost(gpu: &Gpu, is_compensated: bool, [height, width]: [usize; 2], blocks: usize) -> Cost {
     let products =
-        height * width * step_depth::<f32>() as usize * if is_compensated { 2 } else { 1 };
+        height * width * step_depth::<f32>() as usize * if is_compensated { 3 } else { 1 };
     let multiplying = products / gpu.hardware.rates.tf32.min(MOST_TF32_RATE);
-    let fetching = (height + width) * STEP_BYTES as usize / FETCH_RATE;
-    Cost { step: 50 + multiplying.max(fetching), work_tile: 800 + height * width / 10 }
+    let step = 10 + multiplying + (height + width) * STEP_BYTES as usize / 107;
+    let blocks = blocks.min(gpu.hardware.rates.shared_kib / (SHARED_BYTES as usize / 1024 + 1));
+    Cost { blocks, lone_step: step + 100, ..Cost::alone(step, 1500 + height * width / 25) }
 }
 
 /// Gives `work` the operand, which is read `reads` times over, or an aligned copy if that pays.

@@ -1,22 +1,22 @@
 //! GEMMs: `C[i][j] = Σₖ A[i][k] · B[j][k]`.
 
-pub mod mma_sync;
 pub mod simt;
 pub mod wgmma;
 
 mod dmma;
 mod gemv;
 mod main_loop;
+mod mma_sync;
 mod operand_layout;
 mod outer;
 mod padding;
 mod plan;
+mod result_layout;
 #[cfg(test)]
 mod tests;
 
 use warpsmith_kernels::epilogue::EpilogueOp;
 use warpsmith_kernels::gemm::simt::{gemm_simt_64, gemm_simt_128};
-use warpsmith_kernels::gemm::sm90::MmaKind;
 use warpsmith_kernels::gemm::{Matrix, NanFixup, Store};
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::Slice;
@@ -24,6 +24,7 @@ use warpsmith_runtime::Slice;
 pub use main_loop::MainLoop;
 pub use padding::with_padded_rows;
 pub use plan::{MAX_GROUPS, Tiling, for_groups, is_never_split};
+pub use result_layout::RowOrder;
 
 use super::Gpu;
 use super::epilogue::store_transposed;
@@ -37,12 +38,14 @@ pub struct Operand<'a, T> {
     view: Im2col,
     transposed: bool,
     has_gaps: bool,
+    /// The taps of weights that are [flipped](Operand::flipped).
+    flipped_taps: Option<usize>,
 }
 
 impl<'a, T: Stored> Operand<'a, T> {
     /// With k along the view's rows.
     pub fn new(data: Slice<'a, T>, view: Im2col) -> Self {
-        Self { data, view, transposed: false, has_gaps: false }
+        Self { data, view, transposed: false, has_gaps: false, flipped_taps: None }
     }
 
     /// With k down the view's columns.
@@ -55,6 +58,12 @@ impl<'a, T: Stored> Operand<'a, T> {
         Self { has_gaps: true, ..self }
     }
 
+    /// For a layer's weights as the B of its input gradient: a row for each input channel, and k through the
+    /// output channels of each of the `taps`, from the last to the first.
+    pub fn flipped(self, taps: usize) -> Self {
+        Self { transposed: true, flipped_taps: Some(taps), ..self }
+    }
+
     pub fn data(&self) -> Slice<'a, T> {
         self.data
     }
@@ -62,7 +71,8 @@ impl<'a, T: Stored> Operand<'a, T> {
     /// The rows of the operand, and its length along k.
     pub fn size(&self) -> (usize, usize) {
         let (rows, columns) = (self.view.rows as usize, self.view.columns as usize);
-        if self.transposed { (columns, rows) } else { (rows, columns) }
+        let taps = self.flipped_taps.unwrap_or(1);
+        if self.transposed { (columns / taps, rows * taps) } else { (rows, columns) }
     }
 
     pub fn groups(&self) -> usize {
@@ -72,7 +82,7 @@ impl<'a, T: Stored> Operand<'a, T> {
     /// Whether it is one ordinary matrix, with nothing between its rows.
     fn is_packed(&self) -> bool {
         let Im2col { is_plain, groups, pitch, columns, .. } = self.view;
-        is_plain && groups == 1 && pitch == columns
+        is_plain && groups == 1 && pitch == columns && self.flipped_taps.is_none()
     }
 
     pub fn matrix(&self) -> Matrix<T> {
@@ -85,12 +95,12 @@ impl<'a, T: Stored> Operand<'a, T> {
 
     /// For use where `T` is known to be `U`.
     pub fn cast<U: Stored>(self) -> Operand<'a, U> {
-        let Self { data, view, transposed, has_gaps } = self;
-        Operand { data: data.cast(), view, transposed, has_gaps }
+        let Self { data, view, transposed, has_gaps, flipped_taps } = self;
+        Operand { data: data.cast(), view, transposed, has_gaps, flipped_taps }
     }
 }
 
-/// Hopper's tiles are always 128 rows tall but may be narrow, so few rows are better taken as the
+/// Hopper's tiles have at least 64 rows but may be narrow, so few rows are better taken as the
 /// columns of Cᵀ = B·Aᵀ.
 fn is_better_transposed<T: Stored>(main_loop: MainLoop, a: &Operand<T>, b: &Operand<T>) -> bool {
     let ((rows, _), (columns, _)) = (a.size(), b.size());
@@ -113,14 +123,17 @@ pub fn multiply<'a, T: Stored>(
     if !is_gemv && !result.transposed && is_better_transposed(main_loop, &a, &b) {
         (a, b, result) = (b, a, store_transposed(result.epilogue, result.view));
     }
-    // An activation makes some infinite sums finite, so it must not get NaN in their place.
+    // An activation makes some infinite sums finite, so it must not get error compensation's NaN in their place.
     let activates = matches!(result.epilogue.op, EpilogueOp::Clamp | EpilogueOp::Sigmoid);
-    if (b.has_gaps || activates) && !a.transposed && !b.transposed {
+    let is_flipped = b.flipped_taps.is_some();
+    let may_invent_nan = a.has_gaps || b.has_gaps || activates && !main_loop.is_one_product();
+    if may_invent_nan && !a.transposed && (!b.transposed || is_flipped) {
         result.nan_fixup = NanFixup {
             a: a.data.input(),
             view: a.view,
             b: b.data.input(),
-            b_rows: b.view.rows,
+            b_rows: b.size().0 as u32,
+            is_flipped,
             gaps: [a.has_gaps, b.has_gaps],
         };
     }
@@ -128,8 +141,7 @@ pub fn multiply<'a, T: Stored>(
         return gemv::multiply(gpu, a, b, result);
     }
     match main_loop {
-        MainLoop::Sm90(MmaKind::Half) => wgmma::multiply_halves(gpu, [a, b], result),
-        MainLoop::Sm90(mma) => wgmma::multiply(gpu, mma, [a.cast(), b.cast()], result.cast()),
+        MainLoop::Sm90(mma) => wgmma::multiply(gpu, mma, [a, b], result),
         MainLoop::Dmma if dmma::takes(&a) && dmma::takes(&b) => {
             dmma::multiply(gpu, [a.cast(), b.cast()], result.cast())
         }

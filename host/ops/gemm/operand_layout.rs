@@ -1,7 +1,8 @@
 //! How an operand reaches the stages of a Hopper pipeline.
 
 use warpsmith_device::hopper::TensorMap;
-use warpsmith_kernels::gemm::sm90::{self as kernels, CopyMode, step_depth};
+use warpsmith_kernels::divisor::Divisor;
+use warpsmith_kernels::gemm::sm90::{self as kernels, CopyMode, Flipped, step_depth};
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Cut, TensorMapLayout};
 
@@ -54,6 +55,18 @@ impl<'a, T: Stored> OperandLayout<'a, T> {
         Self { operand, mode, pads }
     }
 
+    /// For an A of 16-bit floats, in rows so short that TMA would spend its time on filling them up with zeros.
+    pub fn gathered_if_short(self) -> Self {
+        let (depth, Operand { transposed, view, .. }) = (self.operand.size().1, self.operand);
+        let is_short =
+            !transposed && view.is_plain && !self.pads && depth < step_depth::<T>() as usize;
+        if is_short && T::IS_HALF { Self { mode: CopyMode::Gather, ..self } } else { self }
+    }
+
+    pub fn is_gathered(&self) -> bool {
+        self.mode == CopyMode::Gather
+    }
+
     /// Whether its elements must be gathered one by one.
     pub fn is_unaligned(&self) -> bool {
         self.mode == CopyMode::Gather && !self.operand.matrix().is_vec4
@@ -80,7 +93,12 @@ impl<'a, T: Stored> OperandLayout<'a, T> {
         let describe = |operand: Operand<T>| {
             let (matrix, [group_channels, group_rows]) =
                 (operand.matrix(), group_step(&operand.view));
-            let described = kernels::StagedOperand { matrix, mode, group_channels, group_rows };
+            let flipped = Flipped {
+                tap_columns: operand.flipped_taps.map_or(0, |_| operand.size().0 as u32),
+                rows: Divisor::new(operand.view.rows as usize),
+            };
+            let described =
+                kernels::StagedOperand { matrix, mode, group_channels, group_rows, flipped };
             if mode == CopyMode::Gather {
                 return work(TensorMap::UNUSED, described);
             }

@@ -31,7 +31,7 @@ pub fn launch<T: Stored, A: Copy + 'static>(
     let plan = |kernel, side: usize, step: usize, work_tile| {
         let step = step * slowdown;
         let tiling = Tiling::new([rows, columns, depth], [side, side, DEPTH as usize], groups);
-        tiling.plan::<Wide<T>, _>(gpu, (kernel, side as u32), Cost { step, work_tile }, 1)
+        tiling.plan::<Wide<T>, _>(gpu, (kernel, side as u32), Cost::alone(step, work_tile), 1)
     };
     // A second small block on a multiprocessor gains little, so it counts as a second round.
     let plans =

@@ -20,7 +20,7 @@ fn card(tier: Tier, compute_capability: (u32, u32), multiprocessors: usize) -> G
 
 #[test]
 fn each_card_gets_its_main_loops() {
-    let on_hopper = [MmaKind::Compensated, MmaKind::Tf32, MmaKind::Half].map(MainLoop::Sm90);
+    let on_hopper = [MmaKind::Compensated, MmaKind::Plain, MmaKind::Plain].map(MainLoop::Sm90);
     // For f32, tf32 and 16 bits.
     for (name, tier, compute_capability, [f32, tf32, half]) in [
         ("T4", Tier::Portable, (7, 5), [SIMT; 3]),
@@ -61,7 +61,7 @@ fn split_k_fills_the_multiprocessors_that_a_card_has() {
     for (compute_capability, multiprocessors) in [((8, 9), 58), ((8, 0), 108), ((12, 0), 170)] {
         let gpu = card(Tier::Ampere, compute_capability, multiprocessors);
         let tiling = Tiling::new([128, 1280, 1 << 17], [128, 128, 16], 1);
-        let plan = tiling.plan::<f32, _>(&gpu, (), Cost { step: 500, work_tile: 2400 }, 1);
+        let plan = tiling.plan::<f32, _>(&gpu, (), Cost::alone(500, 2400), 1);
         let blocks = plan.scheduler.count as usize;
         let idle = blocks.next_multiple_of(multiprocessors) - blocks;
         assert!(idle < 10, "{blocks} blocks on {multiprocessors} multiprocessors");
@@ -72,7 +72,7 @@ fn split_k_fills_the_multiprocessors_that_a_card_has() {
 fn a_long_sum_is_split_even_if_its_tiles_fill_the_card() {
     let (gpu, depth) = (card(Tier::Ampere, (8, 0), 108), 200_000);
     let tiling = Tiling::new([4096, 4096, depth], [128, 128, 32], 1);
-    let cost = Cost { step: 500, work_tile: 2400 };
+    let cost = Cost::alone(500, 2400);
     let plan = tiling.plan::<f32, _>(&gpu, (), cost, splits_against_drift(depth));
     assert!(plan.scheduler.steps_per_split * 32 <= 65_536);
     assert!(!is_never_split(&gpu, 4096 * 4096, depth) && is_never_split(&gpu, 4096 * 4096, 4608));

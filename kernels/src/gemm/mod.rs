@@ -13,6 +13,7 @@ pub mod sm90;
 
 mod compensation;
 mod matrix;
+mod moments;
 mod nan_fixup;
 mod residual;
 mod scheduler;
@@ -20,6 +21,7 @@ mod store;
 mod write_back;
 
 pub use matrix::{Matrix, Source, pad_rows};
+pub use moments::MOMENT_ROWS;
 pub use nan_fixup::{NanFixup, weight_or_gap};
 pub use scheduler::{TileScheduler, WorkTile};
-pub use store::{FastEpilogue, GemmEpilogue, MOMENT_ROWS, Store};
+pub use store::{FastEpilogue, GemmEpilogue, Store};

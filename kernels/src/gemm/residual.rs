@@ -12,6 +12,9 @@ use crate::epilogue::EpilogueOp;
 use crate::gemm::Store;
 use crate::storage::{Load, LoadStore};
 
+/// For each tensor and row, the two words of four columns.
+pub type Fetched = [[[f32; 2]; 4]; 2];
+
 /// Into an aligned ordinary matrix, with a bias, an addend, a clamp or its gradient, and accumulation,
 /// for four rows of four columns at a time.
 pub struct ResidualEpilogue<'a, T: Element> {
@@ -27,28 +30,53 @@ impl<'a, T: Element<Accumulator = f32>> ResidualEpilogue<'a, T> {
         Self { store, rows: rows.map(|row| (row.wrapping_mul(view.pitch), row < view.rows)) }
     }
 
-    /// The loads are in flight together. An empty tensor gives zeros.
+    /// The addend (0) or the other tensor (1). An empty one gives zeros.
     #[inline(always)]
-    fn load(&self, tensor: Input<T>, column: u32) -> [[f32; 4]; 4] {
+    fn tensor(&self, which: usize) -> Input<T> {
+        [self.store.epilogue.addend, self.store.epilogue.other][which]
+    }
+
+    /// A run of columns of a tensor. The loads are in flight together.
+    #[inline(always)]
+    pub fn load(&self, which: usize, column: u32) -> [[f32; 4]; 4] {
+        let (tensor, column) = (self.tensor(which), self.store.view.group_start() + column);
         self.rows.map(|(start, inside)| {
             tensor.load_or_zeros((start.wrapping_add(column), inside & !tensor.is_empty()))
         })
     }
 
-    /// Takes a run of columns, as [`GemmEpilogue::store`](crate::gemm::GemmEpilogue::store) does. There
-    /// are registers for only one tensor's loads at a time.
+    /// The same of both tensors, if the column is before `end`, as 16-bit floats that nothing waits for yet.
+    #[inline(always)]
+    pub fn fetch(&self, column: u32, end: u32) -> Fetched {
+        from_fn(|which| {
+            let (words, first) =
+                (self.tensor(which).cast::<f32>(), self.store.view.group_start() + column);
+            let exists = !words.is_empty() & (column < end);
+            self.rows.map(|(start, inside)| {
+                words.get_or_zeros((start.wrapping_add(first) / 2, inside & exists))
+            })
+        })
+    }
+
+    /// Takes a run of columns, as [`GemmEpilogue::store`](crate::gemm::GemmEpilogue::store) does. `load` gives what
+    /// [`ResidualEpilogue::load`] would. In `f32` there are registers for only one tensor at a time.
     ///
     /// # Safety
     /// No other thread has these elements.
     #[inline(always)]
-    pub unsafe fn store(&self, column: u32, sums: [[f32; 4]; 4]) {
+    pub unsafe fn store(
+        &self,
+        column: u32,
+        sums: [[f32; 4]; 4],
+        load: impl Fn(usize) -> [[f32; 4]; 4],
+    ) {
         let (epilogue, column) = (&self.store.epilogue, self.store.view.group_start() + column);
         let bias: [f32; 4] = epilogue.bias.load_or_zeros((column, !epilogue.bias.is_empty()));
-        let addend = self.load(epilogue.addend, column);
+        let addend = load(0);
         let mut values: [[f32; 4]; 4] =
             from_fn(|row| from_fn(|i| sums[row][i] + bias[i] + addend[row][i]));
         if epilogue.op == EpilogueOp::ClampGradient {
-            let other = self.load(epilogue.other, column);
+            let other = load(1);
             values =
                 from_fn(|row| from_fn(|i| epilogue.clamp.gradient(values[row][i], other[row][i])));
         } else {

@@ -11,8 +11,12 @@ use crate::im2col::NOWHERE;
 #[repr(C)]
 pub struct TileScheduler {
     pub count: u32,
-    pub row_tiles: Divisor,
-    pub column_tiles: Divisor,
+    pub tiles: Divisor,
+    /// Tiles are counted row by row within a band of columns, so that those in flight together share much of A and
+    /// of B. These are the tiles in a band, and those across it: first for a whole band, then for one that is cut off.
+    pub band_tiles: Divisor,
+    pub band_widths: [Divisor; 2],
+    pub whole_bands: u32,
     /// The size of C.
     pub rows: u32,
     pub columns: u32,
@@ -26,15 +30,17 @@ pub struct WorkTile {
     pub row_tile: u32,
     pub column_tile: u32,
     pub steps: Range<u32>,
-    split: u32,
+    pub split: u32,
 }
 
 impl TileScheduler {
-    /// Neighbouring work tiles share their rows of A, which so come from memory once.
     #[inline(always)]
     pub fn get(&self, index: u32) -> WorkTile {
-        let (rest, column_tile) = self.column_tiles.div_rem(index);
-        let (split, row_tile) = self.row_tiles.div_rem(rest);
+        let (split, tile) = self.tiles.div_rem(index);
+        let ((band, tile), [whole, cut_off]) = (self.band_tiles.div_rem(tile), self.band_widths);
+        let (row_tile, across) =
+            if band < self.whole_bands { whole } else { cut_off }.div_rem(tile);
+        let column_tile = band * whole.get() + across;
         let first = split * self.steps_per_split;
         WorkTile {
             row_tile,
@@ -42,6 +48,11 @@ impl TileScheduler {
             split,
             steps: first..self.steps.min(first + self.steps_per_split),
         }
+    }
+
+    #[inline(always)]
+    pub fn splits(&self) -> u32 {
+        self.tiles.div_rem(self.count).0
     }
 
     /// Where a work tile's row of C goes. The splits' copies lie one below another.

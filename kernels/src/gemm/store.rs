@@ -45,18 +45,15 @@ pub struct Store<T: Element> {
     pub row_bias: Input<T>,
     /// Whether four columns can be written in one access.
     pub is_vec4: bool,
-    /// Whether [`FastEpilogue`] can do the work.
+    /// Whether [`FastEpilogue`] can do the work, or in the `wgmma` loop, TMA.
     pub is_fast: bool,
     /// Whether the tensor-core loops' residual epilogue can.
     pub is_residual: bool,
     pub nan_fixup: NanFixup<T>,
-    /// For a batch norm: the [means and then the variances](Store::store_moments). Empty except on
-    /// the tensor cores.
+    /// For a batch norm: the means and then the variances of each [few rows](super::MOMENT_ROWS), as two matrices as wide as C. Empty except on
+    /// the tensor cores, with an epilogue that is at most a bias.
     pub moments: Output<Wide<T>>,
 }
-
-/// The rows of C that each mean and variance is of: those of one tensor-core instruction.
-pub const MOMENT_ROWS: u32 = 16;
 
 impl<T: Element> Store<T> {
     /// As [`Epilogue::cast`].
@@ -72,8 +69,7 @@ impl<T: Element> Store<T> {
             nan_fixup,
             moments,
         } = self;
-        let NanFixup { a, view: a_view, b, b_rows, gaps } = nan_fixup;
-        let nan_fixup = NanFixup { a: a.cast(), view: a_view, b: b.cast(), b_rows, gaps };
+        let nan_fixup = nan_fixup.cast();
         let (epilogue, row_bias, moments) = (epilogue.cast(), row_bias.cast(), moments.cast());
         Store {
             epilogue,
@@ -120,42 +116,15 @@ impl<T: Element> Store<T> {
         }
     }
 
-    /// Stores the mean and the variance of one column's results in the [`MOMENT_ROWS`] rows around
-    /// `row`. Each kind makes a matrix as wide as C. The epilogue is at most a bias.
-    ///
-    /// # Safety
-    /// No other thread has these sums.
-    #[inline(always)]
-    pub unsafe fn store_moments(
-        &self,
-        row: u32,
-        column: u32,
-        sums: [Wide<T>; MOMENT_ROWS as usize],
-    ) {
-        let (bias, share) = (self.epilogue.bias, Wide::<T>::from_f64(1.0 / MOMENT_ROWS as f64));
-        let [bias] = bias.load_or_zeros((column, !bias.is_empty()));
-        let mean = sums.iter().fold(Wide::<T>::ZERO, |total, &sum| total + sum) * share;
-        let squares = sums
-            .iter()
-            .fold(Wide::<T>::ZERO, |total, &sum| (sum - mean).mul_add(sum - mean, total));
-        let index = row / MOMENT_ROWS * self.view.columns + column;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.moments.write(index, mean + bias);
-            self.moments.write(self.moments.len() as u32 / 2 + index, squares * share);
-        }
-    }
-
     /// A fast epilogue that does the same with these sums, if there is one. A whole warp asks.
     #[inline(always)]
-    pub fn fast(&self, sums: &[Wide<T>], can_stream: bool) -> Option<FastEpilogue<T>> {
+    pub fn fast(&self, sums: &[Wide<T>]) -> Option<FastEpilogue<T>> {
         let Epilogue { out, bias, op, clamp, is_wide, .. } = self.epilogue;
         let mode = match op {
             // In `f64` a sigmoid is too long to repeat for each sum, and arithmetic sets the pace.
             _ if T::DTYPE == DType::F64 => StoreMode::Plain,
             _ if T::IS_HALF && is_wide => StoreMode::Wide,
-            EpilogueOp::Sigmoid if !T::IS_HALF => StoreMode::Sigmoid,
-            _ if can_stream && out.len() > CACHED_BYTES / size_of::<T>() => StoreMode::Streaming,
+            EpilogueOp::Sigmoid => StoreMode::Sigmoid,
             _ => StoreMode::Plain,
         };
         (self.is_fast && self.is_sound(sums)).then_some(FastEpilogue {
@@ -234,8 +203,8 @@ impl<T: Element> GemmEpilogue<Wide<T>> for Store<T> {
     }
 }
 
-/// The commonest epilogue: into an aligned ordinary matrix, with at most a bias, and a clamp or in
-/// `f32` a sigmoid.
+/// The commonest epilogue: into an aligned ordinary matrix, with at most a bias, and a clamp or,
+/// except in `f64`, a sigmoid.
 pub struct FastEpilogue<T: Element> {
     out: Output<T>,
     rows: u32,
@@ -249,16 +218,10 @@ pub struct FastEpilogue<T: Element> {
 #[derive(Clone, Copy)]
 enum StoreMode {
     Plain,
-    /// For a result of more than [`CACHED_BYTES`].
-    Streaming,
     Sigmoid,
     /// For 16-bit operands whose sums are [stored as they are](Epilogue::is_wide).
     Wide,
 }
-
-/// Most of the card's cache. A larger result is stored a twentieth faster if it streams,
-/// and a smaller one a little slower.
-const CACHED_BYTES: usize = 32 << 20;
 
 impl<T: Element> FastEpilogue<T> {
     /// Calls a copy of `work` in which all stores are free of branches.
@@ -266,7 +229,6 @@ impl<T: Element> FastEpilogue<T> {
     pub fn specialised(self, work: impl Fn(Self)) {
         match self.mode {
             StoreMode::Plain => work(Self { mode: StoreMode::Plain, ..self }),
-            StoreMode::Streaming => work(Self { mode: StoreMode::Streaming, ..self }),
             StoreMode::Sigmoid => work(Self { mode: StoreMode::Sigmoid, ..self }),
             StoreMode::Wide => work(Self { mode: StoreMode::Wide, ..self }),
         }
@@ -310,9 +272,6 @@ impl<T: Element> GemmEpilogue<Wide<T>> for FastEpilogue<T> {
                 unsafe {
                     match self.mode {
                         StoreMode::Wide => self.out.cast().write_vector(index, values[row]),
-                        StoreMode::Streaming => {
-                            self.out.stream_vector(index, T::narrow_all(values[row]))
-                        }
                         _ => self.out.write_vector(index, T::narrow_all(values[row])),
                     }
                 }

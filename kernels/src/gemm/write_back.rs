@@ -6,12 +6,11 @@
 use core::array::from_fn;
 use core::ops::Range;
 
-use warpsmith_device::Element;
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, cast};
 
-use super::residual::ResidualEpilogue;
+use super::residual::{Fetched, ResidualEpilogue};
 use crate::gemm::{GemmEpilogue, Store};
-use crate::im2col::NOWHERE;
 
 const TILE_WIDTH: u32 = 32;
 
@@ -26,9 +25,9 @@ pub fn own_rows() -> [u32; 4] {
 }
 
 /// `rows` are the rows of C that [`own_rows`] stand for. `sums` is an array of four for each eight
-/// columns. Only Hopper `CAN_STREAM` its stores past L1.
+/// columns. A loop that has a quicker way for the commonest epilogue leaves out the `FAST` one.
 #[inline(always)]
-pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const CAN_STREAM: bool>(
+pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const FAST: bool>(
     sums: S,
     rows: [u32; 4],
     columns: Range<u32>,
@@ -62,22 +61,7 @@ pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const C
         vec4s
     };
 
-    // With moments, a warp's rows are all in C or all outside it. Each lane takes a column.
-    if !epilogue.moments.is_empty() {
-        for wanted in 0..chunks {
-            no_unroll();
-            put_in_loop(wanted);
-            warp::sync_warp(warp::FULL_MASK);
-            let sums = from_fn(|row| staging.get(at(row as u32, lane)));
-            warp::sync_warp(warp::FULL_MASK);
-            let column = columns.start + 32 * wanted + lane;
-            if column < columns.end && rows[0] != NOWHERE {
-                // SAFETY: each warp has its own rows of a work tile, and each lane its own column.
-                unsafe { epilogue.store_moments(rows[0], column, sums) };
-            }
-        }
-    }
-    if let Some(fast) = epilogue.fast(sums.as_ref(), CAN_STREAM) {
+    if FAST && let Some(fast) = epilogue.fast(sums.as_ref()) {
         let rows = fast.rows(rows);
         return fast.specialised(|fast| {
             for chunk in 0..const { size_of::<S>() as u32 / 64 } {
@@ -93,13 +77,27 @@ pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const C
     }
     if epilogue.is_residual && epilogue.is_sound(sums.as_ref()) {
         let residual = ResidualEpilogue::new(epilogue, rows);
+        // In 16 bits the waits for memory would set the pace, so both tensors' loads for two chunks share one. Only
+        // `wgmma` leaves the registers for that.
+        let (fetches, mut fetched) = (T::IS_HALF && !FAST, [Fetched::default(); 2]);
         for wanted in 0..chunks {
             no_unroll();
+            let column = own_column + 32 * wanted;
+            if fetches {
+                fetched = match wanted % 2 {
+                    0 => from_fn(|next| residual.fetch(column + 32 * next as u32, columns.end)),
+                    _ => [fetched[1]; 2],
+                };
+            }
             put_in_loop(wanted);
-            let (vec4s, column) = (take(), own_column + 32 * wanted);
+            let vec4s = take();
+            let load = |which: usize| match fetches {
+                true => fetched[0][which].map(|words| cast(words.map(T::widen_word))),
+                false => residual.load(which, column),
+            };
             if column < columns.end {
                 // SAFETY: as above.
-                unsafe { residual.store(column, vec4s) };
+                unsafe { residual.store(column, vec4s, load) };
             }
         }
         return;

@@ -2,5 +2,4 @@
 //! and never stored.
 
 pub mod simt;
-pub mod sm80;
 pub mod sm90;

@@ -1,17 +1,23 @@
 //! A 3×3 or 5×5 depthwise stage as a loader for the tensor-core pipeline.
 //!
 //! A work tile's 128 rows are two squares of 8×8 output pixels. A stage holds the patches of input
-//! under them, 32 channels deep. Each converter warp convolves half a square, a lane for each
-//! channel, so that a lane needs only one filter and seldom reads an input twice.
+//! under them, 32 words deep. Each converter warp convolves half a square, a lane for each
+//! word, so that a lane needs only the filters of its one or two channels, and seldom reads an input twice.
 
 use core::array::from_fn;
+use core::marker::PhantomData;
 
 use warpsmith_device::hopper::wgmma::load_matrices;
 use warpsmith_device::hopper::{Barrier, TensorMap, copy_async, swizzled};
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, wait_for_previous_launch};
+#[allow(unused_imports, reason = "a lower tier has none of these kernels")]
+use warpsmith_device::{bf16, f16};
 
 use crate::epilogue::Clamp;
-use crate::gemm::sm90::{DEPTH, Fragments, Loader, MatrixLoader, StagedOperand, variants};
+use crate::gemm::sm90::{
+    DEPTH, Fragments, Loader, MatrixLoader, MmaKind, Share, StagedOperand, multiply, variants,
+};
 use crate::gemm::{Store, TileScheduler};
 use crate::im2col::{Im2col, NOWHERE};
 
@@ -32,10 +38,14 @@ const MOST_WEIGHTS: usize = 25;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Squares {
+    /// As words, like the bias.
     pub weights: Input<f32>,
     /// May be empty.
     pub bias: Input<f32>,
-    /// A row for each square: the input, under a filter that moves a square at a time.
+    /// The input's words, if they are too few for TMA, which is slow to fill the rest of a step with zeros.
+    /// Otherwise it is empty.
+    pub gathered: Input<f32>,
+    /// A row for each square: those words, under a filter that moves a square at a time.
     pub input: Im2col,
     /// The output as one channel, with a row for each square and a tap for each of its pixels.
     pub pixels: Im2col,
@@ -44,12 +54,13 @@ pub struct Squares {
 }
 
 /// For a filter of `TAPS`×`TAPS`.
-pub struct Patches<'a, const TAPS: u32, const STRIDE: u32> {
+pub struct Patches<'a, T, const TAPS: u32, const STRIDE: u32> {
     squares: &'a Squares,
     map: &'a TensorMap,
+    element: PhantomData<T>,
 }
 
-impl<'a, const TAPS: u32, const STRIDE: u32> Patches<'a, TAPS, STRIDE> {
+impl<'a, T: Element, const TAPS: u32, const STRIDE: u32> Patches<'a, T, TAPS, STRIDE> {
     const WIDTH: u32 = under(SIDE, TAPS, STRIDE);
     const LEN: u32 = Self::WIDTH * Self::WIDTH * DEPTH;
 
@@ -58,11 +69,39 @@ impl<'a, const TAPS: u32, const STRIDE: u32> Patches<'a, TAPS, STRIDE> {
     const FILTERS_LEN: u32 = if TAPS == 5 { (TAPS * TAPS + 1) * DEPTH } else { 0 };
 
     /// The columns of a square whose sums fit in a converter thread's registers beside its filter.
-    const COLUMNS: u32 = if TAPS == 3 { SIDE } else { SIDE / 2 };
+    const COLUMNS: u32 = if TAPS == 3 && !T::IS_HALF { SIDE } else { SIDE / 2 };
 
     #[inline(always)]
     fn new(squares: &'a Squares, map: &'a TensorMap) -> Self {
-        Self { squares, map }
+        Self { squares, map, element: PhantomData }
+    }
+
+    #[inline(always)]
+    fn gathers_patches(&self) -> bool {
+        T::IS_HALF && STRIDE == 1 && !self.squares.gathered.is_empty()
+    }
+
+    /// Two producer warps copy the first half of each pixel of a square's patch.
+    #[inline(always)]
+    fn gather(&self, warp: u32, tile: u32, stage: Shared<f32>) {
+        let (Squares { gathered, input, .. }, lane) = (self.squares, warp::lane_id());
+        let (corner, patch) =
+            (input.row(2 * tile + warp / 2), stage.part(warp / 2 * Self::LEN, Self::LEN));
+        let word = lane % 4 * 4;
+        wait_for_previous_launch();
+        for turn in 0..Self::WIDTH.pow(2).div_ceil(16) {
+            let pixel = 16 * turn + warp % 2 * 8 + lane / 4;
+            let (index, is_inside) =
+                input.probe(corner, input.place(0, pixel % Self::WIDTH, pixel / Self::WIDTH, word));
+            if pixel < Self::WIDTH.pow(2) {
+                copy_async::<4>(
+                    *gathered,
+                    (index, is_inside && word < input.pitch),
+                    patch,
+                    pixel * DEPTH + word,
+                );
+            }
+        }
     }
 
     /// Where a converter warp's inputs start.
@@ -81,7 +120,7 @@ impl<'a, const TAPS: u32, const STRIDE: u32> Patches<'a, TAPS, STRIDE> {
     }
 }
 
-impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
+impl<T: Element, const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, T, TAPS, STRIDE> {
     const STAGE_BYTES: u32 = (4 * (2 * Self::LEN + Self::FILTERS_LEN)).next_multiple_of(1024);
     const PREPARES: bool = true;
 
@@ -92,18 +131,25 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
 
     #[inline(always)]
     fn gathers(&self) -> bool {
-        Self::FILTERS_LEN != 0
+        Self::FILTERS_LEN != 0 || self.gathers_patches()
     }
 
     #[inline(always)]
-    fn load(&self, warp: u32, tile: u32, step: u32, stage: Shared<f32>, full: Barrier) -> u32 {
+    fn load(&self, share: Share, tile: u32, step: u32, stage: Shared<f32>, full: Barrier) -> u32 {
         let (Squares { weights, bias, input, .. }, lane) = (self.squares, warp::lane_id());
+        let warp = share.first;
+        if self.gathers_patches() {
+            self.gather(warp, tile, stage);
+            return 0;
+        }
         if warp < 2 && lane == 0 {
             let [x, y, image] = input.corner(2 * tile + warp);
             let patch = stage.part(warp * Self::LEN, Self::LEN);
+            wait_for_previous_launch();
             self.map.copy_tiled([(step * DEPTH) as i32, x, y, image], patch, full);
         }
-        if self.gathers() {
+        if Self::FILTERS_LEN != 0 {
+            wait_for_previous_launch();
             let (filters, len) =
                 (stage.part(2 * Self::LEN, Self::FILTERS_LEN), TAPS * TAPS * DEPTH);
             let copy = |from: Input<f32>, index: u32, to| {
@@ -124,25 +170,35 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
     #[inline(always)]
     fn prepare(&self, warp: u32, step: u32, full: impl FnOnce() -> Shared<f32>) {
         let (Squares { weights, bias, .. }, lane) = (self.squares, opaque(warp::lane_id()));
-        let channel = step * DEPTH + lane;
+        // If a step has words for only half of the lanes, the others take the other columns.
+        let (channels, left) =
+            (4 / size_of::<T>(), weights.len() as u32 - TAPS * TAPS * DEPTH * step);
+        let is_shallow = T::IS_HALF && left <= TAPS * TAPS * DEPTH / 2;
+        let [first_pass, own] = if is_shallow { [lane / 16, lane % 16] } else { [0, lane] };
+        let word = step * DEPTH + own;
         // Unless the stage brings them, the bias and the filter load while it fills.
-        let fetch = |from: Input<f32>, index: u32| match self.gathers() {
-            true => 0.0,
-            false => from.get_or_zeros::<1>((index, index < from.len() as u32))[0],
+        let fetch = |from: Input<f32>, index: u32| match Self::FILTERS_LEN {
+            1.. => 0.0,
+            0 => from.get_or_zeros::<1>((index, index < from.len() as u32))[0],
         };
-        let mut bias = fetch(*bias, channel);
+        let mut bias = fetch(*bias, word);
         let mut filter: [f32; MOST_WEIGHTS] = from_fn(|tap| match tap as u32 {
-            tap if tap < TAPS * TAPS => fetch(*weights, TAPS * TAPS * channel + tap),
+            tap if tap < TAPS * TAPS => fetch(*weights, TAPS * TAPS * word + tap),
             _ => 0.0,
         });
         let stage = full();
-        if self.gathers() {
+        if Self::FILTERS_LEN != 0 {
             let filters = stage.part(2 * Self::LEN, Self::FILTERS_LEN);
             bias = filters.get(TAPS * TAPS * DEPTH + lane);
             for tap in 0..TAPS * TAPS {
                 filter[tap as usize] = filters.get(TAPS * TAPS * lane + tap);
             }
         }
+        let (bias, filters) = (T::widen_word(bias), filter.map(T::widen_word));
+        let weight = |channel: usize, tap: u32| {
+            let index = channel * (TAPS * TAPS) as usize + tap as usize;
+            filters[index / channels][index % channels]
+        };
         // The output, if any, that has `tap` on an input at `at`.
         let output = |at: u32, tap: u32, outputs: u32| {
             at.checked_sub(tap)
@@ -150,18 +206,26 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
                 .map(|start| (start / STRIDE) as usize)
                 .filter(|&output| output < outputs as usize)
         };
-        for first in (0..SIDE / Self::COLUMNS).map(|pass| pass * Self::COLUMNS) {
+        for pass in 0..if is_shallow { 1 } else { SIDE / Self::COLUMNS } {
+            if T::IS_HALF {
+                no_unroll();
+            }
+            let first = (first_pass + pass) * Self::COLUMNS;
             let inputs = Self::inputs(warp, stage).part(first * STRIDE * DEPTH, Self::LEN);
             let mut sums = [[bias; SIDE as usize]; LINES as usize];
             for line in 0..under(LINES, TAPS, STRIDE) {
                 for column in 0..under(Self::COLUMNS, TAPS, STRIDE) {
-                    let input = inputs.get((line * Self::WIDTH + column) * DEPTH + lane);
+                    let input =
+                        T::widen_word(inputs.get((line * Self::WIDTH + column) * DEPTH + own));
                     for tap in 0..TAPS * TAPS {
                         if let (Some(y), Some(x)) = (
                             output(line, tap / TAPS, LINES),
                             output(column, tap % TAPS, Self::COLUMNS),
                         ) {
-                            sums[y][x] = GpuFloat::mul_add(input, filter[tap as usize], sums[y][x]);
+                            for i in 0..channels {
+                                sums[y][x][i] =
+                                    GpuFloat::mul_add(input[i], weight(i, tap), sums[y][x][i]);
+                            }
                         }
                     }
                 }
@@ -169,7 +233,11 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
                     warp::sync_warp(warp::FULL_MASK);
                     let results = Self::results(warp, y as u32, stage);
                     for x in 0..Self::COLUMNS {
-                        results.set(swizzled(first + x, lane), sums[y][x as usize]);
+                        results
+                            .set(swizzled(first + x, own), T::narrow_to_word(sums[y][x as usize]));
+                        if is_shallow {
+                            results.set(swizzled(first + x, own + 16), 0.0);
+                        }
                     }
                 }
             }
@@ -185,7 +253,13 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
             load_matrices(results, swizzled(lane % SIDE, 8 * slice as u32 + lane / 16 * 4))
         });
         let clamp = self.squares.clamp;
-        let clamped = || fragments.map(|slice| slice.map(|value| clamp.apply_bounded(value)));
+        let clamped = || {
+            fragments.map(|slice| {
+                slice.map(|word| {
+                    T::narrow_to_word(T::widen_word(word).map(|value| clamp.apply_bounded(value)))
+                })
+            })
+        };
         if clamp.floor == f32::NEG_INFINITY { fragments } else { clamped() }
     }
 
@@ -195,30 +269,36 @@ impl<const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, TAPS, STRIDE> {
         let place = pixels.place(0, row % SIDE, warp % 4 * 2 + row / SIDE, 0);
         pixels.locate(pixels.row(2 * tile + warp / 4), place).unwrap_or(NOWHERE)
     }
+
+    #[inline(always)]
+    fn corner(&self, warp: u32, tile: u32) -> [i32; 3] {
+        let [x, y, image] = self.squares.pixels.corner(2 * tile + warp / 4);
+        [x, y + (warp % 4 * 2) as i32, image]
+    }
 }
 
 variants! {
-    FOR_3X3: Squares => Patches<3, 1>;
-    wgmma_separable_tf32_64: 64, Tf32;
-    wgmma_separable_tf32_128: 128, Tf32;
-    wgmma_separable_tf32_256: 256, Tf32;
-    wgmma_separable_f32_64: 64, Compensated;
-    wgmma_separable_f32_128: 128, Compensated;
-    dmma_separable_f32_64: 64, F64;
+    for_3x3: Squares => Patches<T, 3, 1>;
+    wgmma_separable_64: 64, Plain, (<f32>);
+    wgmma_separable_128: 128, Plain, (<f32>, <bf16>, <f16>);
+    wgmma_separable_256: 256, Plain, (<f32>);
+    wgmma_separable_compensated_64: 64, Compensated, (<f32>);
+    wgmma_separable_compensated_128: 128, Compensated, (<f32>);
+    dmma_separable_64: 64, F64, (<f32>);
 }
 
 variants! {
-    FOR_STRIDED_3X3: Squares => Patches<3, 2>;
-    wgmma_separable_strided_tf32_128: 128, Tf32;
-    wgmma_separable_strided_tf32_256: 256, Tf32;
-    wgmma_separable_strided_f32_128: 128, Compensated;
-    dmma_separable_strided_f32_64: 64, F64;
+    for_strided_3x3: Squares => Patches<T, 3, 2>;
+    wgmma_separable_strided_128: 128, Plain, (<f32>, <bf16>, <f16>);
+    wgmma_separable_strided_256: 256, Plain, (<f32>);
+    wgmma_separable_strided_compensated_128: 128, Compensated, (<f32>);
+    dmma_separable_strided_64: 64, F64, (<f32>);
 }
 
 variants! {
-    FOR_5X5: Squares => Patches<5, 1>;
-    wgmma_separable_5x5_tf32_128: 128, Tf32;
-    wgmma_separable_5x5_f32_64: 64, Compensated;
-    wgmma_separable_5x5_f32_128: 128, Compensated;
-    dmma_separable_5x5_f32_64: 64, F64;
+    for_5x5: Squares => Patches<T, 5, 1>;
+    wgmma_separable_5x5_128: 128, Plain, (<f32>);
+    wgmma_separable_5x5_compensated_64: 64, Compensated, (<f32>);
+    wgmma_separable_5x5_compensated_128: 128, Compensated, (<f32>);
+    dmma_separable_5x5_64: 64, F64, (<f32>);
 }

@@ -194,6 +194,7 @@ impl CudaBuilder {
     /// The compiler's own files go to `target`.
     pub fn compile_into(&self, folder: &Path, target: &Path) -> Result<()> {
         self.compile_tiers(folder, target)?;
+        TIERS.iter().try_for_each(|tier| folder::compact(&folder.join(tier.name)))?;
         self.compile_cuda_std(&folder.join(cuda_std::FOLDER), target)
     }
 

@@ -8,7 +8,7 @@ use core::arch::asm;
 
 use bytemuck::{Pod, cast};
 #[cfg(not(target_arch = "nvptx64"))]
-use warpsmith_emulator::{async_copy, memory::Access, mma, tensor_core};
+use warpsmith_emulator::{async_copy, async_copy::Direction, memory::Access, mma, tensor_core};
 
 use crate::{GpuHalf, Input, Shared};
 
@@ -240,7 +240,7 @@ fn copy_elements<T: Pod, const N: usize>(
     to: Shared<T>,
     to_index: u32,
 ) {
-    async_copy::require();
+    async_copy::require(Direction::ToShared);
     let values = if present { from.get_vector(from_index) } else { [T::zeroed(); N] };
     // SAFETY: the access was checked.
     unsafe { to.checked::<N>(to_index, Access::Copy).write_unaligned(values) }
@@ -253,7 +253,7 @@ pub fn commit_copies() {
     on! {
         // SAFETY: it touches no memory.
         gpu => unsafe { asm!("cp.async.commit_group;") },
-        emulator => async_copy::commit(),
+        emulator => async_copy::commit(Direction::ToShared),
     }
 }
 
@@ -265,6 +265,6 @@ pub fn wait_for_copies<const PENDING: usize>() {
     on! {
         // SAFETY: it only waits.
         gpu => unsafe { asm!("cp.async.wait_group {};", const PENDING) },
-        emulator => async_copy::wait(PENDING),
+        emulator => async_copy::wait(Direction::ToShared, PENDING),
     }
 }

@@ -41,6 +41,28 @@ pub trait Element: Pod + crate::math::sealed::Sealed {
         Self::widen_all([self])[0]
     }
 
+    /// The one or two numbers that 32 bits hold, as they are summed.
+    #[inline(always)]
+    fn widen_word(word: f32) -> [f32; 2] {
+        match Self::DTYPE {
+            DType::F32 => [word, 0.0],
+            DType::Bf16 => [word.to_bits() << 16, word.to_bits() & 0xffff_0000].map(f32::from_bits),
+            DType::F16 => f16::widen_pair(bytemuck::cast(word)),
+            DType::F64 => unreachable!(),
+        }
+    }
+
+    /// The reverse of [`Element::widen_word`].
+    #[inline(always)]
+    fn narrow_to_word(values: [f32; 2]) -> f32 {
+        match Self::DTYPE {
+            DType::F32 => values[0],
+            DType::Bf16 => bytemuck::cast(bf16::narrow_pair(values)),
+            DType::F16 => bytemuck::cast(f16::narrow_pair(values)),
+            DType::F64 => unreachable!(),
+        }
+    }
+
     /// The value itself, for the arm of a `match` on [`Element::DTYPE`] in which `Self` is `U`.
     fn same<U: Element>(self) -> U {
         assert!(Self::DTYPE == U::DTYPE);

@@ -76,17 +76,26 @@ pub struct ByValue<T>(pub T);
 /// before it touches global memory.
 #[inline(always)]
 pub fn grid_dependency_sync() {
+    wait_for_previous_launch();
+    #[cfg(target_arch = "nvptx64")]
+    {
+        use crate::thread::{grid_dim_x, grid_dim_y, grid_dim_z};
+        // Each block's signal takes a nanosecond, one after another: too dear for a large grid.
+        if grid_dim_x() | grid_dim_y() | grid_dim_z() < 1024 {
+            // SAFETY: as for the wait.
+            unsafe { core::arch::asm!("// if dependent: griddepcontrol.launch_dependents;") };
+        }
+    }
+}
+
+/// The first half of [`grid_dependency_sync`], which is cheap enough to repeat.
+#[doc(hidden)]
+#[inline(always)]
+pub fn wait_for_previous_launch() {
     on! {
-        // SAFETY: these only order launches. They are comments, so that all tiers can share a module,
-        // and the runtime turns them on in a tier whose launches overlap.
-        gpu => unsafe {
-            use crate::thread::{grid_dim_x, grid_dim_y, grid_dim_z};
-            core::arch::asm!("// if dependent: griddepcontrol.wait;");
-            // Each block's signal takes a nanosecond, one after another: too dear for a large grid.
-            if grid_dim_x() | grid_dim_y() | grid_dim_z() < 1024 {
-                core::arch::asm!("// if dependent: griddepcontrol.launch_dependents;");
-            }
-        },
+        // SAFETY: it only orders launches. It is a comment, so that all tiers can share a module,
+        // and the runtime turns it on in a tier whose launches overlap.
+        gpu => unsafe { core::arch::asm!("// if dependent: griddepcontrol.wait;") },
         emulator => warpsmith_emulator::thread::set_early(false),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
+use crate::async_copy::Direction;
 use crate::clock::Clock;
 use crate::fault::{Line, Problem};
 use crate::global::Extent;
-use crate::history::History;
+use crate::history::{Event, History};
 use crate::mbarrier::MBarrier;
 use crate::memory::POISON;
 use crate::order::Order;
@@ -36,8 +37,10 @@ pub(crate) struct Block {
     /// The threads that came to the barrier with a true predicate, in even and in odd rounds.
     pub barrier_votes: [u32; 2],
     pub warps: Vec<Warp>,
-    /// For each thread that has any, the groups of `cp.async` copies that it has not waited for.
-    pub copy_groups: HashMap<usize, VecDeque<Clock>>,
+    /// For each thread that has any, the groups of copies that it has not waited for.
+    pub copy_groups: HashMap<(usize, Direction), VecDeque<Clock>>,
+    /// The last TMA store of each thread that has made any.
+    pub last_stores: BTreeMap<usize, Event>,
     /// By shared address.
     pub mbarriers: Vec<(u32, MBarrier)>,
     /// How often the scheduler has been through all warps.
@@ -97,6 +100,7 @@ impl Block {
         self.warps.resize(self.threads().div_ceil(WARP), Warp::default());
         self.mbarriers.clear();
         self.copy_groups.clear();
+        self.last_stores.clear();
         self.early = vec![false; self.threads()];
         self.order.start_block(self.threads());
     }

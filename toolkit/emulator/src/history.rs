@@ -185,7 +185,7 @@ impl Events {
         if event.access != Access::Atomic && !resets {
             self.check_list(word.atomics, bytes, event, order)?;
         }
-        if !matches!(event.access, Access::Read | Access::ReadOnly) {
+        if !matches!(event.access, Access::Read | Access::ReadOnly | Access::CopyOut) {
             self.check_list(word.reads, bytes, event, order)?;
         }
         Ok(written & bytes == bytes)
@@ -221,7 +221,7 @@ impl Events {
         match entry.event.access {
             // Inputs are read often and hardly ever written: one reader is enough to show that.
             Access::ReadOnly if word.reads != 0 => word,
-            Access::Read | Access::ReadOnly => {
+            Access::Read | Access::ReadOnly | Access::CopyOut => {
                 Word { reads: self.prepend(word.reads, entry, order), ..word }
             }
             Access::Atomic => Word { atomics: self.prepend(word.atomics, entry, order), ..word },
@@ -235,6 +235,7 @@ impl Events {
     #[inline(always)]
     fn prepend(&mut self, head: Link, entry: Entry, order: &Order) -> Link {
         let next = match self.get(head) {
+            Some(old) if old.event.access == Access::CopyOut => head,
             Some(old) if self.ends_with_block && order.is_settled(&old.event) => 0,
             Some(old) if order.is_of_earlier_block(&old.event) => {
                 if old.bytes == 0xf {

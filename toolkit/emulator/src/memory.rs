@@ -28,6 +28,8 @@ pub enum Access {
     Write,
     /// A write to shared memory that lands at some time before it is awaited.
     Copy,
+    /// A read of shared memory that happens at some time before it is awaited.
+    CopyOut,
     Atomic,
 }
 
@@ -36,12 +38,16 @@ impl Access {
         !matches!(self, Self::Write | Self::Copy)
     }
 
+    pub(crate) fn is_asynchronous(self) -> bool {
+        matches!(self, Self::Copy | Self::CopyOut)
+    }
+
     pub(crate) fn noun(self) -> &'static str {
         match self {
             Self::Read => "a read",
             Self::ReadOnly => "a read through an Input",
             Self::Write => "a write",
-            Self::Copy => "an asynchronous copy",
+            Self::Copy | Self::CopyOut => "an asynchronous copy",
             Self::Atomic => "an atomic update",
         }
     }
@@ -50,7 +56,7 @@ impl Access {
         match self {
             Self::Read | Self::ReadOnly => "read it",
             Self::Write => "wrote it",
-            Self::Copy => "started the copy",
+            Self::Copy | Self::CopyOut => "started the copy",
             Self::Atomic => "updated it",
         }
     }

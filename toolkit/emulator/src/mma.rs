@@ -1,4 +1,4 @@
-//! `mma.sync` and `ldmatrix`.
+//! `mma.sync`, `ldmatrix` and `stmatrix`.
 
 use std::array::from_fn;
 
@@ -19,6 +19,13 @@ pub fn load_matrices(row: Words, transposed: bool) -> Words {
             true => in_column(8 * m + 2 * t) | in_column(8 * m + 2 * t + 1) << 16,
         })
     })
+}
+
+/// `stmatrix.x4`: each lane gives one word of each of four 8-row matrices, and gets the row that it is to store.
+#[track_caller]
+pub fn row_of_matrices(words: Words) -> Words {
+    require(Capability::Wgmma, "stmatrix");
+    exchange(!0, words, |lanes, lane| from_fn(|t| lanes[lane % 8 * 4 + t][lane / 8]))
 }
 
 /// This lane's part of `mma.sync.m16n8k16`, whose words each hold a `pair` of neighbours along k.

@@ -16,7 +16,7 @@ const EARLIER_BLOCKS: usize = 0;
 #[derive(Clone, Copy)]
 pub(crate) enum Agent {
     Thread(usize),
-    /// The `cp.async` copies of a thread.
+    /// The `cp.async` copies and the TMA stores of a thread.
     CopiesOf(usize),
     /// The TMA copies that count at the block's n-th mbarrier.
     CopiesAt(usize),
@@ -110,7 +110,7 @@ impl Order {
             return seen(EARLIER_BLOCKS);
         }
         let is_own = usize::from(event.thread) == thread;
-        event.access != Access::Copy && (is_own || self.is_settled(event))
+        !event.access.is_asynchronous() && (is_own || self.is_settled(event))
             || seen(event.slot.into())
     }
 

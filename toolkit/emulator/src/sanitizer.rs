@@ -87,10 +87,14 @@ impl Block {
     pub fn conflict(&self, space: &str, event: &Event, earlier: &Event) -> Problem {
         let (this, that) = (event.access.noun(), earlier.access.noun());
         let problem = if event.is_async_proxy && self.order.sees(self.thread, earlier) {
-            let unit = if event.access.reads() { "wgmma reads" } else { "TMA overwrites" };
+            let unit = match event.access {
+                Access::Copy => "TMA overwrites",
+                Access::CopyOut => "TMA stores",
+                _ => "wgmma reads",
+            };
             let what = format!("{unit} a tile after {that}, with no fence_async_proxy between");
             FaultKind::Unfenced.because(what)
-        } else if earlier.access == Access::Copy {
+        } else if earlier.access.is_asynchronous() {
             FaultKind::Unawaited.because(format!("{this} of a tile before its copy was awaited"))
         } else {
             let between = if self.order.is_of_earlier_block(earlier) {

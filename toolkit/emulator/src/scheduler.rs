@@ -105,7 +105,7 @@ fn run_block(kernel: &dyn Fn(), stacks: &mut Stacks) -> Result<(), Fault> {
     }
     if threads.iter().all(|thread| matches!(thread, Thread::Done)) {
         block::with(Block::profile_all_warps);
-        return Ok(());
+        return block::with(crate::tma::require_stores_awaited);
     }
     let waits = Vec::from_iter(threads.iter().map(|thread| match thread {
         Thread::Waiting(_, wait, line) => Some((*wait, *line)),

@@ -21,20 +21,23 @@ use crate::warp::{Words, collect};
 pub(crate) const TF32_BITS: u32 = !0x1fff;
 
 /// What the 32-bit words of an operand hold.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Operands {
     Tf32,
     Bf16Pairs,
+    /// With the function that widens one.
+    F16Pairs(fn(u16) -> f32),
 }
 
 impl Operands {
     #[inline]
     fn unpack(self, word: u32) -> [f64; 2] {
         match self {
-            Self::Tf32 => [word & TF32_BITS, 0],
-            Self::Bf16Pairs => [word << 16, word & 0xffff_0000],
+            Self::Tf32 => [f32::from_bits(word & TF32_BITS), 0.0],
+            Self::Bf16Pairs => [word << 16, word & 0xffff_0000].map(f32::from_bits),
+            Self::F16Pairs(widen) => [word as u16, (word >> 16) as u16].map(widen),
         }
-        .map(|bits| f32::from_bits(bits).into())
+        .map(f64::from)
     }
 }
 
@@ -94,7 +97,7 @@ pub fn wgmma(
     take_products(sums, accumulate);
 }
 
-/// An operand of 16-bit floats in shared memory, with the 128-byte swizzle.
+/// An operand in shared memory, with the 128-byte swizzle.
 #[derive(Clone, Copy)]
 pub struct Tile {
     /// The instruction's matrix descriptor.
@@ -106,12 +109,12 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The 16 values of k in each of `rows`, which start and end at multiples of eight.
+    /// The eight words of k in each of `rows`, as pairs. The rows start and end at multiples of eight.
     fn read(
         self,
         block: &mut Block,
         rows: Range<u32>,
-        widen: fn(u16) -> f32,
+        operands: Operands,
         line: Line,
     ) -> Result<Vec<[f64; 16]>, Problem> {
         let [start, leading, stride] =
@@ -134,10 +137,11 @@ impl Tile {
                 });
                 block.access_shared(address, 16, read)?;
                 let (row, k) = ((row - rows.start) as usize, k as usize);
-                for (i, &bits) in shared_bytes(block, address, 16)?.as_chunks().0.iter().enumerate()
-                {
+                let chunk =
+                    words(shared_bytes(block, address, 16)?).map(|word| operands.unpack(word));
+                for (i, &value) in chunk.as_flattened().iter().enumerate() {
                     let (row, k) = if self.is_transposed { (row + i, k) } else { (row, k + i) };
-                    values[row][k] = widen(u16::from_ne_bytes(bits)).into();
+                    values[row][k] = value;
                 }
             }
         }
@@ -145,21 +149,21 @@ impl Tile {
     }
 }
 
-/// This lane's part of `wgmma.m64nNk16`, with both operands in shared memory.
+/// This lane's part of `wgmma`, with both operands in shared memory.
 #[track_caller]
-pub fn wgmma_on_tiles(sums: &mut [f32], [a, b]: [Tile; 2], widen: fn(u16) -> f32) {
+pub fn wgmma_on_tiles(sums: &mut [f32], [a, b]: [Tile; 2], operands: Operands) {
     require(Capability::Wgmma, "wgmma");
     let (columns, line) = (2 * sums.len() as u32, Location::caller());
     if collect([0; 4]).is_some() {
         attempt(|block| {
             let warp = block.thread / WARP;
             let first_row = warp as u32 % 4 * 16;
-            let a = a.read(block, first_row..first_row + 16, widen, line)?;
+            let a = a.read(block, first_row..first_row + 16, operands, line)?;
             let product = |b: [f64; 16]| {
                 std::array::from_fn(|row| a[row].iter().zip(b).map(|(a, b)| a * b).sum())
             };
             block.warps[warp].products =
-                b.read(block, 0..columns, widen, line)?.into_iter().map(product).collect();
+                b.read(block, 0..columns, operands, line)?.into_iter().map(product).collect();
             Ok(())
         });
     }
@@ -215,7 +219,7 @@ fn multiply(
                 {
                     *product += match operands {
                         Operands::Tf32 => first * b[0],
-                        Operands::Bf16Pairs => first * b[0] + second * b[1],
+                        _ => first * b[0] + second * b[1],
                     };
                 }
             }

@@ -1,9 +1,11 @@
-//! The Tensor Memory Accelerator: boxes of an NHWC `f32` tensor, copied into shared memory.
+//! The Tensor Memory Accelerator: boxes of an NHWC `f32` tensor, copied into shared memory or out of it.
 
 use std::ops::Range;
 use std::panic::Location;
 
-use crate::FaultKind::{Misaligned, OutOfBounds};
+use crate::FaultKind::{Misaligned, OutOfBounds, Unawaited};
+use crate::block::Block;
+use crate::fault::{Fault, Problem};
 use crate::history::Event;
 use crate::mbarrier;
 use crate::memory::{Access, shared_bytes, swizzled};
@@ -63,6 +65,31 @@ pub struct Map {
 }
 
 impl Map {
+    /// Checks that a box of `bytes` can start at `channel`, and at an address with `room` bytes after it.
+    fn check_box(
+        &self,
+        (address, room): (u32, usize),
+        channel: i32,
+        bytes: usize,
+    ) -> Result<(), Problem> {
+        if bytes > room {
+            return Err(OutOfBounds
+                .because(format!("out of bounds: a box of {bytes} bytes copied into {room}")));
+        }
+        let alignment = if self.layout.swizzled { 1024 } else { 128 };
+        if !address.is_multiple_of(alignment) || channel % 4 != 0 {
+            let what =
+                format!("misaligned: a box needs {alignment} bytes in shared memory, 16 in global");
+            return Err(Misaligned.because(what));
+        }
+        Ok(())
+    }
+
+    /// Where shared memory keeps what would lie at this address in plain rows.
+    fn in_tile(&self, address: u32) -> u32 {
+        if self.layout.swizzled { swizzled(address) } else { address }
+    }
+
     /// Of the row of a box that starts at `channel` of a pixel: the elements that lie inside the
     /// tensor, and the address of the first. The others are zeros.
     fn inside(&self, channel: i32, pixel: [i32; 3]) -> Option<(Range<usize>, usize)> {
@@ -128,16 +155,7 @@ pub unsafe fn copy(
     attempt(|block| {
         let pixels = map.pixels(pixel, tap)?;
         let bytes = pixels.len() * BOX_CHANNELS as usize * 4;
-        if bytes > room {
-            return Err(OutOfBounds
-                .because(format!("out of bounds: a box of {bytes} bytes copied into {room}")));
-        }
-        let alignment = if map.layout.swizzled { 1024 } else { 128 };
-        if !to.is_multiple_of(alignment) || channel % 4 != 0 {
-            let what =
-                format!("misaligned: a box needs {alignment} bytes in shared memory, 16 in global");
-            return Err(Misaligned.because(what));
-        }
+        map.check_box((to, room), channel, bytes)?;
         let barrier = mbarrier::find(block, barrier, line)?;
         let copier = Agent::CopiesAt(barrier);
         let write = Event { is_async_proxy: true, ..block.event(copier, Access::Copy, line) };
@@ -155,15 +173,55 @@ pub unsafe fn copy(
                 values = values.map(|value| round_off(value, 13));
             }
             for (chunk, quad) in (0..).zip(values.as_chunks::<4>().0) {
-                let address = to + 128 * row + 16 * chunk;
-                shared_bytes(
-                    block,
-                    if map.layout.swizzled { swizzled(address) } else { address },
-                    16,
-                )?
-                .copy_from_slice(quad.map(f32::to_ne_bytes).as_flattened());
+                shared_bytes(block, map.in_tile(to + 128 * row + 16 * chunk), 16)?
+                    .copy_from_slice(quad.map(f32::to_ne_bytes).as_flattened());
             }
         }
         mbarrier::signal(block, barrier, copier, 0, -(bytes as i64))
     });
+}
+
+/// `cp.async.bulk.tensor` from shared memory, which has `room` bytes at `from`.
+///
+/// # Safety
+/// The map's tensor is alive, and may be written.
+#[track_caller]
+pub unsafe fn store(from: u32, room: usize, map: &Map, start: [i32; 4]) {
+    let ([channel, pixel @ ..], line) = (start, Location::caller());
+    attempt(|block| {
+        if start.iter().any(|&at| at < 0) {
+            return Err(OutOfBounds.because("out of bounds: a TMA store starts before its tensor"));
+        }
+        let pixels = map.pixels(pixel, None)?;
+        let bytes = pixels.len() * BOX_CHANNELS as usize * 4;
+        map.check_box((from, room), channel, bytes)?;
+        let copier = Agent::CopiesOf(block.thread);
+        let read = Event { is_async_proxy: true, ..block.event(copier, Access::CopyOut, line) };
+        block.last_stores.insert(block.thread, read);
+        for (row, pixel) in (0..).zip(pixels) {
+            let Some((part, to)) = map.inside(channel, pixel) else { continue };
+            let len = 4 * part.len();
+            block.access_global(to..to + len, block.own(Access::Write, line))?;
+            for done in (0..len).step_by(16) {
+                let (address, len) =
+                    (map.in_tile(from + 128 * row + done as u32), 16.min(len - done));
+                block.access_shared(address, len, read)?;
+                // SAFETY: these bytes were just found in a live buffer.
+                let target = unsafe { std::slice::from_raw_parts_mut((to + done) as *mut u8, len) };
+                target.copy_from_slice(shared_bytes(block, address, len)?);
+            }
+        }
+        Ok(())
+    });
+}
+
+/// At the end of a block, whose shared memory then goes to another.
+pub(crate) fn require_stores_awaited(block: &mut Block) -> Result<(), Fault> {
+    let stores = std::mem::take(&mut block.last_stores);
+    let unawaited = stores.into_iter().find(|(thread, store)| !block.order.sees(*thread, store));
+    unawaited.map_or(Ok(()), |(thread, store)| {
+        block.thread = thread;
+        let problem = Unawaited.because("the block ends before its TMA store was awaited");
+        Err(block.fault(problem, Some(store.location)))
+    })
 }

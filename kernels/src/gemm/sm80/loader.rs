@@ -8,28 +8,16 @@ use warpsmith_device::prelude::*;
 
 use super::Tile;
 use crate::gemm::{Matrix, Source};
+use crate::im2col::Coordinate;
 
-/// A [`Source`] that can fill a [`Tile`].
-pub trait Loader<T>: Source<f32> {
-    /// Whether, with this as A, either operand may be transposed.
-    const SERVES_GRADIENTS: bool;
+/// `Q` rows of an operand, and where they lie.
+pub type Rows<const Q: usize> = ([u32; Q], [Coordinate; Q]);
 
-    /// As [`Source::rows`], for the rows of [`Tile::share`].
+impl<T: Element<Accumulator = f32>> Matrix<T> {
+    /// For the rows of [`Tile::share`]. A tile that hangs over the edge takes the last row again,
+    /// which keeps a test out of the main loop.
     #[inline(always)]
-    fn rows_of_chunks<const Q: usize>(&self, rows: [u32; Q]) -> Self::Rows<Q> {
-        self.rows(rows)
-    }
-
-    /// Starts to copy the chunks that begin at `k` in each of the rows.
-    fn load<const Q: usize>(&self, rows: &Self::Rows<Q>, k: u32, to: Tile<T, Q>);
-}
-
-impl<T: Element<Accumulator = f32>> Loader<T> for Matrix<T> {
-    const SERVES_GRADIENTS: bool = true;
-
-    /// A tile that hangs over the edge takes the last row again, which keeps a test out of the main loop.
-    #[inline(always)]
-    fn rows_of_chunks<const Q: usize>(&self, rows: [u32; Q]) -> Self::Rows<Q> {
+    pub(super) fn rows_of_chunks<const Q: usize>(&self, rows: [u32; Q]) -> Rows<Q> {
         let last = match self.transposed {
             true => (self.view.columns - 1) / T::LANES as u32 * T::LANES as u32,
             false => self.view.rows - 1,
@@ -37,8 +25,9 @@ impl<T: Element<Accumulator = f32>> Loader<T> for Matrix<T> {
         self.rows(rows.map(|row| row.min(last)))
     }
 
+    /// Starts to copy the chunks that begin at `k` in each of the rows.
     #[inline(always)]
-    fn load<const Q: usize>(&self, (rows, places): &Self::Rows<Q>, k: u32, to: Tile<T, Q>) {
+    pub(super) fn load<const Q: usize>(&self, (rows, places): &Rows<Q>, k: u32, to: Tile<T, Q>) {
         let (&Self { data, ref view, is_vec4, .. }, chunks) = (self, to.own_chunks());
         if self.has_whole_chunks && view.is_plain {
             let [k] = view.lines([k], !to.transposed);

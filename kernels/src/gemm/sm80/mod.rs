@@ -10,18 +10,19 @@ mod ring;
 mod tile;
 
 use warpsmith_device::Element;
+use warpsmith_device::ampere::wait_for_copies;
 use warpsmith_device::prelude::*;
 #[allow(unused_imports, reason = "a lower tier has none of these kernels")]
 use warpsmith_device::{bf16, f16};
 
-pub use loader::Loader;
-pub use tile::{STEP_BYTES, Tile, step_depth};
+pub use tile::{STEP_BYTES, step_depth};
 
+use super::moments::store_moments;
 use super::write_back::{STAGING_LEN, own_rows, store_accumulator};
 use super::{Matrix, Store, TileScheduler};
 use accumulator::Accumulator;
 use ring::{Operand, Ring};
-use tile::Side;
+use tile::{Side, Tile};
 
 pub const THREADS: u32 = 128;
 
@@ -31,35 +32,47 @@ pub const SHARED_BYTES: u32 = 48 << 10;
 
 /// Does this block's work tile. With `f32` tensors it multiplies in TF32, `COMPENSATED` or not.
 #[inline(always)]
-pub fn multiply<T, A, const M: usize, const N: usize, const COMPENSATED: bool>(
-    a: &A,
+fn multiply<T, const M: usize, const N: usize, const COMPENSATED: bool>(
+    a: &Matrix<T>,
     b: &Matrix<T>,
     scheduler: &TileScheduler,
     epilogue: &Store<T>,
 ) where
     T: Element<Accumulator = f32>,
-    A: Loader<T>,
 {
-    let (work_tile, warp) = (scheduler.get(thread::block_idx_x()), thread::thread_idx_x() / 32);
-    let (top, left) = (work_tile.row_tile * 32 * M as u32, work_tile.column_tile * 32 * N as u32);
-    let (warp_top, warp_left) = (warp / 2 * 16 * M as u32, warp % 2 * 16 * N as u32);
-    let b = &Matrix { transposed: A::SERVES_GRADIENTS && b.transposed, ..*b };
-    let ring = Ring::<T, A, M, N> {
+    // `opaque`, so that the epilogue works this out again, and it claims no registers in the main loop.
+    let place = || {
+        let (work_tile, warp) =
+            (scheduler.get(opaque(thread::block_idx_x())), opaque(thread::thread_idx_x()) / 32);
+        let corner = [work_tile.row_tile * 32 * M as u32, work_tile.column_tile * 32 * N as u32];
+        (work_tile, warp, corner, [warp / 2 * 16 * M as u32, warp % 2 * 16 * N as u32])
+    };
+    let (work_tile, _, [top, left], [warp_top, warp_left]) = place();
+    let ring = Ring::<T, M, N> {
         a: Operand::new(a, Side::A, top, warp_top),
         b: Operand::new(b, Side::B, left, warp_left),
         steps: work_tile.steps.clone(),
     };
-    let transposed = [a.is_transposed(), b.transposed];
-    ring.fill(transposed);
-    // The loop has a copy for each order. Only weight gradients transpose A, and they transpose B too.
-    let mut sums = match transposed {
-        [false, false] => accumulate::<T, A, M, N, COMPENSATED>(&ring, [false, false]),
-        [false, true] => accumulate(&ring, [false, true]),
-        [true, _] => accumulate(&ring, [true, true]),
+    // Aligned operands have a copy of the loop for each order, without a branch. Its addresses can then be worked
+    // out between the MMAs. Only weight gradients transpose A, and only theirs have a B that is an im2col view.
+    let is_aligned = a.has_whole_chunks && b.has_whole_chunks;
+    let are_plain = is_aligned && a.view.is_plain && b.view.is_plain;
+    let mut sums = match [a.transposed, b.transposed] {
+        [false, false] if are_plain => {
+            accumulate::<T, M, N, COMPENSATED>(&ring.aligned([false; 2], [true; 2]))
+        }
+        [false, transposed] if is_aligned && b.view.is_plain => match transposed {
+            false => accumulate(&ring.aligned([false, false], [false, true])),
+            true => accumulate(&ring.aligned([false, true], [false, true])),
+        },
+        [true, true] if is_aligned => accumulate(&ring.aligned([true; 2], [false; 2])),
+        _ => accumulate_unaligned(&ring),
     };
 
-    // No copy is in flight, so once all have read their last stage, the ring is free for the epilogue.
+    // Once no copy is in flight, and all have read their last stage, the ring is free for the epilogue.
+    wait_for_copies::<0>();
     thread::sync_threads();
+    let (work_tile, warp, [top, left], [warp_top, warp_left]) = place();
     let staging = shared::dynamic_shared_mem().part(warp * STAGING_LEN, STAGING_LEN);
     let (top, left) = (top + warp_top, left + warp_left);
     let columns = left..scheduler.columns.min(left + 16 * N as u32);
@@ -67,84 +80,119 @@ pub fn multiply<T, A, const M: usize, const N: usize, const COMPENSATED: bool>(
     while row < bottom && !columns.is_empty() {
         no_unroll();
         let rows = own_rows().map(|own| scheduler.output_row(&work_tile, row + own));
-        store_accumulator::<T, _, false>(
-            sums.take_rows(),
-            rows,
+        let sums = sums.take_rows();
+        store_moments(
+            sums.as_ref(),
+            scheduler.output_row(&work_tile, row),
             columns.clone(),
-            staging,
             epilogue,
         );
+        store_accumulator::<T, _, true>(sums, rows, columns.clone(), staging, epilogue);
         row = opaque(row + 16);
     }
 }
 
 #[inline(always)]
-fn accumulate<T, A, const M: usize, const N: usize, const COMPENSATED: bool>(
-    ring: &Ring<T, A, M, N>,
-    transposed: [bool; 2],
+fn accumulate<T, const M: usize, const N: usize, const COMPENSATED: bool>(
+    ring: &Ring<T, M, N>,
 ) -> Accumulator<M, N, COMPENSATED>
 where
     T: Element<Accumulator = f32>,
-    A: Loader<T>,
 {
-    let (mut sums, stages) = (Accumulator::ZERO, Ring::<T, A, M, N>::STAGES);
+    let (mut sums, stages) = (Accumulator::ZERO, Ring::<T, M, N>::STAGES);
     let (mut previous, mut stage) = (stages - 1, 0);
+    ring.fill();
+    ring.wait();
+    // Each slice is read while the one before it is multiplied, if there are registers for that.
+    let reads_ahead = T::IS_HALF || COMPENSATED || M == 2;
+    let mut first_slice = ring.fragments(stage, 0);
     for step in ring.steps.clone() {
         no_unroll();
-        // After this barrier the step's stage is full, and nobody still reads the previous one.
-        ring.wait();
-        // These reads finish while the copies are being started.
-        let first_slice = ring.fragments(stage, 0, transposed);
-        ring.load(step + stages - 1, previous, transposed);
+        ring.load(step + stages - 1, previous);
+        let second_slice = ring.fragments(stage, 1);
         sums.add_slice::<T>(first_slice);
-        sums.add_slice::<T>(ring.fragments(stage, 1, transposed));
-        sums.end_step(step % 2 == 1 || step + 1 == ring.steps.end);
+        if !reads_ahead {
+            sums.add_slice::<T>(second_slice);
+        }
         (previous, stage) = (stage, if stage + 1 < stages { stage + 1 } else { 0 });
+        // After this barrier the next stage is full, and nobody still reads the previous one.
+        ring.wait();
+        first_slice = ring.fragments(stage, 0);
+        if reads_ahead {
+            sums.add_slice::<T>(second_slice);
+        }
+        sums.end_step(step % 2 == 1 || step + 1 == ring.steps.end);
     }
     sums
 }
 
-/// A kernel that takes its A as `A`, with what the host must know to launch it.
+/// The same for any operands. Their addresses leave no registers for a slice that is read ahead.
+#[inline(always)]
+fn accumulate_unaligned<T, const M: usize, const N: usize, const COMPENSATED: bool>(
+    ring: &Ring<T, M, N>,
+) -> Accumulator<M, N, COMPENSATED>
+where
+    T: Element<Accumulator = f32>,
+{
+    let (mut sums, stages) = (Accumulator::ZERO, Ring::<T, M, N>::STAGES);
+    // The first turns only fill the ring.
+    for turn in 0..ring.steps.end - ring.steps.start + stages - 1 {
+        no_unroll();
+        ring.wait();
+        ring.load(ring.steps.start + turn, turn % stages);
+        if let Some(step) = turn.checked_sub(stages - 1) {
+            for slice in 0..opaque(2) {
+                no_unroll();
+                sums.add_slice::<T>(ring.fragments(step % stages, slice));
+            }
+            sums.end_step(true);
+        }
+    }
+    sums
+}
+
+/// A kernel, with what the host must know to launch it.
 #[cfg(not(target_arch = "nvptx64"))]
 #[derive(Clone, Copy)]
-pub struct Variant<A, T: Element> {
-    pub kernel: warpsmith_device::Kernel<(A, Matrix<T>, TileScheduler, Store<T>)>,
+pub struct Variant<T: Element> {
+    pub kernel: warpsmith_device::Kernel<(Matrix<T>, Matrix<T>, TileScheduler, Store<T>)>,
     /// The rows and columns of its work tiles.
     pub tile: [usize; 2],
     pub is_compensated: bool,
+    /// Those that its registers allow on a multiprocessor.
+    pub blocks: usize,
 }
 
 /// Defines a kernel for each tile, and a list of those that are built for a type. Each is launched with a block
 /// of [`THREADS`] for each work tile, and [`SHARED_BYTES`].
 macro_rules! variants {
-    ($list:ident: $loader:ident; $($name:ident: $rows:literal x $columns:literal, $compensated:literal, $types:tt;)+) => {
+    ($($name:ident: $rows:literal x $columns:literal, $compensated:literal, $blocks:literal, $types:tt;)+) => {
         $(
-            #[kernel(ampere, threads = $crate::gemm::sm80::THREADS, blocks = 2, instances $types)]
-            pub fn $name<T: Element<Accumulator = f32>>(a: $loader<T>, b: Matrix<T>, scheduler: TileScheduler, store: Store<T>) {
-                multiply::<T, _, { $rows / 32 }, { $columns / 32 }, $compensated>(&a, &b, &scheduler, &store);
+            #[kernel(ampere, threads = THREADS, blocks = $blocks, instances $types)]
+            pub fn $name<T: Element<Accumulator = f32>>(a: Matrix<T>, b: Matrix<T>, scheduler: TileScheduler, store: Store<T>) {
+                multiply::<T, { $rows / 32 }, { $columns / 32 }, $compensated>(&a, &b, &scheduler, &store);
             }
         )+
 
         #[cfg(not(target_arch = "nvptx64"))]
-        pub fn $list<T: Element>() -> impl Iterator<Item = $crate::gemm::sm80::Variant<$loader<T>, T>> {
+        pub fn gemms<T: Element>() -> impl Iterator<Item = Variant<T>> {
             [$(
-                $name::kernel().map(|kernel| $crate::gemm::sm80::Variant {
+                $name::kernel().map(|kernel| Variant {
                     kernel,
                     tile: [$rows, $columns],
                     is_compensated: $compensated,
+                    blocks: $blocks,
                 }),
             )+].into_iter().flatten()
         }
     };
 }
-pub(crate) use variants;
 
-// Error compensation's second set of sums leaves no registers for the largest tile.
+// The tile, whether it compensates, and the blocks that must fit. Error compensation's second set of sums leaves no registers for the largest tile.
 variants! {
-    gemms: Matrix;
-    mma_64x64: 64 x 64, false, (<f32>, <bf16>, <f16>);
-    mma_128x64: 128 x 64, false, (<f32>, <bf16>, <f16>);
-    mma_128x128: 128 x 128, false, (<f32>, <bf16>, <f16>);
-    mma_compensated_64x64: 64 x 64, true, (<f32>);
-    mma_compensated_128x64: 128 x 64, true, (<f32>);
+    mma_64x64: 64 x 64, false, 4, (<f32>, <bf16>, <f16>);
+    mma_128x64: 128 x 64, false, 3, (<f32>, <bf16>, <f16>);
+    mma_128x128: 128 x 128, false, 2, (<f32>, <bf16>, <f16>);
+    mma_compensated_64x64: 64 x 64, true, 3, (<f32>);
+    mma_compensated_128x64: 128 x 64, true, 2, (<f32>);
 }

@@ -6,69 +6,91 @@ use warpsmith_device::Element;
 use warpsmith_device::ampere::{commit_copies, wait_for_copies};
 use warpsmith_device::prelude::*;
 
+use super::SHARED_BYTES;
+use super::loader::Rows;
 use super::tile::{Fragments, Side, Tile, step_depth};
-use super::{Loader, SHARED_BYTES};
 use crate::gemm::Matrix;
+use crate::im2col::{Im2col, NOWHERE};
 
 /// What a thread keeps of an operand through the main loop.
-pub struct Operand<'a, T, L: Loader<T>, const Q: usize> {
-    loader: &'a L,
-    rows: L::Rows<Q>,
+#[derive(Clone, Copy)]
+pub struct Operand<T, const Q: usize> {
+    matrix: Matrix<T>,
+    rows: Rows<Q>,
     /// Where its chunks start within a step.
     k: u32,
     tile: Tile<T, Q>,
 }
 
-impl<'a, T: Element, L: Loader<T>, const Q: usize> Operand<'a, T, L, Q> {
+impl<T: Element<Accumulator = f32>, const Q: usize> Operand<T, Q> {
     /// The block's rows start at `first`, and among those the warp's at `warp_first`.
     #[inline(always)]
-    pub fn new(loader: &'a L, side: Side, first: u32, warp_first: u32) -> Self {
-        let (rows, k) = Tile::<T, Q>::share(loader.is_transposed());
-        let rows = loader.rows_of_chunks(rows.map(|row| first + row));
-        Self { loader, rows, k, tile: Tile::new(side, loader.is_transposed(), warp_first) }
+    pub fn new(&matrix: &Matrix<T>, side: Side, first: u32, warp_first: u32) -> Self {
+        let (rows, k) = Tile::<T, Q>::share(matrix.transposed);
+        let rows = matrix.rows_of_chunks(rows.map(|row| first + row));
+        Self { matrix, rows, k, tile: Tile::new(side, matrix.transposed, warp_first) }
+    }
+
+    /// An im2col view's arithmetic serves an ordinary matrix too, so `is_plain` may be false for one.
+    #[inline(always)]
+    fn aligned(self, transposed: bool, is_plain: bool) -> Self {
+        let view = Im2col { is_plain, ..self.matrix.view };
+        Self { matrix: Matrix { view, transposed, has_whole_chunks: true, ..self.matrix }, ..self }
+    }
+
+    #[inline(always)]
+    fn tile(&self, start: u32) -> Tile<T, Q> {
+        self.tile.at(start, self.matrix.transposed)
     }
 }
 
-/// Its methods take whether A and whether B is `transposed`, so that those can be constants.
-pub struct Ring<'a, T: Element<Accumulator = f32>, A: Loader<T>, const M: usize, const N: usize> {
-    pub a: Operand<'a, T, A, M>,
-    pub b: Operand<'a, T, Matrix<T>, N>,
+pub struct Ring<T: Element<Accumulator = f32>, const M: usize, const N: usize> {
+    pub a: Operand<T, M>,
+    pub b: Operand<T, N>,
     pub steps: Range<u32>,
 }
 
-impl<T: Element<Accumulator = f32>, A: Loader<T>, const M: usize, const N: usize>
-    Ring<'_, T, A, M, N>
-{
+impl<T: Element<Accumulator = f32>, const M: usize, const N: usize> Ring<T, M, N> {
     const STAGE_BYTES: u32 = Tile::<T, M>::BYTES + Tile::<T, N>::BYTES;
     pub const STAGES: u32 = SHARED_BYTES / Self::STAGE_BYTES;
 
+    /// The same ring, with what is known of its operands as constants: both have whole chunks, and each is
+    /// `transposed` or not, and known to be `plain` or not.
     #[inline(always)]
-    fn tiles(&self, stage: u32, transposed: [bool; 2]) -> (Tile<T, M>, Tile<T, N>) {
+    pub fn aligned(&self, transposed: [bool; 2], plain: [bool; 2]) -> Self {
+        let (a, b) =
+            (self.a.aligned(transposed[0], plain[0]), self.b.aligned(transposed[1], plain[1]));
+        Self { a, b, steps: self.steps.clone() }
+    }
+
+    #[inline(always)]
+    fn tiles(&self, stage: u32) -> (Tile<T, M>, Tile<T, N>) {
         let start = stage * Self::STAGE_BYTES;
-        (
-            self.a.tile.at(start, transposed[0]),
-            self.b.tile.at(start + Tile::<T, M>::BYTES, transposed[1]),
-        )
+        (self.a.tile(start), self.b.tile(start + Tile::<T, M>::BYTES))
     }
 
     /// Starts to fill all stages but one.
     #[inline(always)]
-    pub fn fill(&self, transposed: [bool; 2]) {
+    pub fn fill(&self) {
         for stage in 0..opaque(Self::STAGES - 1) {
             no_unroll();
-            self.load(self.steps.start + stage, stage, transposed);
+            self.load(self.steps.start + stage, stage);
         }
     }
 
-    /// Starts a step's copies, as one group. Past the last step the group is empty, which keeps the count of
-    /// groups in flight the same.
+    /// Starts a step's copies, as one group. Past the last step they bring zeros, which spares the loop a branch.
     #[inline(always)]
-    pub fn load(&self, step: u32, stage: u32, transposed: [bool; 2]) {
-        if step < self.steps.end {
-            let (k, (a, b)) = (step * step_depth::<T>(), self.tiles(stage, transposed));
-            self.a.loader.load(&self.a.rows, k + self.a.k, a);
-            self.b.loader.load(&self.b.rows, k + self.b.k, b);
-        }
+    pub fn load(&self, step: u32, stage: u32) {
+        let (a, b) = self.tiles(stage);
+        let k = |own: u32| {
+            if step < self.steps.end {
+                step * step_depth::<T>() + own
+            } else {
+                NOWHERE - step_depth::<T>()
+            }
+        };
+        self.a.matrix.load(&self.a.rows, k(self.a.k), a);
+        self.b.matrix.load(&self.b.rows, k(self.b.k), b);
         commit_copies();
     }
 
@@ -84,13 +106,8 @@ impl<T: Element<Accumulator = f32>, A: Loader<T>, const M: usize, const N: usize
     }
 
     #[inline(always)]
-    pub fn fragments(
-        &self,
-        stage: u32,
-        slice: u32,
-        transposed: [bool; 2],
-    ) -> (Fragments<M>, Fragments<N>) {
-        let (a, b) = self.tiles(stage, transposed);
+    pub fn fragments(&self, stage: u32, slice: u32) -> (Fragments<M>, Fragments<N>) {
+        let (a, b) = self.tiles(stage);
         (a.fragments(slice), b.fragments(slice))
     }
 }

@@ -3,15 +3,21 @@
 use core::array::from_fn;
 use core::ops::Range;
 
-use warpsmith_device::hopper::wgmma::{self, Accumulator, multiply_tiles, round_to_tf32};
+use warpsmith_device::Element;
+use warpsmith_device::hopper::TensorMap;
+use warpsmith_device::hopper::wgmma::{
+    self, Accumulator, multiply_fragments, multiply_tiles, round_to_tf32,
+};
 use warpsmith_device::prelude::*;
-use warpsmith_device::{DType, Element, bf16, f16};
 
 use super::pipeline::{Pipeline, ROW_BYTES};
+use super::tma_store::{self, Target, reclaim_staging};
 use super::{DEPTH, Fragments, Loader, MatrixLoader, MmaKind, own, short_sums};
 use crate::gemm::compensation::correction_of_a;
+use crate::gemm::moments::store_moments;
 use crate::gemm::write_back::{own_rows, store_accumulator};
 use crate::gemm::{Store, TileScheduler};
+use crate::im2col::{NOWHERE, group};
 
 /// What the epilogue reads in so many columns is prefetched while the MMAs run. More would crowd L2.
 const EARLY_COLUMNS: u32 = 128;
@@ -23,7 +29,7 @@ pub fn run<T: Element<Accumulator = f32>, A: Loader, S: Accumulator, const MMA: 
     b: &MatrixLoader<T>,
     scheduler: &TileScheduler,
     mut stage: Pipeline,
-    epilogue: &Store<T>,
+    (epilogue, map): (&Store<T>, &TensorMap),
 ) {
     let depth = b.depth();
     for work_tile in own(scheduler) {
@@ -45,27 +51,57 @@ pub fn run<T: Element<Accumulator = f32>, A: Loader, S: Accumulator, const MMA: 
             }
         };
         prefetch(0);
+        let (row, [x, y, image]) = (output_row(0), a.corner(warp, work_tile.row_tile));
+        // Groups lie side by side, or like the splits one below another.
+        let corner = match (1..epilogue.view.pitch).contains(&epilogue.view.group_stride) {
+            true => [group() as i32, x, 0],
+            false => [x, y, image + (group() * scheduler.splits() + work_tile.split) as i32],
+        };
         let steps = work_tile.steps.clone();
         let accumulator: S = match const { MmaKind::of(MMA) } {
-            MmaKind::Tf32 => sum::<S, false>(steps, &mut stage, take),
-            MmaKind::Compensated => sum::<S, true>(steps, &mut stage, take),
+            MmaKind::Plain if A::HAS_FRAGMENTS => sum::<T, S, false>(steps, &mut stage, take),
+            MmaKind::Compensated => sum::<T, S, true>(steps, &mut stage, take),
             MmaKind::F64 => short_sums::sum(steps, depth, &mut stage, take),
-            MmaKind::Half => match (a.is_transposed(), b.is_transposed()) {
-                (false, false) => sum_tiles::<T, S, false, false>(warp, steps, &mut stage),
-                (false, true) => sum_tiles::<T, S, false, true>(warp, steps, &mut stage),
-                (true, false) => sum_tiles::<T, S, true, false>(warp, steps, &mut stage),
-                (true, true) => sum_tiles::<T, S, true, true>(warp, steps, &mut stage),
+            // Only tiles of 16-bit floats, in whole squares, can be transposed.
+            MmaKind::Plain => match [a.is_transposed(), b.is_transposed() && S::COLUMNS >= 64] {
+                [false, true] if T::IS_HALF => {
+                    sum_tiles::<T, S, false, true>(warp, steps, &mut stage)
+                }
+                [true, false] if T::IS_HALF => {
+                    sum_tiles::<T, S, true, false>(warp, steps, &mut stage)
+                }
+                [true, true] if T::IS_HALF => {
+                    sum_tiles::<T, S, true, true>(warp, steps, &mut stage)
+                }
+                _ => sum_tiles::<T, S, false, false>(warp, steps, &mut stage),
             },
         };
         prefetch(EARLY_COLUMNS);
-        let rows = own_rows().map(output_row);
-        store_accumulator::<T, S, true>(accumulator, rows, columns, stage.staging(warp), epilogue);
+        let (sums, staging) = (accumulator.as_ref(), stage.staging(warp));
+        // No batch norm takes its statistics from a separable layer.
+        if !A::PREPARES {
+            store_moments(sums, row, columns.clone(), epilogue);
+        }
+        reclaim_staging::<0>();
+        if !(epilogue.is_fast && epilogue.is_sound(sums)) {
+            let rows = own_rows().map(output_row);
+            store_accumulator::<T, S, false>(accumulator, rows, columns, staging, epilogue);
+            continue;
+        }
+        let target = Target { map, corner, columns };
+        let staging = (staging, stage.staging_tiles());
+        match T::IS_HALF && epilogue.epilogue.is_wide {
+            _ if row == NOWHERE => {}
+            true => tma_store::store::<T, f32>(sums, target, staging, epilogue),
+            false => tma_store::store::<T, T>(sums, target, staging, epilogue),
+        }
     }
+    reclaim_staging::<0>();
 }
 
 /// A warp's 16 rows over these steps, by `wgmma`. `take` waits for a stage and reads A from it.
 #[inline(always)]
-fn sum<S: Accumulator, const COMPENSATED: bool>(
+fn sum<T: Element, S: Accumulator, const COMPENSATED: bool>(
     steps: Range<u32>,
     stage: &mut Pipeline,
     take: impl Fn(u32, Pipeline) -> Fragments,
@@ -76,16 +112,17 @@ fn sum<S: Accumulator, const COMPENSATED: bool>(
     let mut fragments = take(steps.start, *stage);
     for step in steps.clone() {
         // SAFETY: the stage is released, and the sums are read, only after the wait.
-        unsafe { start_mmas::<S, COMPENSATED>(&mut running, fragments, *stage) };
+        unsafe { start_mmas::<T, S, COMPENSATED>(&mut running, fragments, *stage) };
         // The next fragments come while the MMAs run, unless the wait for them would hold up the
-        // only other stage.
+        // only other stage. In 16 bits they would land in the very registers that the MMAs still read.
+        let is_early = stage.has_slack() && !T::IS_HALF;
         let (next, has_next) = (stage.next(), step + 1 < steps.end);
-        if has_next && stage.has_slack() {
+        if has_next && is_early {
             fragments = take(step + 1, next);
         }
         wgmma::wait(&mut running);
         stage.release();
-        if has_next && !stage.has_slack() {
+        if has_next && !is_early {
             fragments = take(step + 1, next);
         }
         *stage = next;
@@ -100,41 +137,43 @@ fn sum<S: Accumulator, const COMPENSATED: bool>(
     if COMPENSATED { total } else { running }
 }
 
-/// The same in 16 bits, where `wgmma` reads both operands from the stage, in either order.
+/// The same where `wgmma` reads both operands from the stage.
 #[inline(always)]
 fn sum_tiles<T: Element, S: Accumulator, const TRANSPOSED_A: bool, const TRANSPOSED_B: bool>(
     warp: u32,
     steps: Range<u32>,
     stage: &mut Pipeline,
 ) -> S {
-    let mut sums = S::ZERO;
-    for _ in steps {
+    // Where a stage can be spared, a step's MMAs start before those of the step before it have ended.
+    let (overlaps, mut sums, mut previous) = (stage.stages() > 4, S::ZERO, *stage);
+    // There is always a step. If the zeros could skip the loop, ptxas would make each MMA wait for the one before.
+    for step in steps.start.. {
         no_unroll();
         stage.wait_for_tensor_cores();
         let tiles = [stage.a().part(warp / 4 * 64 * DEPTH, 64 * DEPTH), stage.b()];
         wgmma::fence(&mut sums);
         for slice in 0..4 {
-            // SAFETY: the stage is released, and the sums are read, only after the wait.
-            unsafe {
-                match T::DTYPE {
-                    DType::Bf16 => multiply_tiles::<S, bf16, TRANSPOSED_A, TRANSPOSED_B>(
-                        &mut sums,
-                        tiles.map(Shared::cast),
-                        slice,
-                    ),
-                    DType::F16 => multiply_tiles::<S, f16, TRANSPOSED_A, TRANSPOSED_B>(
-                        &mut sums,
-                        tiles.map(Shared::cast),
-                        slice,
-                    ),
-                    DType::F32 | DType::F64 => unreachable!(),
-                }
-            }
+            // SAFETY: the stage is released, and the sums are read, only after a wait for these.
+            unsafe { multiply_tiles::<T, TRANSPOSED_A, TRANSPOSED_B>(sums.as_mut(), tiles, slice) };
         }
         wgmma::commit();
+        if overlaps {
+            wgmma::wait_for_earlier();
+            if step != steps.start {
+                previous.release();
+            }
+        } else {
+            wgmma::wait(&mut sums);
+            stage.release();
+        }
+        (previous, *stage) = (*stage, stage.next());
+        if step + 1 == steps.end {
+            break;
+        }
+    }
+    if overlaps {
         wgmma::wait(&mut sums);
-        stage.release();
-        *stage = stage.next();
+        previous.release();
     }
     sums
 }
@@ -144,12 +183,12 @@ fn sum_tiles<T: Element, S: Accumulator, const TRANSPOSED_A: bool, const TRANSPO
 /// # Safety
 /// As for [`Accumulator::multiply`].
 #[inline(always)]
-unsafe fn start_mmas<S: Accumulator, const COMPENSATED: bool>(
+unsafe fn start_mmas<T: Element, S: Accumulator, const COMPENSATED: bool>(
     sums: &mut S,
     a: Fragments,
     stage: Pipeline,
 ) {
-    let mut high = a.map(|slice| slice.map(round_to_tf32));
+    let mut high = if T::IS_HALF { a } else { a.map(|slice| slice.map(round_to_tf32)) };
     wgmma::pin(high.as_flattened_mut());
     // SAFETY: the caller's promise.
     unsafe {
@@ -167,7 +206,15 @@ unsafe fn start_mmas<S: Accumulator, const COMPENSATED: bool>(
             wgmma::fence(sums);
         }
         for slice in 0..4 {
-            sums.multiply::<false, true>(high[slice], stage.b(), slice as u32);
+            match T::IS_HALF {
+                true => multiply_fragments::<T, true>(
+                    sums.as_mut(),
+                    high[slice],
+                    stage.b(),
+                    slice as u32,
+                ),
+                false => sums.multiply::<false, true>(high[slice], stage.b(), slice as u32),
+            }
         }
     }
     wgmma::commit();

@@ -4,22 +4,24 @@
 
 use core::array::from_fn;
 
+use warpsmith_device::Element;
 use warpsmith_device::hopper::TensorMap;
 use warpsmith_device::prelude::*;
 
-use super::{DEPTH, Fragments, Loader, ROWS, StagedOperand};
+use super::{DEPTH, Fragments, Loader, StagedOperand};
 use crate::gemm::Matrix;
 
-pub struct Direct<'a>(&'a Matrix<f32>);
+/// `T` is `f32`.
+pub struct Direct<'a, T>(&'a Matrix<T>);
 
-impl<'a> Direct<'a> {
+impl<'a, T> Direct<'a, T> {
     #[inline(always)]
-    pub fn new(operand: &'a StagedOperand, _: &TensorMap) -> Self {
+    pub fn new(operand: &'a StagedOperand<T>, _: &TensorMap) -> Self {
         Self(&operand.matrix)
     }
 }
 
-impl Loader for Direct<'_> {
+impl<T: Element> Loader for Direct<'_, T> {
     const STAGE_BYTES: u32 = 0;
 
     #[inline(always)]
@@ -35,12 +37,14 @@ impl Loader for Direct<'_> {
         let rows = [0, 8].map(|half| own_row.of_lane(half + lane / 4));
         from_fn(|slice| {
             let ks = [0, 4].map(|half| own_k.of_lane(8 * slice as u32 + half + lane % 4));
-            from_fn(|i| view.locate(rows[i % 2], ks[i / 2]).map_or(0.0, |index| data.get(index)))
+            from_fn(|i| {
+                view.locate(rows[i % 2], ks[i / 2]).map_or(0.0, |index| data.get(index).same())
+            })
         })
     }
 
     #[inline(always)]
     fn row(&self, warp: u32, tile: u32, row: u32) -> u32 {
-        tile * ROWS + 16 * warp + row
+        tile * Self::ROWS + 16 * warp + row
     }
 }

@@ -12,7 +12,7 @@ use warpsmith_device::hopper::{TensorMap, claim_registers, release_registers};
 use warpsmith_device::prelude::*;
 
 use super::pipeline::{Pipeline, ROW_BYTES, Roles, SharedLayout};
-use super::{DEPTH, Loader, MatrixLoader, StagedOperand, load, own, uniform_warp};
+use super::{DEPTH, Loader, MatrixLoader, StagedOperand, own, producer, uniform_warp};
 use crate::gemm::{GemmEpilogue, Store, TileScheduler, WorkTile};
 
 pub const THREADS: u32 = 384;
@@ -32,7 +32,7 @@ type Accumulator<const M: usize, const N: usize> = [[[f64; 4]; N]; M];
 const fn layout(rows: u32, columns: u32) -> SharedLayout {
     // In the narrowest tiles the warps exchange sums for half of the tile each.
     let staging = if columns == 32 { rows * columns / 2 * 8 } else { 0 };
-    SharedLayout::of_parts([2 * rows * ROW_BYTES, 2 * columns * ROW_BYTES, 0], staging)
+    SharedLayout::new([2 * rows * ROW_BYTES, 2 * columns * ROW_BYTES, 0], [8, staging], 1)
 }
 
 #[inline(always)]
@@ -48,23 +48,23 @@ fn multiply<const M: usize, const N: usize>(
         a.prefetch();
         b.prefetch();
     }
-    let roles = Roles { gathers, stores: false, prepares: false, converts: false };
+    let roles =
+        Roles { gathers, stores: false, alternates: false, prepares: false, converts: false };
     let mut stage = Pipeline::new(warp, const { layout(32 * M as u32, 32 * N as u32) }, roles);
     if warp < 4 {
         release_registers::<56>();
-        grid_dependency_sync();
-        // B starts two warps on, so that each of a step's four tall boxes has its own.
-        load(scheduler, stage, roles, |work_tile, step, stage| {
-            a.load_doubles(warp, work_tile.row_tile, rows, step, stage.a(), stage.full())
-                + b.load_doubles(
-                    warp + 2,
-                    work_tile.column_tile,
-                    columns,
-                    step,
-                    stage.b(),
-                    stage.full(),
-                )
-        });
+        producer::run(
+            warp,
+            scheduler,
+            stage,
+            roles,
+            |share, work_tile, step, stage| {
+                a.load_doubles(share, work_tile.row_tile, rows, step, stage.a(), stage.full())
+            },
+            |share, work_tile, step, stage| {
+                b.load_doubles(share, work_tile.column_tile, columns, step, stage.b(), stage.full())
+            },
+        );
     } else {
         claim_registers::<224>();
         let (down, across) = (warp / 4 - 1, warp % 4);
@@ -205,7 +205,7 @@ fn store<const M: usize, const N: usize>(
     let rows = |m: u32| rows(m).map(|row| scheduler.output_row(work_tile, row));
     let column = |n: u32| first_column + 8 * n + lane % 4 * 2;
     let pairs = |[a, b, c, d]: [f64; 4]| [[a, b], [c, d]];
-    if let Some(fast) = epilogue.fast(sums.as_flattened().as_flattened(), false) {
+    if let Some(fast) = epilogue.fast(sums.as_flattened().as_flattened()) {
         for (m, n) in (0..M * N).map(|block| (block / N, block % N)) {
             if column(n as u32) < scheduler.columns {
                 let rows = fast.rows(rows(m as u32));

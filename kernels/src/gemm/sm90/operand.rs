@@ -6,13 +6,14 @@
 
 use core::array::from_fn;
 
-use warpsmith_device::Element;
 use warpsmith_device::hopper::wgmma::load_matrices;
 use warpsmith_device::hopper::{Barrier, TensorMap, copy_async, swizzled};
 use warpsmith_device::prelude::*;
+use warpsmith_device::{Element, wait_for_previous_launch};
 
 use super::pipeline::ROW_BYTES;
-use super::{DEPTH, Fragments, Loader, ROWS};
+use super::{DEPTH, Fragments, Loader, Share, TALL};
+use crate::divisor::Divisor;
 use crate::gemm::Matrix;
 use crate::im2col::{Coordinate, group};
 
@@ -48,6 +49,17 @@ pub struct StagedOperand<T = f32> {
     /// The channels and the rows from one group to the next in its tensor map.
     pub group_channels: u32,
     pub group_rows: u32,
+    /// For weights that an input gradient reads as they are. They are transposed, with a row for each output
+    /// channel; k goes through those once for each tap, from the last tap's columns to the first's.
+    pub flipped: Flipped,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Flipped {
+    /// Zero for any other operand.
+    pub tap_columns: u32,
+    pub rows: Divisor,
 }
 
 impl<T> StagedOperand<T> {
@@ -59,13 +71,13 @@ impl<T> StagedOperand<T> {
     }
 }
 
-/// An operand with its tensor map, which counts in words.
-pub struct MatrixLoader<'a, T = f32> {
+/// An operand with its tensor map, which counts in words. As A, it has tiles of `ROWS` rows.
+pub struct MatrixLoader<'a, T = f32, const ROWS: u32 = TALL> {
     operand: &'a StagedOperand<T>,
     map: &'a TensorMap,
 }
 
-impl<'a, T: Element> MatrixLoader<'a, T> {
+impl<'a, T: Element, const ROWS: u32> MatrixLoader<'a, T, ROWS> {
     #[inline(always)]
     pub fn new(operand: &'a StagedOperand<T>, map: &'a TensorMap) -> Self {
         Self { operand, map }
@@ -82,15 +94,27 @@ impl<'a, T: Element> MatrixLoader<'a, T> {
     #[inline(always)]
     pub fn load_rows(
         &self,
-        warp: u32,
-        tile: u32,
-        rows: u32,
+        share: Share,
+        [tile, rows]: [u32; 2],
         step: u32,
         to: Shared<f32>,
         full: Barrier,
     ) -> u32 {
-        let corner = |first| (tile * rows + first, step * step_depth::<T>());
-        self.load_boxes(warp + step, [rows, self.operand.box_rows(rows)], corner, to, full)
+        let (view, mut k) = (&self.operand.matrix.view, step * step_depth::<T>());
+        let (mut start, mut len) = (0, if self.is_transposed() { view.columns } else { view.rows });
+        let Flipped { tap_columns, rows: outputs } = self.operand.flipped;
+        if T::IS_HALF && tap_columns != 0 {
+            let tap;
+            (tap, k) = outputs.div_rem(k);
+            (start, len) = (len - (tap + 1) * tap_columns, tap_columns);
+        }
+        // TMA takes four times as long to fill a row with zeros as to copy one. So a box past the last row, whose
+        // sums are never stored, takes the first rows again.
+        let corner = |first| match tile * rows + first {
+            row if share.warps == 1 && row >= len => (start, k),
+            row => (start + row, k),
+        };
+        self.load_boxes(share.later(step), [rows; 2], corner, to, full)
     }
 
     /// As [`MatrixLoader::load_rows`], where each two elements are an `f64`. That makes a step
@@ -98,7 +122,7 @@ impl<'a, T: Element> MatrixLoader<'a, T> {
     #[inline(always)]
     pub fn load_doubles(
         &self,
-        warp: u32,
+        share: Share,
         tile: u32,
         rows: u32,
         step: u32,
@@ -109,21 +133,21 @@ impl<'a, T: Element> MatrixLoader<'a, T> {
             true => (2 * tile * rows + first, step * DEPTH),
             false => (tile * rows + first % rows, (2 * step + u32::from(first >= rows)) * DEPTH),
         };
-        self.load_boxes(warp + step, [2 * rows, self.operand.box_rows(rows)], corner, to, full)
+        self.load_boxes(share.later(step), [2 * rows, rows], corner, to, full)
     }
 
-    /// Starts every fourth box of a tile from box `turn % 4` on; so with fewer than four boxes a
-    /// step, the warps take turns. `corner` gives the operand's row and k at a row of the tile.
+    /// Starts a share of a tile's boxes. `corner` gives the operand's row and k at a row of the tile.
     #[inline(always)]
     fn load_boxes(
         &self,
-        turn: u32,
-        [rows, box_rows]: [u32; 2],
+        share: Share,
+        [rows, tile_rows]: [u32; 2],
         corner: impl Fn(u32) -> (u32, u32),
         to: Shared<f32>,
         full: Barrier,
     ) -> u32 {
-        let (mut first, mut bytes) = (turn % 4 * box_rows, 0);
+        let box_rows = self.operand.box_rows(tile_rows);
+        let (mut first, mut bytes) = (share.first * box_rows, 0);
         while first < rows {
             let (row, k) = corner(first);
             let (row, column) = if self.is_transposed() { (k, row) } else { (row, k) };
@@ -137,7 +161,7 @@ impl<'a, T: Element> MatrixLoader<'a, T> {
                 self.copy(row, column, to, full);
                 bytes += 4 * box_rows * DEPTH;
             }
-            first += 4 * box_rows;
+            first += share.warps * box_rows;
         }
         bytes
     }
@@ -153,9 +177,11 @@ impl<'a, T: Element> MatrixLoader<'a, T> {
         let word = |channel: u32| ((first_channel + channel) / per_word::<T>()) as i32;
         if self.operand.mode == CopyMode::TmaTiled {
             let corner = [word(column), (first_row + row) as i32, 0, 0];
+            wait_for_previous_launch();
             self.map.copy_tiled(corner, to, full);
         } else {
             let ([x, y, image], [channel, tap_x, tap_y]) = (view.corner(row), view.tap(column));
+            wait_for_previous_launch();
             self.map.copy_im2col(
                 [word(channel), x, y, image],
                 [tap_x as u16, tap_y as u16],
@@ -172,6 +198,7 @@ impl<'a, T: Element> MatrixLoader<'a, T> {
         let (matrix, lane) = (&self.operand.matrix, opaque(warp::lane_id()));
         let (view, own_column) = (&matrix.view, first_column + lane * per_word::<T>());
         let (row, column) = (view.row(first_row + lane), view.column(own_column));
+        wait_for_previous_launch();
         match (T::IS_HALF, matrix.is_vec4) {
             (false, true) => gather_runs::<T, 4, 1>(matrix, lane, row, column, to),
             (false, false) => gather_runs::<T, 1, 4>(matrix, lane, row, column, to),
@@ -243,8 +270,10 @@ fn gather_pairs<T: Element>(
     }
 }
 
-impl<T: Element> Loader for MatrixLoader<'_, T> {
+impl<T: Element, const ROWS: u32> Loader for MatrixLoader<'_, T, ROWS> {
+    const ROWS: u32 = ROWS;
     const STAGE_BYTES: u32 = ROWS * ROW_BYTES;
+    const HAS_FRAGMENTS: bool = !T::IS_HALF && ROWS == TALL;
 
     #[inline(always)]
     fn prefetch(&self) {
@@ -269,8 +298,8 @@ impl<T: Element> Loader for MatrixLoader<'_, T> {
     }
 
     #[inline(always)]
-    fn load(&self, warp: u32, tile: u32, step: u32, stage: Shared<f32>, full: Barrier) -> u32 {
-        self.load_rows(warp, tile, ROWS, step, stage, full)
+    fn load(&self, share: Share, tile: u32, step: u32, stage: Shared<f32>, full: Barrier) -> u32 {
+        self.load_rows(share, [tile, ROWS], step, stage, full)
     }
 
     #[inline(always)]

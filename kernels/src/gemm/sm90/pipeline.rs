@@ -3,11 +3,11 @@
 use warpsmith_device::hopper::{Barrier, TILE_WIDTH, fence_async_proxy};
 use warpsmith_device::prelude::*;
 
-use super::MmaKind;
 use crate::gemm::write_back::STAGING_LEN;
 
-/// What a block may have.
-const SHARED_BYTES: u32 = 227 << 10;
+/// What a multiprocessor has, and what the driver takes of that for each block.
+const SHARED_BYTES: u32 = 228 << 10;
+const RESERVED_BYTES: u32 = 1 << 10;
 const MAX_STAGES: u32 = 8;
 /// Three barriers for each stage and one for the consumers.
 const BARRIER_BYTES: u32 = (MAX_STAGES * 3 + 1) * 8;
@@ -23,30 +23,36 @@ pub struct SharedLayout {
     stage: u32,
     stages: u32,
     staging: u32,
+    consumer_warps: u32,
 }
 
 impl SharedLayout {
-    /// With error compensation B has a second tile, for its corrections. Each consumer warp turns its
-    /// accumulator around in 16 rows of its own.
-    pub const fn new(a: u32, columns: u32, mma: MmaKind) -> Self {
-        let b = columns * ROW_BYTES;
-        Self::of_parts(
-            [a, b, if matches!(mma, MmaKind::Compensated) { b } else { 0 }],
-            4 * STAGING_LEN,
-        )
+    /// As many stages of A, B and B's corrections as fit beside each consumer warp's staging, for so many `blocks`
+    /// on a multiprocessor.
+    pub const fn new(
+        [a, b, corrections]: [u32; 3],
+        [consumer_warps, staging]: [u32; 2],
+        blocks: u32,
+    ) -> Self {
+        let (stage, room) = (a + b + corrections, SHARED_BYTES / blocks - RESERVED_BYTES);
+        let fitting = (room - consumer_warps * staging - BARRIER_BYTES) / stage;
+        let stages = if fitting < MAX_STAGES { fitting } else { MAX_STAGES };
+        Self { a, b, stage, stages, staging, consumer_warps }
     }
 
-    /// As many stages of A, B and B's corrections as fit beside each consumer warp's staging.
-    pub const fn of_parts([a, b, corrections]: [u32; 3], staging: u32) -> Self {
-        let stage = a + b + corrections;
-        let fitting = (SHARED_BYTES - 8 * staging - BARRIER_BYTES) / stage;
-        assert!(fitting >= 2);
-        let stages = if fitting < MAX_STAGES { fitting } else { MAX_STAGES };
-        Self { a, b, stage, stages, staging }
+    /// The same, where a warp's staging is a tile of 16 rows, or two unless that costs a stage.
+    pub const fn with_tiles(parts: [u32; 3], consumer_warps: u32, blocks: u32) -> Self {
+        let one = Self::new(parts, [consumer_warps, 4 * STAGING_LEN], blocks);
+        let two = Self::new(parts, [consumer_warps, 8 * STAGING_LEN], blocks);
+        if two.stages == one.stages { two } else { one }
     }
 
     pub const fn shared_bytes(self) -> u32 {
         self.barriers_start() + BARRIER_BYTES
+    }
+
+    pub const fn stages(self) -> u32 {
+        self.stages
     }
 
     /// What one step copies into a stage.
@@ -56,7 +62,7 @@ impl SharedLayout {
 
     #[inline(always)]
     const fn barriers_start(self) -> u32 {
-        self.stages * self.stage + 8 * self.staging
+        self.stages * self.stage + self.consumer_warps * self.staging
     }
 }
 
@@ -73,6 +79,9 @@ pub struct Roles {
     pub gathers: bool,
     /// They do so with ordinary stores too.
     pub stores: bool,
+    /// Two producer warps take turns at A, and two at B. If all four went through each step, they would take longer
+    /// over its addresses than `wgmma` takes over a narrow tile.
+    pub alternates: bool,
     /// Converter threads rewrite A.
     pub prepares: bool,
     /// The converter has any work at all.
@@ -87,27 +96,30 @@ pub struct Pipeline {
     /// Whether threads, and not only TMA, write A.
     threads_write: bool,
     stage: u32,
-    /// Flips with each turn around the ring.
-    parity: u32,
+    /// The turns around the ring so far, whose parity is that of the barriers' phase.
+    turns: u32,
 }
 
 impl Pipeline {
     /// Every thread of the block calls this.
     #[inline(always)]
     pub fn new(warp: u32, layout: SharedLayout, roles: Roles) -> Self {
-        let Roles { gathers, stores, prepares, converts } = roles;
+        assert!(layout.stages >= 2);
+        let Roles { gathers, stores, alternates, prepares, converts } = roles;
         let threads_write = gathers || prepares;
-        let first = Self { layout, converts, threads_write, stage: 0, parity: 0 };
+        let first = Self { layout, converts, threads_write, stage: 0, turns: 0 };
         if warp < layout.stages && warp::lane_id() == 0 {
             let stage = Self { stage: warp, ..first };
-            // One arrival from each producer warp, and one more from each thread for each way that it writes.
-            stage.full().init(if gathers { 4 + 128 } else { 4 } + 128 * u32::from(stores));
+            // One arrival from each producer warp that has a share, and one more from each thread for each way that it writes.
+            stage.full().init(
+                if alternates { 2 } else { 4 } + 128 * (u32::from(gathers) + u32::from(stores)),
+            );
             stage.converted().init(128);
-            stage.empty().init(if threads_write { 256 } else { 8 });
+            stage.empty().init(layout.consumer_warps * if threads_write { 32 } else { 1 });
             fence_async_proxy();
         }
         if thread::thread_idx_x() == 0 {
-            first.meeting().init(256);
+            first.meeting().init(32 * layout.consumer_warps);
         }
         thread::sync_threads();
         first
@@ -124,9 +136,14 @@ impl Pipeline {
     }
 
     #[inline(always)]
+    pub fn is_first_turn(self) -> bool {
+        self.turns == 0
+    }
+
+    #[inline(always)]
     pub fn next(self) -> Self {
         if self.stage + 1 == self.layout.stages {
-            Self { stage: 0, parity: self.parity ^ 1, ..self }
+            Self { stage: 0, turns: self.turns + 1, ..self }
         } else {
             Self { stage: self.stage + 1, ..self }
         }
@@ -156,6 +173,12 @@ impl Pipeline {
     pub fn staging(self, warp: u32) -> Shared<f32> {
         let SharedLayout { stages, stage, staging, .. } = self.layout;
         words(stages * stage + warp * staging, staging)
+    }
+
+    /// The tiles of 16 rows in a warp's staging.
+    #[inline(always)]
+    pub fn staging_tiles(self) -> u32 {
+        self.layout.staging / (4 * STAGING_LEN)
     }
 
     #[inline(always)]
@@ -201,17 +224,17 @@ impl Pipeline {
     /// On the first turn this does not wait.
     #[inline(always)]
     pub fn wait_until_empty(self) {
-        self.empty().wait(self.parity ^ 1);
+        self.empty().wait(!self.turns % 2);
     }
 
     #[inline(always)]
     pub fn wait_until_full(self) {
-        self.full().wait(self.parity);
+        self.full().wait(self.turns % 2);
     }
 
     #[inline(always)]
     pub fn wait_until_ready(self) {
-        self.barrier(self.converts.into()).wait(self.parity);
+        self.barrier(self.converts.into()).wait(self.turns % 2);
     }
 
     /// For a consumer whose `wgmma` reads the stage as the producers left it.

@@ -1,8 +1,11 @@
-//! Copies from global to shared memory that go on while the thread does other things.
+//! Copies between global and shared memory that go on while the thread does other things.
 
 #[cfg(target_arch = "nvptx64")]
 use core::arch::asm;
 use core::mem::MaybeUninit;
+
+#[cfg(not(target_arch = "nvptx64"))]
+use warpsmith_emulator::{async_copy, async_copy::Direction, tma};
 
 use super::Barrier;
 use crate::{Input, Shared};
@@ -74,17 +77,74 @@ impl TensorMap {
         }
     }
 
+    /// Starts to store a tile as the rectangle whose first element is at `start`, which is not negative. What
+    /// lies outside the tensor is left out. Those who wrote the tile call [`fence_async_proxy`] first, and nobody
+    /// writes it again, nor does the block end, before [`wait_for_stores`]. If it `streams`, L2 gives its lines up first.
+    ///
+    /// # Safety
+    /// The map is of an output, and no other thread has these elements.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn store_tiled(&self, start: [i32; 4], from: Shared<f32>, streams: bool) {
+        on! {
+            // SAFETY: the caller's promise; that the box fits and the tensor is alive is the launch's contract.
+            gpu => unsafe {
+                let policy: u64;
+                match streams {
+                    true => asm!("createpolicy.fractional.L2::evict_first.b64 {};", out(reg64) policy, options(pure, nomem)),
+                    false => asm!("createpolicy.fractional.L2::evict_normal.b64 {};", out(reg64) policy, options(pure, nomem)),
+                }
+                asm!(
+                    "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [{}, {{{}, {}, {}, {}}}], [{}], {};",
+                    in(reg64) self,
+                    in(reg32) start[0], in(reg32) start[1], in(reg32) start[2], in(reg32) start[3],
+                    in(reg32) from.address(0_u32), in(reg64) policy,
+                )
+            },
+            // SAFETY: as above.
+            emulator => unsafe { _ = streams; tma::store(from.address(0_u32), from.len() * 4, self.emulated(), start) },
+        }
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[track_caller]
+    fn emulated(&self) -> &tma::Map {
+        // SAFETY: for the emulator, the runtime stores a `Map` in the words, and zeros are one too.
+        let map = unsafe { &*self.0.as_ptr().cast::<tma::Map>() };
+        assert!(!map.base.is_null(), "a copy through TensorMap::UNUSED");
+        map
+    }
+
     #[cfg(not(target_arch = "nvptx64"))]
     #[track_caller]
     fn emulate(&self, start: [i32; 4], tap: Option<[u16; 2]>, to: Shared<f32>, full: Barrier) {
-        use warpsmith_emulator::tma;
-        // SAFETY: for the emulator, the runtime stores a `Map` in the words, and zeros are one too;
-        // that its tensor is alive is the launch's contract.
+        // SAFETY: that the tensor is alive is the launch's contract.
         unsafe {
-            let map = &*self.0.as_ptr().cast::<tma::Map>();
-            assert!(!map.base.is_null(), "a copy through TensorMap::UNUSED");
-            tma::copy(to.address(0_u32), to.len() * 4, map, start, tap, full.address);
-        }
+            tma::copy(to.address(0_u32), to.len() * 4, self.emulated(), start, tap, full.address)
+        };
+    }
+}
+
+/// `cp.async.bulk.commit_group`: this thread's [stores](TensorMap::store_tiled) since the last call become a group.
+#[inline(always)]
+#[track_caller]
+pub fn commit_stores() {
+    on! {
+        // SAFETY: it touches no memory.
+        gpu => unsafe { asm!("cp.async.bulk.commit_group;") },
+        emulator => async_copy::commit(Direction::ToGlobal),
+    }
+}
+
+/// `cp.async.bulk.wait_group.read`: waits until all of this thread's groups but the last `PENDING` have read
+/// their tiles. Only the next launch is sure to see what they store.
+#[inline(always)]
+#[track_caller]
+pub fn wait_for_stores<const PENDING: usize>() {
+    on! {
+        // SAFETY: it only waits.
+        gpu => unsafe { asm!("cp.async.bulk.wait_group.read {};", const PENDING) },
+        emulator => async_copy::wait(Direction::ToGlobal, PENDING),
     }
 }
 

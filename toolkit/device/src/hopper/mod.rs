@@ -10,7 +10,7 @@ pub mod mma;
 pub mod wgmma;
 
 pub use barrier::Barrier;
-pub use copy::{TensorMap, copy_async, fence_async_proxy};
+pub use copy::{TensorMap, commit_stores, copy_async, fence_async_proxy, wait_for_stores};
 
 /// The elements in a row of a tile.
 pub const TILE_WIDTH: u32 = 32;

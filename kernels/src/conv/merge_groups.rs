@@ -1,0 +1,73 @@
+//! Several narrow groups as one, whose weights are block-diagonal. Tensor cores multiply the zeros faster than
+//! fused multiply-adds skip them.
+
+use warpsmith_device::Element;
+use warpsmith_device::prelude::*;
+#[allow(unused_imports, reason = "a lower tier has none of these kernels")]
+use warpsmith_device::{bf16, f16};
+
+use crate::divisor::Divisor;
+use crate::epilogue::Epilogue;
+use crate::gemm::weight_or_gap;
+use crate::storage::{Load, LoadStore};
+
+/// The layer's groups have as many outputs as inputs, a multiple of four.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Merging {
+    pub taps: Divisor,
+    /// The channels of one of the layer's groups, and of a merged one.
+    pub narrow: Divisor,
+    pub wide: Divisor,
+}
+
+impl Merging {
+    /// Where the weights of a filter's tap start among a merged group's inputs.
+    #[inline(always)]
+    fn diagonal(&self, tap_of_all: u32) -> u32 {
+        let output = self.wide.div_rem(self.taps.div_rem(tap_of_all).0).1;
+        output - self.narrow.div_rem(output).1
+    }
+}
+
+/// A thread for each four elements of `merged`.
+#[kernel(hopper, instances(<bf16>, <f16>))]
+pub fn merge_weights<T: Element<Accumulator = f32>>(
+    w: Input<T>,
+    merging: Merging,
+    merged: Output<T>,
+) {
+    let index = 4 * thread::index_1d();
+    if index < merged.len() as u32 {
+        let (tap, input) = merging.wide.div_rem(index);
+        let input = input.wrapping_sub(merging.diagonal(tap));
+        let exists = input < merging.narrow.get();
+        let weights =
+            w.load_or_zeros::<4>(((tap * merging.narrow.get()).wrapping_add(input), exists));
+        // SAFETY: each thread has its own elements.
+        unsafe {
+            merged
+                .store_vector(index, weights.map(|weight| weight_or_gap(exists.then_some(weight))))
+        };
+    }
+}
+
+/// The layer's weight gradient, out of the merged one, in which each group's is transposed. A thread for each of its elements.
+#[kernel(hopper, instances(<f32>, <bf16>, <f16>))]
+pub fn diagonal_blocks<T: Element<Accumulator = f32>>(
+    merged: Input<f32>,
+    merging: Merging,
+    epilogue: Epilogue<T>,
+) {
+    let index = thread::index_1d();
+    if index < epilogue.out.len() as u32 {
+        let (tap, input) = merging.narrow.div_rem(index);
+        let (output, tap_of_filter) = merging.taps.div_rem(tap);
+        let ((group, column), wide) = (merging.wide.div_rem(output), merging.wide.get());
+        let row =
+            (group * merging.taps.get() + tap_of_filter) * wide + merging.diagonal(tap) + input;
+        let sum = merged.get(row * wide + column);
+        // SAFETY: each thread has its own element.
+        unsafe { epilogue.store([Some(index)], 0, [[sum]]) };
+    }
+}
