@@ -67,9 +67,8 @@ def overwrites_fragments(sass: str) -> bool:
             in_flight.clear()
         elif reader := re.search(r"HGMMA\S* R\d+, R(\d+),", line):
             in_flight.update(range(int(reader[1]), int(reader[1]) + 4))
-        elif writer := re.search(r"\*/ +(@\S+ +)?[A-Z]\S* R(\d+),", line):
-            if int(writer[2]) in in_flight:
-                return True
+        elif in_flight.intersection(map(int, re.findall(r"\*/ +(?:@\S+ +)?\S+ R(\d+),", line))):
+            return True
     return False
 
 

@@ -3,7 +3,7 @@
 use warpsmith_device::Input;
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::gemm::Store;
-use warpsmith_kernels::gemm::sm90::{DEPTH, MmaKind, Variant};
+use warpsmith_kernels::gemm::sm90::{MmaKind, Variant};
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_kernels::separable::simt::{Depthwise, separable_64};
 use warpsmith_kernels::separable::sm90::{SIDE, Squares, for_3x3, for_5x5, for_strided_3x3, under};
@@ -187,7 +187,6 @@ fn on_tensor_cores<T: Stored>(
     let squares = Squares {
         weights: weights.cast(),
         bias: bias.cast(),
-        gathered: if words <= DEPTH as usize / 2 { x.input().cast() } else { Input::EMPTY },
         input,
         pixels,
         clamp: clamp.cast().bounded(),

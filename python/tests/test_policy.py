@@ -38,36 +38,33 @@ def drawback(layer, dtype=torch.float32, layout=torch.channels_last):
     return report(accelerate(layer.to(dtype)), x)[0].reason
 
 
-def measured_ratio(family, is_tf32):
-    peer = "pytorch_tf32_us" if is_tf32 else "pytorch_us"
+def measured_ratio(family, precision):
     with FIGURES.open() as file:
         rows = [row for row in csv.DictReader(file) if re.match(family, row["name"])]
-    if is_tf32 and any(row["precision"] == "tf32" for row in rows):
-        precision, peer = "tf32", "pytorch_us"
-    else:
-        precision = "f32"
+    peer = "pytorch_us"
+    if precision == "tf32" and not any(row["precision"] == "tf32" for row in rows):
+        precision, peer = "f32", "pytorch_tf32_us"
     rows = [row for row in rows if row["precision"] == precision]
     return statistics.geometric_mean(float(row[peer]) / float(row["us"]) for row in rows)
 
 
-@pytest.mark.parametrize("is_tf32", [False, True])
+@pytest.mark.parametrize("precision", ["f32", "tf32", "bf16", "f16"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_layer_is_taken_only_where_its_family_was_quicker(family, is_tf32, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", is_tf32)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", is_tf32)
-    reason = drawback(FAMILIES[family]())
-    if is_tf32 and family.startswith(("gemm", "conv1x1")):
-        assert "in TF32" in reason
+def test_a_layer_is_taken_only_where_its_family_was_quicker(family, precision, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", precision == "tf32")
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", precision == "tf32")
+    dtype = {"bf16": torch.bfloat16, "f16": torch.float16}.get(precision, torch.float32)
+    reason = drawback(FAMILIES[family](), dtype)
+    if precision != "f32" and family.startswith(("gemm", "conv1x1")):
+        assert "plain matrix products" in reason
     else:
-        assert not reason and measured_ratio(family, is_tf32) > 1.1
+        assert not reason and measured_ratio(family, precision) > 1.1
 
 
 @pytest.mark.filterwarnings("ignore:warpsmith leaves")
 def test_what_has_no_figures_in_its_favour_stays(monkeypatch):
     layer = nn.Conv2d(8, 8, 3)
     assert "float64" in drawback(layer, torch.float64)
-    assert "16-bit" in drawback(layer, torch.bfloat16)
-    assert "16-bit" in drawback(layer, torch.float16)
     assert "channels-last" in drawback(layer, layout=torch.contiguous_format)
     layer.to(memory_format=torch.channels_last)
     assert not drawback(layer, layout=torch.contiguous_format)

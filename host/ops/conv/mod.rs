@@ -208,7 +208,13 @@ pub fn weight_gradient<T: Stored>(
     // A tile is usually 128 rows tall but may be narrow, so few output channels go across. And only A
     // has a quick way with an unaligned im2col view.
     let is_unaligned = !conv.is_pointwise() && !im2col::input(conv).is_vec4_aligned();
-    if is_unaligned || (weights.rows <= 64 && weights.rows < weights.columns) {
+    // Many groups fill the GPU without split-K, and a transposed result would go one element at a time.
+    let fills_short_tiles = T::IS_HALF
+        && matches!(main_loop, MainLoop::Sm90(_))
+        && conv.groups > 1
+        && weights.rows == 64;
+    if is_unaligned || (weights.rows <= 64 && weights.rows < weights.columns && !fills_short_tiles)
+    {
         multiply(gpu, main_loop, x, dy, store_transposed(epilogue, weights))
     } else {
         multiply(gpu, main_loop, dy, x, store(epilogue, weights))

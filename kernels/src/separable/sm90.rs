@@ -42,10 +42,7 @@ pub struct Squares {
     pub weights: Input<f32>,
     /// May be empty.
     pub bias: Input<f32>,
-    /// The input's words, if they are too few for TMA, which is slow to fill the rest of a step with zeros.
-    /// Otherwise it is empty.
-    pub gathered: Input<f32>,
-    /// A row for each square: those words, under a filter that moves a square at a time.
+    /// A row for each square: the input, under a filter that moves a square at a time.
     pub input: Im2col,
     /// The output as one channel, with a row for each square and a tap for each of its pixels.
     pub pixels: Im2col,
@@ -76,34 +73,6 @@ impl<'a, T: Element, const TAPS: u32, const STRIDE: u32> Patches<'a, T, TAPS, ST
         Self { squares, map, element: PhantomData }
     }
 
-    #[inline(always)]
-    fn gathers_patches(&self) -> bool {
-        T::IS_HALF && STRIDE == 1 && !self.squares.gathered.is_empty()
-    }
-
-    /// Two producer warps copy the first half of each pixel of a square's patch.
-    #[inline(always)]
-    fn gather(&self, warp: u32, tile: u32, stage: Shared<f32>) {
-        let (Squares { gathered, input, .. }, lane) = (self.squares, warp::lane_id());
-        let (corner, patch) =
-            (input.row(2 * tile + warp / 2), stage.part(warp / 2 * Self::LEN, Self::LEN));
-        let word = lane % 4 * 4;
-        wait_for_previous_launch();
-        for turn in 0..Self::WIDTH.pow(2).div_ceil(16) {
-            let pixel = 16 * turn + warp % 2 * 8 + lane / 4;
-            let (index, is_inside) =
-                input.probe(corner, input.place(0, pixel % Self::WIDTH, pixel / Self::WIDTH, word));
-            if pixel < Self::WIDTH.pow(2) {
-                copy_async::<4>(
-                    *gathered,
-                    (index, is_inside && word < input.pitch),
-                    patch,
-                    pixel * DEPTH + word,
-                );
-            }
-        }
-    }
-
     /// Where a converter warp's inputs start.
     #[inline(always)]
     fn inputs(warp: u32, stage: Shared<f32>) -> Shared<f32> {
@@ -131,24 +100,20 @@ impl<T: Element, const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, T, T
 
     #[inline(always)]
     fn gathers(&self) -> bool {
-        Self::FILTERS_LEN != 0 || self.gathers_patches()
+        Self::FILTERS_LEN != 0
     }
 
     #[inline(always)]
     fn load(&self, share: Share, tile: u32, step: u32, stage: Shared<f32>, full: Barrier) -> u32 {
         let (Squares { weights, bias, input, .. }, lane) = (self.squares, warp::lane_id());
         let warp = share.first;
-        if self.gathers_patches() {
-            self.gather(warp, tile, stage);
-            return 0;
-        }
         if warp < 2 && lane == 0 {
             let [x, y, image] = input.corner(2 * tile + warp);
             let patch = stage.part(warp * Self::LEN, Self::LEN);
             wait_for_previous_launch();
             self.map.copy_tiled([(step * DEPTH) as i32, x, y, image], patch, full);
         }
-        if Self::FILTERS_LEN != 0 {
+        if self.gathers() {
             wait_for_previous_launch();
             let (filters, len) =
                 (stage.part(2 * Self::LEN, Self::FILTERS_LEN), TAPS * TAPS * DEPTH);
@@ -177,9 +142,9 @@ impl<T: Element, const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, T, T
         let [first_pass, own] = if is_shallow { [lane / 16, lane % 16] } else { [0, lane] };
         let word = step * DEPTH + own;
         // Unless the stage brings them, the bias and the filter load while it fills.
-        let fetch = |from: Input<f32>, index: u32| match Self::FILTERS_LEN {
-            1.. => 0.0,
-            0 => from.get_or_zeros::<1>((index, index < from.len() as u32))[0],
+        let fetch = |from: Input<f32>, index: u32| match self.gathers() {
+            true => 0.0,
+            false => from.get_or_zeros::<1>((index, index < from.len() as u32))[0],
         };
         let mut bias = fetch(*bias, word);
         let mut filter: [f32; MOST_WEIGHTS] = from_fn(|tap| match tap as u32 {
@@ -187,7 +152,7 @@ impl<T: Element, const TAPS: u32, const STRIDE: u32> Loader for Patches<'_, T, T
             _ => 0.0,
         });
         let stage = full();
-        if Self::FILTERS_LEN != 0 {
+        if self.gathers() {
             let filters = stage.part(2 * Self::LEN, Self::FILTERS_LEN);
             bias = filters.get(TAPS * TAPS * DEPTH + lane);
             for tap in 0..TAPS * TAPS {

@@ -51,14 +51,12 @@ def drawback_on_a_gpu(layer: Layer, x: Tensor) -> str | None:
     dtype = computed_type(x, "cuda")
     if dtype == torch.float64:
         return "warpsmith is slower in float64"
-    if dtype != torch.float32:
-        return "warpsmith's 16-bit kernels have not been timed"
     if _tier(x.get_device()) != "hopper":
         return "only the kernels for the H100 and H200 have been measured as quicker"
     is_convolution = isinstance(layer, nn.Conv2d)
     is_product = not is_convolution or (layer.kernel_size == (1, 1) and layer.groups == 1)
-    if is_product and _allows_tf32(is_convolution):
-        return "in TF32, warpsmith's plain matrix products are slower"
+    if is_product and (dtype != torch.float32 or _allows_tf32(is_convolution)):
+        return "in TF32 and 16 bits, warpsmith's plain matrix products are hardly quicker"
     if is_convolution and not (x.dim() == 4 and any(map(is_channels_last, (x, layer.weight)))):
         return NOT_CHANNELS_LAST
     return None

@@ -56,7 +56,7 @@ impl Stream {
         output: Output<f32>,
         layout: &TensorMapLayout,
     ) -> Result<TensorMap> {
-        self.map_of(output.address(0_u32) as usize, output.len(), layout)
+        self.map_of(output.address(0_u32), output.len(), layout)
     }
 
     fn map_of(&self, address: usize, len: usize, layout: &TensorMapLayout) -> Result<TensorMap> {

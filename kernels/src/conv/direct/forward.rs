@@ -4,6 +4,7 @@
 //! weights are contiguous, which is the worst case for threads that each have other channels.
 
 use core::array::from_fn;
+use core::convert::identity;
 use core::ops::Range;
 
 use warpsmith_device::prelude::*;
@@ -162,11 +163,12 @@ fn convolve<
                 T::widen_all,
             )
         };
-        // Unrolled steps all load now, so that the wait for the weights hides theirs.
+        // Unrolled steps all load now, so that the wait for the weights hides theirs. Widening would wait at once.
         let preloaded: [_; MOST_UNROLLED_STEPS] = from_fn(|index| {
             (STRIDE != 0 && (index as u32) < steps).then(|| {
                 let (step, _) = slider.step(index as u32);
-                (load_step(&step, step.taps as usize), step.taps as usize)
+                let (taps, place) = (step.taps as usize, slider.inputs(&tile, &step));
+                (load::<T, T, N, MOST_INPUTS>(x, PIXELS + taps - 1, place, identity), taps)
             })
         });
         let (mut sums, mut earlier, mut first) = (zeros, zeros, 0);
@@ -185,7 +187,7 @@ fn convolve<
             if tile.exists && STRIDE != 0 {
                 for index in 0..MOST_UNROLLED_STEPS {
                     if let Some((inputs, taps)) = &preloaded[index] {
-                        stage.slide(&mut sums, inputs, (index as u32, *taps));
+                        stage.slide(&mut sums, &inputs.map(T::widen_all), (index as u32, *taps));
                     }
                 }
             } else if tile.exists {

@@ -9,9 +9,7 @@ use warpsmith_device::{Element, grid_dependency_sync};
 #[allow(unused_imports, reason = "a lower tier has none of these kernels")]
 use warpsmith_device::{bf16, f16};
 
-use super::{
-    PIXEL_BYTES, Patches, SIDE, THREADS, depth, each_product, for_each_line, own, own_part,
-};
+use super::{PIXEL_BYTES, Patches, SIDE, depth, each_product, for_each_line, own, own_part};
 use crate::divisor::Divisor;
 use crate::epilogue::Clamp;
 use crate::storage::Load;
@@ -122,7 +120,7 @@ pub type Kernel<T> = warpsmith_device::Kernel<(TensorMap, TensorMap, Patches, Di
 macro_rules! define_kernels {
     ($($name:ident: $taps:literal, $blocks:literal;)+) => {
         $(
-            #[kernel(hopper, starts_early, threads = THREADS, blocks = $blocks, instances(<f32>, <bf16>, <f16>))]
+            #[kernel(hopper, starts_early, threads = crate::conv::patches::THREADS, blocks = $blocks, instances(<f32>, <bf16>, <f16>))]
             pub fn $name<T: Element<Accumulator = f32>>(x: &TensorMap, y: &TensorMap, patches: Patches, channel_tiles: Divisor, filters: Filters<T>) {
                 convolve::<T, $taps>([x, y], &patches, channel_tiles, filters);
             }

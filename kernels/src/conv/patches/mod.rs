@@ -20,7 +20,7 @@ pub const SIDE: usize = 7;
 
 /// The most squares in a patch, and threads in a block.
 pub const MOST_SQUARES: usize = 4;
-const THREADS: u32 = 64 * MOST_SQUARES as u32;
+pub const THREADS: u32 = 64 * MOST_SQUARES as u32;
 
 /// What shared memory holds of each pixel.
 pub const PIXEL_BYTES: u32 = 128;

@@ -9,9 +9,7 @@ use warpsmith_device::{Element, grid_dependency_sync};
 #[allow(unused_imports, reason = "a lower tier has none of these kernels")]
 use warpsmith_device::{bf16, f16};
 
-use super::{
-    PIXEL_BYTES, Patches, SIDE, THREADS, depth, each_product, for_each_line, own, own_part,
-};
+use super::{PIXEL_BYTES, Patches, SIDE, depth, each_product, for_each_line, own, own_part};
 use crate::gemm::{GemmEpilogue, Store, TileScheduler, WorkTile};
 use crate::storage::Load;
 
@@ -138,7 +136,7 @@ pub type Kernel<T> = warpsmith_device::Kernel<(
 macro_rules! define_kernels {
     ($($name:ident: $taps:literal, $blocks:literal;)+) => {
         $(
-            #[kernel(hopper, starts_early, threads = THREADS, blocks = $blocks, instances(<f32>, <bf16>, <f16>))]
+            #[kernel(hopper, starts_early, threads = crate::conv::patches::THREADS, blocks = $blocks, instances(<f32>, <bf16>, <f16>))]
             pub fn $name<T: Element<Accumulator = f32>>(
                 x_map: &TensorMap,
                 dy_map: &TensorMap,
@@ -156,7 +154,7 @@ macro_rules! define_kernels {
         #[cfg(not(target_arch = "nvptx64"))]
         pub fn kernel<T: Element>(taps: usize) -> Option<(Kernel<T>, usize)> {
             match taps {
-                $($taps => $name::kernel().zip(Some($blocks * THREADS as usize)),)+
+                $($taps => $name::kernel().zip(Some($blocks * crate::conv::patches::THREADS as usize)),)+
                 _ => None,
             }
         }

@@ -151,11 +151,14 @@ where
     sums
 }
 
+#[cfg(not(target_arch = "nvptx64"))]
+type Parameters<T> = (Matrix<T>, Matrix<T>, TileScheduler, Store<T>);
+
 /// A kernel, with what the host must know to launch it.
 #[cfg(not(target_arch = "nvptx64"))]
 #[derive(Clone, Copy)]
 pub struct Variant<T: Element> {
-    pub kernel: warpsmith_device::Kernel<(Matrix<T>, Matrix<T>, TileScheduler, Store<T>)>,
+    pub kernel: warpsmith_device::Kernel<Parameters<T>>,
     /// The rows and columns of its work tiles.
     pub tile: [usize; 2],
     pub is_compensated: bool,
