@@ -114,7 +114,7 @@ pub fn gemv_8<T: Element>(
 }
 
 /// As [`gemv_1()`], for two rows of A at a time, of any length and alignment.
-#[kernel(threads = THREADS)]
+#[kernel(threads = THREADS, blocks = match size_of::<T>() { 2 => 3, 4 => 4, _ => 2 })]
 pub fn gemv_unaligned<T: Element>(
     a: Input<T>,
     b: Input<T>,

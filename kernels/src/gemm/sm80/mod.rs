@@ -169,7 +169,7 @@ pub struct Variant<T: Element> {
 /// Defines a kernel for each tile, and a list of those that are built for a type. Each is launched with a block
 /// of [`THREADS`] for each work tile, and [`SHARED_BYTES`].
 macro_rules! variants {
-    ($($name:ident: $rows:literal x $columns:literal, $compensated:literal, $blocks:literal, $types:tt;)+) => {
+    ($($name:ident: $rows:literal x $columns:literal, $compensated:literal, $blocks:expr, $types:tt;)+) => {
         $(
             #[kernel(ampere, threads = THREADS, blocks = $blocks, instances $types)]
             pub fn $name<T: Element<Accumulator = f32>>(a: Matrix<T>, b: Matrix<T>, scheduler: TileScheduler, store: Store<T>) {
@@ -191,9 +191,10 @@ macro_rules! variants {
     };
 }
 
-// The tile, whether it compensates, and the blocks that must fit. Error compensation's second set of sums leaves no registers for the largest tile.
+// The tile, whether it compensates, and the blocks that must fit without spills. Error compensation's
+// second set of sums leaves no registers for the largest tile.
 variants! {
-    mma_64x64: 64 x 64, false, 4, (<f32>, <bf16>, <f16>);
+    mma_64x64: 64 x 64, false, if size_of::<T>() == 4 { 4 } else { 3 }, (<f32>, <bf16>, <f16>);
     mma_128x64: 128 x 64, false, 3, (<f32>, <bf16>, <f16>);
     mma_128x128: 128 x 128, false, 2, (<f32>, <bf16>, <f16>);
     mma_compensated_64x64: 64 x 64, true, 3, (<f32>);
