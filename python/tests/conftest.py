@@ -2,13 +2,14 @@ import pytest
 import torch
 from common import needs_gpu
 
-from warpsmith.torch import _kernels
+from warpsmith.torch import _kernels, _repeats
 
 
 @pytest.fixture(autouse=True)
 def seeded_and_exact(monkeypatch):
     torch.manual_seed(1)
     torch.compiler.reset()
+    _repeats._checked.clear()
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
 

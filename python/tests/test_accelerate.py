@@ -29,7 +29,8 @@ def test_torchvisions_networks_take_pytorchs_step(name, device, launches):
         network = get_model(name, num_classes=10)
     theirs, ours = pair(network.to_empty(device="cpu"), device)
     ours.to(memory_format=torch.channels_last)
-    x = pictures(device, 32)
+    # In smaller pictures the last batch norms would see three values, and magnify every rounding.
+    x = pictures(device, 48)
     assert_near(step(ours, x), step(theirs, x), 1e-8)
     layers = sum(isinstance(layer, nn.Conv2d | nn.Linear) for layer in theirs.modules())
     assert launches.count("backward") == layers

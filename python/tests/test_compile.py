@@ -4,7 +4,7 @@ import pytest
 import torch
 from common import assert_near, small_network, step, with_statistics
 
-from warpsmith.torch import accelerate
+from warpsmith.torch import accelerate, report
 
 
 def compiled(device, force=True, **options):
@@ -32,6 +32,10 @@ def test_one_graph_takes_any_batch(device, launches):
 def test_a_graph_under_autocast_computes_as_an_eager_call(force, device, launches):
     _, ours = compiled(device, force, backend="aot_eager")
     x = torch.randn(3, 3, 8, 8, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        layers = report(ours._orig_mod, x)
     found, expected = (step(network, x, torch.bfloat16) for network in (ours, ours._orig_mod))
-    assert found[0].dtype == torch.bfloat16 and launches.count("backward") == 8 * force
+    taken = sum(layer.on_warpsmith for layer in layers)
+    assert taken == 4 if force else taken < 4
+    assert found[0].dtype == torch.bfloat16 and launches.count("backward") == 2 * taken
     assert_near(found, expected, 2e-2)

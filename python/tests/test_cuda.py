@@ -146,4 +146,4 @@ def test_an_h100_takes_a_channels_last_model_unforced_and_compiled(launches):
         assert_near(step(network, x), step(theirs, x), 1e-4)
     assert launches.count("backward") == 8
     with torch.autocast("cuda", torch.bfloat16):
-        assert not any(layer.on_warpsmith for layer in report(ours, x))
+        assert [layer.name for layer in report(ours, x) if layer.on_warpsmith] == ["0", "3"]

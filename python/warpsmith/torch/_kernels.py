@@ -22,9 +22,9 @@ HOST_DEVICE = "cpu"
 
 
 def allows_tf32(is_convolution: bool) -> bool:
-    """The older `allow_tf32` switches write these, and raise if read after a mix of both."""
-    switch = torch.backends.cudnn.conv if is_convolution else torch.backends.cuda.matmul  # type: ignore[attr-defined]
-    return bool(switch.fp32_precision == "tf32")
+    """By `fp32_precision`. The older `allow_tf32` switches write that, and raise after a mix of both."""
+    kind = "conv" if is_convolution else "matmul"
+    return torch._C._get_fp32_precision_getter("cuda", kind) == "tf32"
 
 
 def conv2d(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as module_base
 
-from . import _functional
-from ._policy import NOT_CHANNELS_LAST, reason_to_stay
+from . import _functional, _repeats
+from ._policy import NOT_CHANNELS_LAST, is_left_in_tf32, reason_to_stay
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -51,6 +51,13 @@ class Conv2d(Swapped, nn.Conv2d):
     is_forced = False
 
     def forward(self, input: Tensor) -> Tensor:
+        # The two commonest answers come first, and cost the least.
+        if not self.is_forced and is_left_in_tf32(self):
+            return self._conv_forward(input, self.weight, self.bias)
+        if not torch.compiler.is_compiling():
+            y = _repeats.conv2d(self, input, self.is_forced)
+            if y is not None:
+                return y
         reason = reason_to_stay(self, input, self.is_forced)
         if reason:
             if not torch.compiler.is_compiling() and reason == NOT_CHANNELS_LAST:

@@ -62,7 +62,7 @@ def _needs_pytorch(dy: Tensor) -> bool:
     return not (torch.compiler.is_compiling() or torch._C._has_storage(dy))
 
 
-def _conv2d_gradients(
+def conv2d_gradients(
     dy: Tensor,
     wanted: Sequence[bool],
     x: Tensor,
@@ -118,11 +118,11 @@ def _separable_gradients(
     if activation:
         between = torch.nn.functional.hardtanh(between, 0.0, top)
     second = between, mix, second_bias, (1, 1), (0, 0), (1, 1), 1
-    dz, dmix, dsecond = _conv2d_gradients(dy, (True, wanted[2], wanted[4]), *second)
+    dz, dmix, dsecond = conv2d_gradients(dy, (True, wanted[2], wanted[4]), *second)
     assert dz is not None
     if activation:
         dz = torch.ops.aten.hardtanh_backward(dz, between, 0.0, top)
-    dx, dfilters, dfirst = _conv2d_gradients(dz, (wanted[0], wanted[1], wanted[3]), *first)
+    dx, dfilters, dfirst = conv2d_gradients(dz, (wanted[0], wanted[1], wanted[3]), *first)
     return dx, dfilters, dmix, dfirst, dsecond
 
 
@@ -130,7 +130,7 @@ conv2d = define_differentiable(
     f"conv2d(Tensor input, Tensor weight, Tensor? bias, {_WINDOW}, int groups) -> Tensor",
     _kernels.conv2d,
     _outputs.conv2d,
-    _conv2d_gradients,
+    conv2d_gradients,
 )
 linear = define_differentiable(
     "linear(Tensor input, Tensor weight, Tensor? bias) -> Tensor",

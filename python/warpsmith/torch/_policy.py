@@ -42,13 +42,18 @@ def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
     return (None if is_forced else drawback(layer, x)) or obstacle(layer, x)
 
 
+def is_left_in_tf32(layer: nn.Conv2d) -> bool:
+    """One of the drawbacks, which is quick to tell."""
+    return layer.kernel_size == (1, 1) and layer.groups == 1 and _allows_tf32(True)
+
+
 def drawback(layer: Layer, x: Tensor) -> str | None:
     """Why docs/performance.md does not show that warpsmith is quicker, if it does not."""
     return drawback_on_a_gpu(layer, x) if x.is_cuda else "warpsmith has been timed only on a GPU"
 
 
 def drawback_on_a_gpu(layer: Layer, x: Tensor) -> str | None:
-    dtype = computed_type(x, "cuda")
+    dtype = computed_type(x)
     if dtype == torch.float64:
         return "warpsmith is slower in float64"
     if _tier(x.get_device()) != "hopper":
@@ -57,7 +62,9 @@ def drawback_on_a_gpu(layer: Layer, x: Tensor) -> str | None:
     is_product = not is_convolution or (layer.kernel_size == (1, 1) and layer.groups == 1)
     if is_product and (dtype != torch.float32 or _allows_tf32(is_convolution)):
         return "in TF32 and 16 bits, warpsmith's plain matrix products are hardly quicker"
-    if is_convolution and not (x.dim() == 4 and any(map(is_channels_last, (x, layer.weight)))):
+    if is_convolution and not (
+        x.dim() == 4 and (is_channels_last(x) or is_channels_last(layer.weight))
+    ):
         return NOT_CHANNELS_LAST
     return None
 
@@ -67,15 +74,14 @@ def obstacle(layer: Layer, x: Tensor) -> str | None:
     weight, bias = layer.weight, layer.bias
     if not (x.is_cpu or (x.is_cuda and _tier(x.get_device()))):
         return "warpsmith has no kernels for its device"
-    device = "cuda" if x.is_cuda else "cpu"
-    dtype = computed_type(x, device)
+    device, dtype = x.device, computed_type(x)
     for tensor in (x, weight) if bias is None else (x, weight, bias):
         if type(tensor) not in PLAIN_TYPES or tensor.layout != torch.strided or tensor.is_nested:
             return "one of its tensors is no plain, dense one"
-        if dtype not in DTYPES or computed_type(tensor, device) != dtype:
-            return "its tensors are not of one floating type that warpsmith has"
-        if tensor.device != x.device:
+        if tensor.device != device:
             return "its tensors are on different devices"
+        if dtype not in DTYPES or (tensor is not x and computed_type(tensor) != dtype):
+            return "its tensors are not of one floating type that warpsmith has"
     if weight.numel() == 0:
         return "its weight is empty"
     if _is_exporting() or (not torch.compiler.is_compiling() and _is_transformed()):

@@ -45,15 +45,14 @@ def define_differentiable(
 
     torch.library.register_autograd(operator, differentiate, setup_context=save, lib=_LIBRARY)
     for device in ("cpu", "cuda"):
-        cast = functools.partial(_autocast, operator, device)
-        _LIBRARY.impl(name, cast, f"Autocast{device.upper()}")
+        casting = functools.partial(_autocast, operator, count, device)
+        _LIBRARY.impl(name, casting, f"Autocast{device.upper()}")
 
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         save(ctx, arguments)
         return kernel(*arguments)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
-    function: Any = type(f"Warpsmith{name.title()}", (torch.autograd.Function,), methods)
+    record = recorder(name, forward, differentiate)
 
     def call(*arguments: Any) -> Tensor:
         if torch.compiler.is_compiling():
@@ -63,17 +62,26 @@ def define_differentiable(
         elif not is_plain(arguments[:count]):
             run = operator
         else:
-            run = function.apply if torch.is_grad_enabled() else kernel
+            run = record if torch.is_grad_enabled() else kernel
+            if torch._C._is_any_autocast_enabled():
+                arguments = *cast(arguments[:count]), *arguments[count:]
         y: Tensor = run(*arguments)
         return y
 
     return call
 
 
-def is_plain(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether the dispatcher would only record a call for autograd and run its kernel.
+def recorder(name: str, forward: Callable[..., Tensor], backward: Callable[..., Any]) -> Any:
+    """Calls an `autograd.Function`, past its steps for `torch.func`, whose calls never come here."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"Warpsmith{name.title()}", (torch.autograd.Function,), methods)
+    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
 
-    Its way there passes through Python twice, which costs more than the kernel of a small layer.
+
+def is_plain(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether the dispatcher would only cast a call, record it for autograd and run its kernel.
+
+    Its way there passes through Python up to three times, which costs more than the kernel of a small layer.
     """
     for tensor in tensors:
         if tensor is not None and not (
@@ -83,25 +91,33 @@ def is_plain(tensors: Sequence[Tensor | None]) -> bool:
             and not (tensor.is_nested or tensor.is_neg())
         ):
             return False
-    return not (
-        torch._C._is_any_autocast_enabled()
-        or torch._C._is_torch_function_mode_enabled()
+    return not is_intercepted()
+
+
+def is_intercepted() -> bool:
+    """Whether a mode, a transform or a tracer wants to see each operator."""
+    return bool(
+        torch._C._is_torch_function_mode_enabled()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
 
 
-def computed_type(tensor: Tensor, device: str) -> torch.dtype:
-    """What autocast makes of a convolution's or a product's operand."""
-    is_cast = tensor.is_floating_point() and tensor.dtype != torch.float64
-    if is_cast and torch.is_autocast_enabled(device):
+def computed_type(tensor: Tensor) -> torch.dtype:
+    """What autocast makes of a convolution's or a product's operand, on the CPU or a GPU."""
+    dtype, device = tensor.dtype, "cuda" if tensor.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and dtype.is_floating_point and dtype != torch.float64:
         return torch.get_autocast_dtype(device)
-    return tensor.dtype
+    return dtype
 
 
-def _autocast(operator: Callable[..., Tensor], device: str, *arguments: Any) -> Tensor:
+def cast(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.type(computed_type(tensor)) for tensor in tensors]
+
+
+def _autocast(operator: Callable[..., Tensor], count: int, device: str, *arguments: Any) -> Tensor:
     """`torch.library.register_autocast` would fix the type, which here is the context's."""
-    cast = [a.to(computed_type(a, device)) if isinstance(a, Tensor) else a for a in arguments]
+    tensors = cast(arguments[:count])
     with torch.autocast(device, enabled=False):
-        return operator(*cast)
+        return operator(*tensors, *arguments[count:])
