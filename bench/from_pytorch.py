@@ -83,18 +83,23 @@ class Bench:
             torch.manual_seed(1)
             return network(x)
 
-        with autocast, torch.no_grad():
-            layers, error = report(networks[1], x), difference(*map(logits, networks))
-        note = f"{sum(layer.on_warpsmith for layer in layers)} of {len(layers)} layers; {error}"
+        def note() -> str:
+            with autocast, torch.no_grad():
+                layers, error = report(networks[1], x), difference(*map(logits, networks))
+            return f"{sum(layer.on_warpsmith for layer in layers)} of {len(layers)} layers; {error}"
+
         calls: list[Call] = [
             partial(step, network, torch.optim.SGD(network.parameters(), 1e-3, 0.9, fused=True))
             for network in networks
         ]
         if self.device == "cuda":
             times = list(map(replayed_microseconds, calls))
-            yield self.row(f"step/{name}/{setting}, graph", times, target, note)
+            # A graph takes small layers too, as any stream but the default one does.
+            with torch.cuda.stream(torch.cuda.Stream()):
+                in_graph = note()
+            yield self.row(f"step/{name}/{setting}, graph", times, target, in_graph)
         times = self.wall_microseconds(calls, STEPS_IN_A_LOOP)
-        yield self.row(f"step/{name}/{setting}, eager", times, EAGER_TARGET, note)
+        yield self.row(f"step/{name}/{setting}, eager", times, EAGER_TARGET, note())
 
     def call_costs(self, force: bool) -> Iterator[str]:
         """A layer so small that the host sets the pace. Unforced, it stays with PyTorch."""

@@ -4,7 +4,7 @@ import pytest
 import torch
 from common import assert_near, small_network, step, with_statistics
 
-from warpsmith.torch import accelerate, report
+from warpsmith.torch import _policy, accelerate, report
 
 
 def compiled(device, force=True, **options):
@@ -29,7 +29,8 @@ def test_one_graph_takes_any_batch(device, launches):
 
 
 @pytest.mark.parametrize("force", [True, False])
-def test_a_graph_under_autocast_computes_as_an_eager_call(force, device, launches):
+def test_a_graph_under_autocast_computes_as_an_eager_call(force, device, launches, monkeypatch):
+    monkeypatch.setattr(_policy, "CALL_MICROSECONDS", 0)
     _, ours = compiled(device, force, backend="aot_eager")
     x = torch.randn(3, 3, 8, 8, device=device)
     with torch.autocast(device, torch.bfloat16):

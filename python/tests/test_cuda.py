@@ -1,6 +1,8 @@
 """What only a GPU can show: streams, graphs, and that nothing waits or passes through the host."""
 
 import copy
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -136,14 +138,45 @@ def test_tensors_on_two_devices_are_refused():
         conv2d(torch.ones(1, 1, 2, 2, device="cuda:0"), torch.ones(1, 1, 1, 1))
 
 
-def test_an_h100_takes_a_channels_last_model_unforced_and_compiled(launches):
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("the GPU is no H100 or H200")
+needs_hopper = pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0),
+    reason="the GPU is no H100 or H200",
+)
+
+
+@needs_hopper
+def test_an_h100_takes_a_small_model_compiled_or_off_the_default_stream(launches):
     theirs = with_statistics(small_network()).cuda()
     ours = accelerate(copy.deepcopy(theirs)).to(memory_format=torch.channels_last)
     x = channels_last(torch.randn(3, 3, 8, 8, device="cuda"))
-    for network in (ours, torch.compile(ours, fullgraph=True)):
-        assert_near(step(network, x), step(theirs, x), 1e-4)
-    assert launches.count("backward") == 8
-    with torch.autocast("cuda", torch.bfloat16):
-        assert [layer.name for layer in report(ours, x) if layer.on_warpsmith] == ["0", "3"]
+    expected = step(theirs, x)
+    for network, taken in ((ours, 0), (torch.compile(ours, fullgraph=True), 4)):
+        assert_near(step(network, x), expected, 1e-4)
+        assert launches.count("backward") == taken
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert_near(step(ours, x), expected, 1e-4)
+        assert launches.count("backward") == 8
+        with torch.autocast("cuda", torch.bfloat16):
+            assert [layer.name for layer in report(ours, x) if layer.on_warpsmith] == ["0", "3"]
+
+
+CAPTURE_FIRST = """
+import torch, warpsmith
+layer = torch.nn.Conv2d(8, 8, 3, groups=8).to("cuda", memory_format=torch.channels_last)
+x = torch.randn(2, 8, 9, 9, device="cuda").to(memory_format=torch.channels_last)
+expected, graph = warpsmith.torch.accelerate(layer)(x), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    found = layer(x)
+graph.replay()
+torch.testing.assert_close(found, expected)
+print(expected.grad_fn.name(), found.grad_fn.name())
+"""
+
+
+@needs_hopper
+def test_a_capture_loads_the_kernels_that_its_warm_up_left_to_pytorch():
+    run = subprocess.run(
+        [sys.executable, "-c", CAPTURE_FIRST], check=False, capture_output=True, text=True
+    )
+    assert run.stdout.split() == ["ConvolutionBackward0", "WarpsmithConv2DBackward"], run.stderr

@@ -72,6 +72,27 @@ def test_what_has_no_figures_in_its_favour_stays(monkeypatch):
     assert "H100" in drawback(layer)
 
 
+@pytest.mark.parametrize(
+    "layer, size, allows_tf32, is_taken",
+    [
+        (nn.Conv2d(96, 96, 3, groups=96), 112, True, True),
+        (nn.Conv2d(960, 960, 3, groups=960), 7, True, False),
+        (nn.Conv2d(3, 64, 7, stride=2), 224, True, True),
+        (nn.Conv2d(128, 128, 3), 28, True, False),
+        (nn.Conv2d(128, 128, 3), 28, False, True),
+        (nn.Conv2d(512, 128, 1), 28, False, True),
+    ],
+)
+def test_an_eager_call_must_save_what_it_costs(layer, size, allows_tf32, is_taken, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allows_tf32)
+    x = torch.empty(64, layer.in_channels, size, size, memory_format=torch.channels_last)
+    assert _policy.reason_to_stay(layer, x, False) is None
+    monkeypatch.setattr(_policy, "is_on_default_stream", lambda _: True)
+    assert _policy.reason_to_stay(layer, x, False) == (None if is_taken else _policy.TOO_SMALL)
+    assert _policy.reason_to_stay(layer, x[:1], False) == _policy.TOO_SMALL
+    assert _policy.reason_to_stay(layer, x[:1], True) is None
+
+
 def test_a_model_that_is_not_channels_last_gets_one_warning(monkeypatch):
     monkeypatch.setattr(_modules, "_is_advised", False)
     with pytest.warns(UserWarning, match="channels_last") as warnings:

@@ -53,7 +53,7 @@ class Conv2d(Swapped, nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         # The two commonest answers come first, and cost the least.
         if not self.is_forced and is_left_in_tf32(self):
-            return self._conv_forward(input, self.weight, self.bias)
+            return super().forward(input)
         if not torch.compiler.is_compiling():
             y = _repeats.conv2d(self, input, self.is_forced)
             if y is not None:

@@ -4,6 +4,8 @@ It is decided at each call, since a model is moved, cast and run under other swi
 `accelerate`.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -17,6 +19,10 @@ Layer = nn.Conv2d | nn.Linear
 
 MOST_ELEMENTS = 2 * 10**9
 
+# What a layer's way through Python adds to an eager step, on a slow host.
+CALL_MICROSECONDS = 150
+
+TOO_SMALL = "in an eager loop its call would cost more than it saves; a CUDA graph takes it"
 NOT_CHANNELS_LAST = "it is not channels-last, and the copies that this needs have not been timed"
 
 
@@ -39,7 +45,31 @@ def _is_exporting() -> bool:
 def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
     if type(x) not in PLAIN_TYPES:
         return "its input is no plain tensor"
-    return (None if is_forced else drawback(layer, x)) or obstacle(layer, x)
+    if is_forced:
+        return obstacle(layer, x)
+    if reason := drawback(layer, x) or obstacle(layer, x):
+        return reason
+    is_eager = not torch.compiler.is_compiling() and is_on_default_stream(x)
+    return TOO_SMALL if is_eager and saved_microseconds(layer, x) < CALL_MICROSECONDS else None
+
+
+def is_on_default_stream(x: Tensor) -> bool:
+    """A CUDA graph is never captured there, and as a rule not warmed up there either."""
+    return x.is_cuda and torch._C._cuda_getCurrentRawStream(x.get_device()) == 0
+
+
+def saved_microseconds(layer: Layer, x: Tensor) -> float:
+    """Roughly what warpsmith saves an H100 in the layer's three passes."""
+    weight, dtype = layer.weight, computed_type(x)
+    is_convolution = isinstance(layer, nn.Conv2d)
+    groups, stride = (layer.groups, layer.stride) if isinstance(layer, nn.Conv2d) else (1, ())
+    pixels = x.numel() / (weight.shape[1] * groups * math.prod(stride))
+    is_exact = dtype == torch.float32 and not _allows_tf32(is_convolution)
+    by_products = pixels * weight.numel() / (1e7 if is_exact else 3e8)
+    if groups == 1 and weight.shape[1] >= 8:
+        return by_products
+    # Memory sets the pace, and PyTorch takes about twice as long as that needs.
+    return max(by_products, (x.numel() + pixels * len(weight)) * dtype.itemsize / 6.7e5)
 
 
 def is_left_in_tf32(layer: nn.Conv2d) -> bool:

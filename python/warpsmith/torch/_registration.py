@@ -75,7 +75,7 @@ def recorder(name: str, forward: Callable[..., Tensor], backward: Callable[..., 
     """Calls an `autograd.Function`, past its steps for `torch.func`, whose calls never come here."""
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"Warpsmith{name.title()}", (torch.autograd.Function,), methods)
-    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined]
+    return super(torch.autograd.Function, function).apply
 
 
 def is_plain(tensors: Sequence[Tensor | None]) -> bool:

@@ -1,8 +1,8 @@
 """A short way for an eager convolution that is like an earlier one.
 
 An eager step often waits for Python and not for the GPU. All that the policy and the checks ask of a
-call follows from its tensors' metadata, its layer's options and two switches, so their answer is
-kept. Only dense, channels-last tensors come this way.
+call follows from its tensors' metadata, its layer's options, the stream and two switches, so their
+answer is kept. Only dense, channels-last tensors come this way.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 
 from . import _kernels, _outputs
 from ._operators import conv2d_gradients
-from ._policy import reason_to_stay
+from ._policy import TOO_SMALL, is_on_default_stream, reason_to_stay
 from ._registration import PLAIN_TYPES, cast, is_intercepted, is_plain, recorder
 
 MOST_KEPT = 4096
@@ -29,7 +29,8 @@ class Checked(NamedTuple):
     is_cast: bool
 
 
-_checked: dict[Metadata, Checked | None] = {}
+# `TOO_SMALL` stays with PyTorch, and `None` takes the long way.
+_checked: dict[Metadata, Checked | str | None] = {}
 
 
 def conv2d(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Tensor | None:
@@ -45,6 +46,7 @@ def conv2d(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Tensor | None:
         (layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode, is_forced),
         torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device),
         _kernels.allows_tf32(True),
+        is_on_default_stream(x),
     )
     try:
         checked = _checked[key]
@@ -57,6 +59,8 @@ def conv2d(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Tensor | None:
         return None
     if checked is None:
         return None
+    if isinstance(checked, str):
+        return nn.Conv2d.forward(layer, x)
     tensors = cast((x, weight, bias)) if checked.is_cast else (x, weight, bias)
     y: Tensor = _record(*tensors, checked)
     return y
@@ -68,11 +72,13 @@ def _metadata(tensor: Tensor) -> Metadata:
     return tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.is_neg()
 
 
-def _check(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Checked | None:
-    tensors = x, layer.weight, layer.bias
+def _check(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Checked | str | None:
+    tensors, reason = (x, layer.weight, layer.bias), reason_to_stay(layer, x, is_forced)
+    if reason == TOO_SMALL:
+        return reason
     is_simple = (
         is_plain(tensors)
-        and not reason_to_stay(layer, x, is_forced)
+        and not reason
         and layer.padding_mode == "zeros"
         and not isinstance(layer.padding, str)
         and all(t.is_contiguous(memory_format=torch.channels_last) for t in tensors[:2])

@@ -119,4 +119,5 @@ functions! {
     cuTexObjectDestroy(CUtexObject);
     cuTexObjectGetResourceDesc(*mut CUDA_RESOURCE_DESC, CUtexObject);
     cuTexObjectGetResourceViewDesc(*mut CUDA_RESOURCE_VIEW_DESC, CUtexObject);
+    cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
 }

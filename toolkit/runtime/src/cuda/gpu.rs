@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use cust::context::{CurrentContext, ResourceLimit};
 use cust::error::CudaError;
 use cust::module::{Module, ModuleJitOption, OptLevel};
-use cust::sys::{self, CUfunction_attribute, CUjit_option};
+use cust::sys::{self, CUfunction_attribute, CUjit_option, CUstreamCaptureMode};
 use parking_lot::RwLock;
 
 use super::context::{Context, Entered};
@@ -108,7 +108,7 @@ impl Gpu {
             let _no_capture = CAPTURE.lock();
             // Another thread may have loaded it meanwhile.
             if !is_loaded() {
-                let loaded = self.load(kernel)?;
+                let loaded = despite_captures(|| self.load(kernel))?;
                 self.modules.write().insert(kernel, loaded);
             }
         }
@@ -198,4 +198,15 @@ pub(super) fn refusal(ptx: &str) -> String {
         status
     };
     format!("{status:?}\n{}", String::from_utf8_lossy(&log).trim_end_matches('\0'))
+}
+
+/// Another library's capture, such as PyTorch's, forbids loading a module, unless the thread says that it knows better.
+fn despite_captures<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: it swaps `mode` with this thread's.
+    let mut exchange =
+        || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }.to("load a kernel");
+    exchange()?;
+    let outcome = work();
+    exchange().and(outcome)
 }
