@@ -35,6 +35,7 @@ TUNED = {
     r"mma_\w+_f32": [r"HMMA\.1688\S*TF32"],
     r"mma_(compensated|\w+_bf16)": [r"HMMA\.16816\S*BF16"],
     r"mma_\w+_f16": [r"HMMA\.16816\.F32 "],
+    r"sliced_": ["HMMA", r"LDG\S*\.128"],
     r"ladder_(ldmatrix|multi_stage)": [r"HMMA\.1688\S*TF32", "LDSM"],
     r"dmma_": ["DMMA", "UTMALDG", "USETMAXREG"],
     r"(dense|conv|conv1x1|separable)_(relu|input_gradient|weight_gradient)": [r"LDS\.(U\.)?128"],

@@ -61,6 +61,11 @@ impl Hardware {
 }
 
 impl Rates {
+    /// The blocks with so much shared memory that fit on a multiprocessor. The driver adds 1 KiB to each.
+    pub fn room_for_blocks(self, shared_bytes: u32) -> usize {
+        (self.shared_kib << 10) / (shared_bytes as usize + 1024)
+    }
+
     /// Error compensation takes two tensor-core products for each one, and several instructions for each operand.
     pub fn favours_compensation(self) -> bool {
         self.tf32 > 2 * self.f32

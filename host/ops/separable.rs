@@ -3,7 +3,7 @@
 use warpsmith_device::Input;
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::gemm::Store;
-use warpsmith_kernels::gemm::sm90::{MmaKind, Variant};
+use warpsmith_kernels::gemm::sm90::Variant;
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_kernels::separable::simt::{Depthwise, separable_64};
 use warpsmith_kernels::separable::sm90::{SIDE, Squares, for_3x3, for_5x5, for_strided_3x3, under};
@@ -40,11 +40,9 @@ pub fn forward<T: Stored>(
     let depthwise = first_stage(separable, x, weights);
     // The fused kernels read the filters and the bias as words.
     let has_words = !T::IS_HALF || depthwise.weights.is_aligned() && depthwise.bias.is_aligned();
-    let variants = match main_loop {
-        MainLoop::Sm90(mma) if x.is_aligned() && has_words => tensor_core_variants(mma, conv),
-        _ => Vec::new(),
-    };
-    let is_slow = match variants.iter().map(|variant| variant.columns).max() {
+    let variants = tensor_core_variants(main_loop, conv).filter(|_| x.is_aligned() && has_words);
+    let widest_tile = variants.clone().map(|variant| variant.columns).max();
+    let is_slow = match widest_tile {
         Some(widest_tile) => is_wasteful::<T>(gpu, widest_tile as usize, separable),
         None if main_loop.is_one_product() && conv.outputs.is_multiple_of(4) => true,
         None => {
@@ -59,7 +57,7 @@ pub fn forward<T: Stored>(
     }
     let result = store(parameter(epilogue, y), im2col::output(&pointwise));
     let (b, rows) = (Operand::new(weights.pointwise, im2col::weights(&pointwise)), pointwise.batch);
-    match variants.is_empty() {
+    match widest_tile.is_none() {
         true => simt::launch(gpu, (separable_64::kernel(), None), (depthwise, rows), b, result),
         false => on_tensor_cores(gpu, variants, conv, (x, depthwise), b, result),
     }
@@ -71,18 +69,18 @@ fn has_whole_vectors(conv: &Conv, len: usize) -> bool {
 }
 
 /// The tensor-core kernels that take this depthwise stage.
-fn tensor_core_variants<T: Stored>(mma: MmaKind, conv: &Conv) -> Vec<Variant<Squares, T>> {
-    let [height, width] = [conv.height, conv.width]
+fn tensor_core_variants<T: Stored>(
+    main_loop: MainLoop,
+    conv: &Conv,
+) -> impl Iterator<Item = Variant<Squares, T>> + Clone {
+    let filters = [conv.height, conv.width]
         .map(|Axis { taps, stride, dilation, .. }| (taps, stride, dilation));
-    let mut variants = match width {
-        _ if height != width || !has_whole_vectors(conv, T::LANES) => Vec::new(),
-        (3, 1, 1) => Vec::from_iter(for_3x3()),
-        (3, 2, 1) => Vec::from_iter(for_strided_3x3()),
-        (5, 1, 1) => Vec::from_iter(for_5x5()),
-        _ => Vec::new(),
-    };
-    variants.retain(|variant| variant.mma == mma);
-    variants
+    let has_vectors = has_whole_vectors(conv, T::LANES);
+    let is = |taps, stride| has_vectors && filters == [(taps, stride, 1); 2];
+    (is(3, 1).then(for_3x3).into_iter().flatten())
+        .chain(is(3, 2).then(for_strided_3x3).into_iter().flatten())
+        .chain(is(5, 1).then(for_5x5).into_iter().flatten())
+        .filter(move |variant| main_loop == MainLoop::Sm90(variant.mma))
 }
 
 /// The depthwise stage as a kernel takes it.
@@ -157,7 +155,7 @@ fn in_two_stages<T: Stored>(
 
 fn on_tensor_cores<T: Stored>(
     gpu: &Gpu,
-    variants: Vec<Variant<Squares, T>>,
+    variants: impl Iterator<Item = Variant<Squares, T>>,
     conv: &Conv,
     (x, Depthwise { weights, bias, clamp, .. }): (Slice<T>, Depthwise<T>),
     b: Operand<T>,
@@ -191,5 +189,5 @@ fn on_tensor_cores<T: Stored>(
         pixels,
         clamp: clamp.cast().bounded(),
     };
-    wgmma::launch(gpu, variants[0].mma, variants.into_iter(), (a, map, squares), b, result)
+    wgmma::launch(gpu, variants, (a, map, squares), b, result)
 }

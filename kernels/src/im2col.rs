@@ -125,6 +125,12 @@ impl Im2col {
         Self { groups: groups as u32, group_stride, ..self }
     }
 
+    /// Otherwise they lie one below another.
+    #[inline(always)]
+    pub fn has_groups_side_by_side(&self) -> bool {
+        (1..self.pitch).contains(&self.group_stride)
+    }
+
     /// Where this block's matrix starts.
     #[inline(always)]
     pub fn group_start(&self) -> u32 {

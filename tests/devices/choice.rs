@@ -11,13 +11,10 @@ pub fn register(suite: &mut Suite) {
     let runs_kernels = |target: &Target| target.tier.is_some();
     suite.on(runs_kernels, each_kind_of_layer_gets_its_kernels);
     suite.on(runs_kernels, long_sums_are_split_and_odd_matrices_padded);
-    suite.on(|target| target.tier == Some(Tier::Hopper), every_tensor_core_kernel_is_exact);
+    suite.on(Target::is_hopper, every_tensor_core_kernel_is_exact);
     suite.on(|target| target.tier == Some(Tier::Portable), large_tiles_are_exact);
     suite.on(Target::has_tensor_cores, large_first_layers_are_widened);
-    suite.on(
-        |target| target.tier == Some(Tier::Hopper),
-        tiny_images_and_wide_layers_take_their_separable_stages_in_turn,
-    );
+    suite.on(Target::is_hopper, tiny_images_and_wide_layers_take_their_separable_stages_in_turn);
     suite.on(runs_kernels, large_separable_layers_without_tensor_cores_take_their_stages_in_turn);
     suite.on(runs_kernels, every_direct_kernel_is_exact);
     suite.on(runs_kernels, a_stride_past_the_image_stays_a_small_product);
@@ -78,7 +75,7 @@ fn each_kind_of_layer_gets_its_kernels(device: &Device) {
         (layer([8, 8]).grouped(8), &["depthwise_3x3", "depthwise_weight_gradient"]),
         (layer([8, 8]).grouped(8).strided(2), &["depthwise_3x3_strided"]),
         (layer([8, 8]).grouped(2), &["grouped_", "grouped_weight_gradient"]),
-        (Case::dense(1, 128, 128), &["gemv_1_f32", "gemv_transposed_1_f32", "outer_products_f32"]),
+        (Case::dense(1, 128, 130), &["gemv_1_f32", "gemv_transposed_1_f32", "outer_products_f32"]),
         (layer([3, 6]).grouped(3), &["direct_7_f32", "direct_weight_gradient_7_f32"]),
         (layer([68, 8]).separable(1), &[either("wgmma_separable_compensated", "separable_")]),
         (layer([3, 8]).separable(2), &["separable_64_f32"]),
@@ -105,7 +102,7 @@ fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
         assert_runs(device, Case::dense(filling(device, 130), 101, 131), &["pad_rows"]);
         let case = Case::conv(filling(device, 5), [9, 10], [15, 16], 5);
         assert_forward_runs(device, Precision::F32, case, "pad_rows_f32");
-        assert_runs(device, case, &["reverse_weights_f32"]);
+        assert_runs(device, case, &["reverse_weights_f32", "narrow_weight_gradient_f32"]);
     }
 }
 
@@ -190,12 +187,21 @@ fn every_direct_kernel_is_exact(device: &Device) {
             );
         }
     }
+    for (channels, name) in [(12, "strided"), (10, "strided_pairs")] {
+        for (precision, side) in HALVES.into_iter().zip([17, 30]) {
+            let kernel = format!("depthwise_weight_gradient_{name}_{precision}");
+            let case = layer(channels, channels, side, 3).strided(2);
+            assert_runs(&device.with_precision(precision), case, &[&kernel]);
+        }
+    }
     for precision in [Precision::Tf32, Precision::Bf16]
         .into_iter()
         .filter(|_| device.tier() != Some(Tier::Portable))
     {
         let device = &device.with_precision(precision);
         assert_runs(device, layer(32, 2, 4, 3), &["grouped_mma_4"]);
+        // Two groups of 8 share a step, and the third has one to itself.
+        assert_runs(device, layer(24, 3, 4, 3), &["grouped_mma_4"]);
         assert_runs(
             device,
             Case { batch: filling(device, 30), ..layer(32, 2, 7, 3) },

@@ -15,9 +15,9 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(every_operation_rounds_only_its_result);
     suite.everywhere(a_sum_goes_on_where_16_bits_would_stall_and_overflows_only_at_its_end);
     suite.everywhere(a_call_in_16_bits_can_be_replayed);
-    suite.on(|target| target.tier == Some(Tier::Hopper), every_tile_is_exact_in_either_order);
-    suite.on(|target| target.tier == Some(Tier::Hopper), input_gradients_read_the_weights_in_place);
-    suite.on(|target| target.tier == Some(Tier::Hopper), separable_layers_are_fused);
+    suite.on(Target::is_hopper, every_tile_is_exact_in_either_order);
+    suite.on(Target::is_hopper, input_gradients_read_the_weights_in_place);
+    suite.on(Target::is_hopper, separable_layers_are_fused);
     suite.on(Target::has_tensor_cores, every_way_into_a_stage_is_exact);
     suite.on(|target| target.tier.is_some(), layers_run_on_kernels_of_their_own_type);
 }

@@ -1,7 +1,7 @@
 //! Depthwise and grouped layers that are large enough for TMA's patches, or to have their groups merged.
 
 use warpsmith::tensor::{Activation, Padding};
-use warpsmith::{Device, Precision, Tier};
+use warpsmith::{Device, Precision};
 
 use crate::case::{Case, HALVES};
 use crate::choice::{assert_runs, filling};
@@ -9,11 +9,10 @@ use crate::not_finite::assert_infinities_stay_in_their_sums;
 use crate::suite::{Suite, Target};
 
 pub fn register(suite: &mut Suite) {
-    let is_hopper = |target: &Target| target.tier == Some(Tier::Hopper);
-    suite.on(is_hopper, patches_are_exact);
-    suite.on(is_hopper, an_infinity_keeps_out_of_the_padding_of_patches);
-    suite.on(is_hopper, merged_groups_are_exact);
-    suite.on(is_hopper, an_infinity_keeps_to_its_group);
+    suite.on(Target::is_hopper, patches_are_exact);
+    suite.on(Target::is_hopper, an_infinity_keeps_out_of_the_padding_of_patches);
+    suite.on(Target::is_hopper, merged_groups_are_exact);
+    suite.on(Target::is_hopper, an_infinity_keeps_to_its_group);
 }
 
 fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: usize) -> Case {
@@ -48,15 +47,18 @@ fn an_infinity_keeps_out_of_the_padding_of_patches(device: &Device) {
 }
 
 fn merged_groups_are_exact(device: &Device) {
-    for (precision, groups, stride) in
-        [(Precision::Bf16, 16, 1), (Precision::F16, 4, 2), (Precision::F16, 32, 1)]
-    {
+    for (precision, groups, stride) in [
+        (Precision::Bf16, 16, 1),
+        (Precision::Bf16, 4, 1),
+        (Precision::F16, 4, 2),
+        (Precision::F16, 32, 1),
+    ] {
         let case = Case::conv(filling(device, groups / 2), [128; 2], [7 * stride, 9 * stride], 3);
         let case = case.grouped(groups).strided(stride);
         assert_runs(
             &device.with_precision(precision),
             case,
-            &["merge_weights", "diagonal_blocks"][usize::from(groups == 32)..],
+            &["merge_weights", "diagonal_blocks"][usize::from(groups != 4)..],
         );
     }
 }

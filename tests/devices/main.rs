@@ -37,6 +37,7 @@ mod refusals;
 mod relevance;
 mod saved;
 mod shapes;
+mod sliced;
 mod small;
 mod suite;
 mod threads;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
     shapes::register(&mut suite);
     mixed_precision::register(&mut suite);
     mma_sync::register(&mut suite);
+    sliced::register(&mut suite);
     narrow::register(&mut suite);
     large_groups::register(&mut suite);
     not_finite::register(&mut suite);

@@ -89,7 +89,7 @@ fn the_ring_goes_round_in_each_tile(device: &Device) {
 /// A depthwise stage within the loop would hold up the tensor cores for several times as long as a launch of its own.
 fn large_separable_layers_take_their_stages_in_turn(device: &Device) {
     for (precision, [start, end]) in precisions(device) {
-        let case = Case::conv(1, [400, 8], [4, 6], 31).separable(1);
+        let case = Case::conv(1, [120, 8], [8, 10], 31).separable(1);
         assert_forward_runs(device, precision, case, &format!("{start}_64x64_{end}"));
     }
 }

@@ -35,7 +35,7 @@ fn random_windows_are_exact(device: &Device) {
 fn random_windows_are_exact_on_tensor_cores(device: &Device) {
     for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
         let device = &device.with_precision(precision);
-        check_random_windows(device, 6, &[[16, 16], [16, 16], [32, 16], [16, 48]]);
+        check_random_windows(device, 6, &[[8, 8], [16, 16], [32, 16], [16, 48]]);
         Case::conv(1, [32, 32], [5, 9], 3).grouped(2).check_accuracy(device);
     }
 }
@@ -111,6 +111,8 @@ fn an_infinity_reaches_only_the_sums_that_it_is_in(device: &Device) {
         (device, grouped),
         (device, dense),
         (in_tf32, Case::conv(1, [32, 32], [4, 5], 3).grouped(2)),
+        (in_tf32, Case::conv(1, [24, 24], [4, 5], 3).grouped(3)),
+        (&device.with_precision(Precision::Bf16), depthwise(1, 4, [6, 9], [3, 3])),
     ] {
         for stride in [1, 2] {
             // An activation has the GEMMs work their NaNs out again.

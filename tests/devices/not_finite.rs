@@ -20,10 +20,7 @@ const LABELS: [u32; 3] = [0, 2, 1];
 pub fn register(suite: &mut Suite) {
     suite.everywhere(layers_follow_pytorch);
     suite.on(Target::has_tensor_cores, an_infinite_pixel_keeps_to_its_windows);
-    suite.on(
-        |target| target.tier == Some(Tier::Hopper),
-        an_infinite_weight_spares_what_it_does_not_reach,
-    );
+    suite.on(Target::is_hopper, an_infinite_weight_spares_what_it_does_not_reach);
     suite.everywhere(the_loss_follows_pytorch);
     suite.everywhere(a_relu_follows_pytorch);
     suite.everywhere(a_network_follows_pytorch);

@@ -21,6 +21,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn is_hopper(&self) -> bool {
+        self.tier == Some(Tier::Hopper)
+    }
+
     pub fn has_tensor_cores(&self) -> bool {
         matches!(self.tier, Some(Tier::Hopper | Tier::Ampere))
     }

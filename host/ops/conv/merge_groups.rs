@@ -6,12 +6,13 @@ use warpsmith_kernels::epilogue as kernels;
 use warpsmith_kernels::gemm::sm90::step_depth;
 use warpsmith_runtime::{Grid, Slice};
 
+use super::gather::{self, GatherKernel, Rearrangement};
 use super::{im2col, reverse};
 use crate::Result;
 use crate::geometry::Conv;
-use crate::ops::epilogue::{store, wide_parameter};
+use crate::ops::Gpu;
+use crate::ops::epilogue::store;
 use crate::ops::gemm::{MAX_GROUPS, MainLoop, Operand, multiply};
-use crate::ops::{Epilogue, Gpu};
 use crate::real::Stored;
 
 /// With fewer products for each multiprocessor, the extra launch costs more than it saves.
@@ -19,8 +20,6 @@ const LEAST_PRODUCTS: usize = 1 << 19;
 
 /// The most merged weights, which bounds the scratch memory.
 const MOST_WEIGHTS: usize = 4 << 20;
-
-const ONLY_HALVES: &str = "only 16-bit floats are merged";
 
 pub struct Merged {
     conv: Conv,
@@ -32,8 +31,7 @@ impl Merged {
     /// quick enough.
     pub fn new<T: Stored>(gpu: &Gpu, main_loop: MainLoop, conv: &Conv) -> Option<Self> {
         let (narrow, wide) = (conv.inputs / conv.groups, step_depth::<T>() as usize);
-        let suits = T::IS_HALF
-            && matches!(main_loop, MainLoop::Sm90(_))
+        let suits = main_loop.is_half_wgmma::<T>()
             && conv.inputs == conv.outputs
             && conv.inputs.is_multiple_of(wide)
             && (4..wide).contains(&narrow)
@@ -49,7 +47,7 @@ impl Merged {
         })
     }
 
-    /// `None` where a direct kernel is quicker: those have variants that take groups of 4 and of 16 in one step.
+    /// `None` where a direct kernel is quicker: those take groups of up to 16 channels in one step.
     pub fn convolve<T: Stored>(
         &self,
         gpu: &Gpu,
@@ -58,13 +56,15 @@ impl Merged {
         epilogue: kernels::Epilogue<T>,
     ) -> Option<Result<()>> {
         let (conv, len) = (&self.conv, self.conv.weight_len());
-        (!matches!(self.merging.narrow.get(), 4 | 16)).then_some(())?;
+        (self.merging.narrow.get() > 16).then_some(())?;
         (w.is_aligned()
             && (!is_input_gradient || reverse::can_stay_in_place::<T>(main_loop, conv)))
         .then_some(())?;
         Some(gpu.rearranged_weights.with_scratch::<T>(&gpu.stream, len, |mut merged| {
-            let (kernel, grid) =
-                (merge_weights::kernel().expect(ONLY_HALVES), Grid::covering(len / 4));
+            let (kernel, grid) = (
+                merge_weights::kernel().expect("only 16-bit floats are merged"),
+                Grid::covering(len / 4),
+            );
             // SAFETY: `w` is the layer's, and `merged` the merged layer's.
             unsafe { gpu.stream.launch(kernel, grid, (w, self.merging, merged.reborrow())) }?;
             let w = Operand::new(merged.as_slice(), im2col::weights(conv)).with_gaps();
@@ -84,30 +84,20 @@ impl Merged {
         epilogue: kernels::Epilogue<T>,
     ) -> Result<()> {
         let conv = &self.conv;
-        gpu.rearranged_weights.with_scratch(&gpu.stream, conv.weight_len(), |mut merged| {
-            let into_merged = wide_parameter::<T>(Epilogue::plain(), merged.reborrow());
+        gather::weight_gradient(gpu, (self.merging, conv.weight_len()), epilogue, |into_sums| {
             let (x, dy) =
                 (Operand::new(x, im2col::input(conv)), Operand::new(dy, im2col::output(conv)));
             let wide = self.merging.wide.get() as usize;
             let view = im2col::stacked(conv.weight_len() / conv.outputs, wide, conv.groups);
-            multiply(gpu, main_loop, x.transposed(), dy.transposed(), store(into_merged, view))?;
-            let merged = merged.as_slice().cast();
-            match epilogue.wide() {
-                Some(wide) => self.take_diagonal(gpu, merged, wide),
-                None => self.take_diagonal(gpu, merged, epilogue),
-            }
+            multiply(gpu, main_loop, x.transposed(), dy.transposed(), store(into_sums, view))
         })
     }
+}
 
-    fn take_diagonal<T: Stored>(
-        &self,
-        gpu: &Gpu,
-        merged: Slice<f32>,
-        epilogue: kernels::Epilogue<T>,
-    ) -> Result<()> {
-        let (kernel, grid) =
-            (diagonal_blocks::kernel().expect(ONLY_HALVES), Grid::covering(epilogue.out.len()));
-        // SAFETY: a GEMM has filled `merged`, and the output is as long as the layer's weights.
-        Ok(unsafe { gpu.stream.launch(kernel, grid, (merged, self.merging, epilogue)) }?)
+impl Rearrangement for Merging {
+    const WEIGHTS_PER_THREAD: usize = 4;
+
+    fn kernel<T: Stored>() -> Option<GatherKernel<Self, T>> {
+        diagonal_blocks::kernel()
     }
 }

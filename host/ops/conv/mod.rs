@@ -3,6 +3,7 @@
 pub(super) mod im2col;
 
 mod direct;
+mod gather;
 mod merge_groups;
 mod pad_channels;
 mod patches;
@@ -202,6 +203,25 @@ pub fn weight_gradient<T: Stored>(
     if let Some(widened) = Widened::new::<T>(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
         return widened.weight_gradient(gpu, main_loop, [x, dy], epilogue);
     }
+    if pad_channels::is_worthwhile::<T>(gpu, main_loop, conv, x.len(), conv.inputs) {
+        let padded = Conv { inputs: conv.inputs.next_multiple_of(T::LANES), ..*conv };
+        let widening = (pad_channels::as_widening(conv, &padded), padded.weight_len());
+        return pad_channels::with_padded(gpu, &gpu.padded_channels[0], (x, conv.inputs), |x| {
+            gather::weight_gradient(gpu, widening, epilogue, |into_sums| {
+                weight_gradient_as_gemm(gpu, main_loop, &padded, [x, dy], into_sums)
+            })
+        });
+    }
+    weight_gradient_as_gemm(gpu, main_loop, conv, [x, dy], epilogue)
+}
+
+fn weight_gradient_as_gemm<T: Stored>(
+    gpu: &Gpu,
+    main_loop: MainLoop,
+    conv: &Conv,
+    [x, dy]: [Slice<T>; 2],
+    epilogue: kernels::Epilogue<T>,
+) -> Result<()> {
     let weights = im2col::weights(conv);
     let x = Operand::new(x, im2col::input(conv)).transposed();
     let dy = Operand::new(dy, im2col::output(conv)).transposed();
@@ -209,10 +229,7 @@ pub fn weight_gradient<T: Stored>(
     // has a quick way with an unaligned im2col view.
     let is_unaligned = !conv.is_pointwise() && !im2col::input(conv).is_vec4_aligned();
     // Many groups fill the GPU without split-K, and a transposed result would go one element at a time.
-    let fills_short_tiles = T::IS_HALF
-        && matches!(main_loop, MainLoop::Sm90(_))
-        && conv.groups > 1
-        && weights.rows == 64;
+    let fills_short_tiles = main_loop.is_half_wgmma::<T>() && conv.groups > 1 && weights.rows == 64;
     if is_unaligned || (weights.rows <= 64 && weights.rows < weights.columns && !fills_short_tiles)
     {
         multiply(gpu, main_loop, x, dy, store_transposed(epilogue, weights))

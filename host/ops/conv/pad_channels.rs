@@ -1,5 +1,6 @@
 //! Copies of tensors with their channels filled up to whole runs of 16 bytes, which load much faster.
 
+use warpsmith_kernels::conv::widen::Widening;
 use warpsmith_kernels::im2col::Im2col;
 use warpsmith_runtime::Slice;
 
@@ -46,4 +47,12 @@ pub fn with_padded<T: Stored>(
 ) -> Result<()> {
     let matrix = Operand::new(tensor, Im2col::plain(tensor.len() / channels, channels, channels));
     with_padded_rows(gpu, scratch, matrix, |padded| work(padded.data()))
+}
+
+/// Where a layer's weights lie among those of the same layer with `padded` input channels: each tap is a line.
+pub fn as_widening(conv: &Conv, padded: &Conv) -> Widening {
+    let [outputs, lines, line_len, wide_line_len] =
+        [conv.outputs, conv.height.taps * conv.width.taps, conv.inputs, padded.inputs]
+            .map(|len| len as u32);
+    Widening { pixels: 1, outputs, lines, line_len, wide_line_len, lead: 0, shift: 0 }
 }

@@ -1,9 +1,7 @@
 //! Depthwise layers whose patches TMA brings into shared memory.
 
 use warpsmith_kernels::conv::patches::forward::{self, Filters};
-use warpsmith_kernels::conv::patches::{
-    MOST_SQUARES, PIXEL_BYTES, Patches, SIDE, depth, weight_gradient,
-};
+use warpsmith_kernels::conv::patches::{MOST_SQUARES, Patches, SIDE, depth, weight_gradient};
 use warpsmith_kernels::divisor::Divisor;
 use warpsmith_kernels::epilogue::{Epilogue, EpilogueOp};
 use warpsmith_kernels::im2col::Im2col;
@@ -148,9 +146,8 @@ pub fn weight_gradient<T: Stored>(
     let cover = Cover::new::<T>(gpu, Layer { conv, is_input_gradient: false }, true)?;
     let (filter_len, Grid { threads: [threads, ..], shared_bytes, .. }) =
         (cover.taps.pow(2), cover.grid::<T>(1));
-    let resident_blocks = (resident_threads / threads as usize).min(
-        (gpu.stream.context().tier().shared_limit() / (shared_bytes + 8 * PIXEL_BYTES)) as usize,
-    );
+    let resident_blocks =
+        (resident_threads / threads as usize).min(gpu.hardware.rates.room_for_blocks(shared_bytes));
     let tiling = Tiling::new(
         [filter_len, conv.outputs, cover.places()],
         [filter_len, depth::<T>() as usize, 1],

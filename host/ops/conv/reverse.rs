@@ -181,11 +181,10 @@ impl Reversed {
 }
 
 /// Whether the main loop can read aligned weights [as they are](Operand::flipped), and the input channels fill most
-/// of its tiles. Only `wgmma` in 16 bits takes a transposed B for nothing.
+/// of its tiles.
 pub fn can_stay_in_place<T: Stored>(main_loop: MainLoop, conv: &Conv) -> bool {
     let [inputs, outputs] = [conv.inputs, conv.outputs].map(|channels| channels / conv.groups);
-    T::IS_HALF
-        && matches!(main_loop, MainLoop::Sm90(_))
+    main_loop.is_half_wgmma::<T>()
         && [conv.height.stride, conv.width.stride] == [1, 1]
         && outputs.is_multiple_of(step_depth::<T>() as usize)
         && inputs.is_multiple_of(T::LANES)

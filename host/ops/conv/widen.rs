@@ -8,10 +8,11 @@ use warpsmith_kernels::gemm::Store;
 use warpsmith_kernels::im2col::{Im2col, Im2colAxis};
 use warpsmith_runtime::{Grid, Slice, SliceMut};
 
+use super::gather::{self, GatherKernel, Rearrangement};
 use super::im2col::axis_of;
 use crate::Result;
 use crate::geometry::Conv;
-use crate::ops::epilogue::{parameter, store, wide_parameter};
+use crate::ops::epilogue::{parameter, store};
 use crate::ops::gemm::{MainLoop, Operand, multiply};
 use crate::ops::{Epilogue, Gpu};
 use crate::real::{Stored, Wide};
@@ -22,8 +23,6 @@ const LEAST_PIXELS: usize = 256;
 /// Wider windows hardly gain, and their weights would not be small.
 const MAX_FILTER_LEN: usize = 512;
 const MAX_OUTPUTS: usize = 1024;
-
-const NO_F64: &str = "no main loop wants a widened `f64`";
 
 pub struct Widened {
     widening: Widening,
@@ -94,7 +93,7 @@ impl Widened {
         let len = weights_len + epilogue.bias.map_or(0, |_| self.weights.rows as usize);
         gpu.rearranged_weights.with_scratch::<T>(&gpu.stream, len, |mut widened| {
             let arguments = (w, epilogue.bias, self.widening, widened.reborrow());
-            let kernel = widen_weights::kernel().expect(NO_F64);
+            let kernel = widen_weights::kernel().expect("no main loop wants a widened `f64`");
             // SAFETY: `w` and the bias are the layer's, and `widened` has room for both.
             unsafe { gpu.stream.launch(kernel, Grid::covering(len), arguments) }?;
             let widened = widened.as_slice();
@@ -121,28 +120,23 @@ impl Widened {
         epilogue: kernels::Epilogue<T>,
     ) -> Result<()> {
         let len = self.widening.weights_len() as usize;
-        gpu.rearranged_weights.with_scratch(&gpu.stream, len, |mut widened| {
-            let result =
-                store(wide_parameter::<T>(Epilogue::plain(), widened.reborrow()), self.weights);
+        gather::weight_gradient(gpu, (self.widening, len), epilogue, |into_sums| {
             let (x, dy) = (Operand::new(x, self.input), Operand::new(dy, self.output));
-            multiply(gpu, main_loop, dy.transposed(), x.transposed(), result)?;
-            let widened = widened.as_slice().cast();
-            match epilogue.wide() {
-                Some(wide) => self.narrow(gpu, widened, wide),
-                None => self.narrow(gpu, widened, epilogue),
-            }
+            multiply(
+                gpu,
+                main_loop,
+                dy.transposed(),
+                x.transposed(),
+                store(into_sums, self.weights),
+            )
         })
     }
+}
 
-    fn narrow<T: Stored>(
-        &self,
-        gpu: &Gpu,
-        widened: Slice<f32>,
-        epilogue: kernels::Epilogue<T>,
-    ) -> Result<()> {
-        let (kernel, grid) =
-            (narrow_weight_gradient::kernel().expect(NO_F64), Grid::covering(epilogue.out.len()));
-        // SAFETY: a GEMM has filled `widened`, and the output is as long as the layer's weights.
-        Ok(unsafe { gpu.stream.launch(kernel, grid, (widened, self.widening, epilogue)) }?)
+impl Rearrangement for Widening {
+    const WEIGHTS_PER_THREAD: usize = 1;
+
+    fn kernel<T: Stored>() -> Option<GatherKernel<Self, T>> {
+        narrow_weight_gradient::kernel()
     }
 }

@@ -14,7 +14,7 @@ use crate::ops::sums::{self, MAX_TERMS_PER_THREAD};
 use crate::real::Stored;
 
 /// With less, most of a warp's lanes would have no k.
-const LEAST_DEPTH: usize = 128;
+pub const LEAST_DEPTH: usize = 128;
 
 /// Up to this many elements in B, starting a pipeline takes much of a GEMM's time.
 const MOST_SMALL_LEN: usize = 1 << 21;

@@ -8,6 +8,7 @@ use crate::Precision;
 use crate::device_options::MOST_EXACT_TERMS;
 use crate::ops::Gpu;
 use crate::ops::cards::Rates;
+use crate::real::Stored;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum MainLoop {
@@ -82,6 +83,15 @@ impl MainLoop {
     /// Whether it takes one tensor-core instruction for each product, which leaves fused multiply-adds far behind.
     pub fn is_one_product(self) -> bool {
         matches!(self, Self::Sm90(MmaKind::Plain) | Self::Sm80 { is_compensated: false })
+    }
+
+    pub fn is_compensated(self) -> bool {
+        matches!(self, Self::Sm90(MmaKind::Compensated) | Self::Sm80 { is_compensated: true })
+    }
+
+    /// Whether it is `wgmma` on 16-bit floats, which takes its operands in either order at no cost.
+    pub fn is_half_wgmma<T: Stored>(self) -> bool {
+        T::IS_HALF && matches!(self, Self::Sm90(_))
     }
 
     /// Whether its loads are much quicker from aligned vec4s than from anything else.

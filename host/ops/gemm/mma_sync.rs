@@ -1,7 +1,7 @@
 //! Plans and launches the `mma.sync` main loop.
 
 use warpsmith_kernels::gemm::sm80::{
-    SHARED_BYTES, STEP_BYTES, THREADS, Variant, gemms, step_depth,
+    SHARED_BYTES, STEP_BYTES, THREADS, Variant, gemms, reads_ahead, step_depth, whole_lines,
 };
 use warpsmith_kernels::gemm::{Matrix, Store};
 use warpsmith_kernels::im2col::Im2col;
@@ -29,23 +29,35 @@ pub fn multiply<T: Stored>(
     assert!(b.transposed || !a.transposed, "the loop has no copy for this order");
     let (rows, (columns, depth), groups) = (a.size().0, b.size(), b.groups());
     let least_splits = if is_compensated { 1 } else { splits_against_drift(depth) };
+    let are_plain = [a, b].iter().all(|one| one.view.is_plain && !one.transposed);
+    // The shared memory for whole lines, where those suit the operands and the tile, and two blocks still fit.
+    let for_whole_lines = |[height, width]: [usize; 2]| {
+        let bytes = whole_lines::shared_bytes((height + width) as u32);
+        let fits = reads_ahead::<T>(height, is_compensated)
+            && gpu.hardware.rates.room_for_blocks(bytes) >= 2;
+        (are_plain && fits).then_some(bytes)
+    };
     let suitable = gemms().filter(|variant| variant.is_compensated == is_compensated);
-    let plans = suitable.map(|Variant { kernel, tile: [height, width], blocks, .. }| {
+    let plans = suitable.map(|variant @ Variant { tile: [height, width], .. }| {
         let tile = [height, width, step_depth::<T>() as usize];
         let tiling = Tiling::new([rows, columns, depth], tile, groups);
-        let cost = cost(gpu, is_compensated, [height, width], blocks);
-        tiling.plan::<f32, _>(gpu, kernel, cost, least_splits)
+        let cost = cost(gpu, variant, for_whole_lines(variant.tile).is_some());
+        tiling.plan::<f32, _>(gpu, variant, cost, least_splits)
     });
-    let GemmPlan { kernel, scheduler, .. } = GemmPlan::quickest(plans);
-    let grid = for_groups(Grid::new(scheduler.count as usize, THREADS), groups)
-        .with_shared_bytes(SHARED_BYTES);
+    let GemmPlan { kernel: Variant { kernel, tile, .. }, scheduler, .. } =
+        GemmPlan::quickest(plans);
     let [for_a, for_b] = &gpu.padded_operands;
     with_aligned(gpu, for_a, (a, columns.div_ceil(128)), |a| {
         with_aligned(gpu, for_b, (b, rows.div_ceil(128)), |b| {
+            let bytes = for_whole_lines(tile).filter(|_| a.has_whole_chunks && b.has_whole_chunks);
+            let grid = for_groups(Grid::new(scheduler.count as usize, THREADS), groups)
+                .with_shared_bytes(bytes.unwrap_or(SHARED_BYTES));
             sums::with_split_k(gpu, &scheduler, result, |store| {
                 // SAFETY: there is a block for each work tile, and every access goes through an im2col view
                 // that lies within its array.
-                Ok(unsafe { gpu.stream.launch(kernel, grid, (a, b, scheduler, store)) }?)
+                Ok(unsafe {
+                    gpu.stream.launch(kernel, grid, (a, b, bytes.is_some(), scheduler, store))
+                }?)
             })
         })
     })
@@ -53,13 +65,15 @@ pub fn multiply<T: Stored>(
 
 /// In 16 bits a step has as many bytes and tensor-core cycles as in TF32. Compensation has twice the products, and
 /// must split its operands. These figures are fitted to an H100.
-fn cost(gpu: &Gpu, is_compensated: bool, [height, width]: [usize; 2], blocks: usize) -> Cost {
+fn cost<T: Stored>(gpu: &Gpu, variant: Variant<T>, takes_whole_lines: bool) -> Cost {
+    let Variant { tile: [height, width], is_compensated, blocks, .. } = variant;
+    let (bytes_per_cycle, waiting) = if takes_whole_lines { (214, 80) } else { (107, 100) };
     let products =
         height * width * step_depth::<f32>() as usize * if is_compensated { 3 } else { 1 };
     let multiplying = products / gpu.hardware.rates.tf32.min(MOST_TF32_RATE);
-    let step = 10 + multiplying + (height + width) * STEP_BYTES as usize / 107;
-    let blocks = blocks.min(gpu.hardware.rates.shared_kib / (SHARED_BYTES as usize / 1024 + 1));
-    Cost { blocks, lone_step: step + 100, ..Cost::alone(step, 1500 + height * width / 25) }
+    let step = 10 + multiplying + (height + width) * STEP_BYTES as usize / bytes_per_cycle;
+    let blocks = blocks.min(gpu.hardware.rates.room_for_blocks(SHARED_BYTES));
+    Cost { blocks, lone_step: step + waiting, ..Cost::alone(step, 1500 + height * width / 25) }
 }
 
 /// Gives `work` the operand, which is read `reads` times over, or an aligned copy if that pays.

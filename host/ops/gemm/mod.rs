@@ -12,6 +12,7 @@ mod outer;
 mod padding;
 mod plan;
 mod result_layout;
+mod sliced;
 #[cfg(test)]
 mod tests;
 
@@ -119,8 +120,10 @@ pub fn multiply<'a, T: Stored>(
     if outer::is_worthwhile(&a, &b, &result) {
         return outer::multiply(gpu, a, b, result);
     }
+    let sliced = sliced::Plan::new(gpu, main_loop, [&a, &b], &result);
     let is_gemv = gemv::is_worthwhile(main_loop, &a, &b);
-    if !is_gemv && !result.transposed && is_better_transposed(main_loop, &a, &b) {
+    if sliced.is_none() && !is_gemv && !result.transposed && is_better_transposed(main_loop, &a, &b)
+    {
         (a, b, result) = (b, a, store_transposed(result.epilogue, result.view));
     }
     // An activation makes some infinite sums finite, so it must not get error compensation's NaN in their place.
@@ -136,6 +139,9 @@ pub fn multiply<'a, T: Stored>(
             is_flipped,
             gaps: [a.has_gaps, b.has_gaps],
         };
+    }
+    if let Some(plan) = sliced {
+        return plan.multiply(gpu, [a, b], result);
     }
     if is_gemv {
         return gemv::multiply(gpu, a, b, result);

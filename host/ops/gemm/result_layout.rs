@@ -30,10 +30,10 @@ pub unsafe fn with_map<T: Stored>(
     order: RowOrder,
     store: Store<T>,
 ) -> Result<(TensorMap, Store<T>)> {
-    let Im2col { columns, pitch, groups, group_stride, .. } = store.view;
+    let Im2col { columns, pitch, groups, .. } = store.view;
     let per_word = if store.epilogue.is_wide { 1 } else { 4 / size_of::<T>() as u32 };
-    // As in the kernel, groups lie side by side, or like the splits one below another.
-    let [across, below] = if group_stride < pitch { [groups, 1] } else { [1, groups] };
+    let [across, below] =
+        if store.view.has_groups_side_by_side() { [groups, 1] } else { [1, groups] };
     let copies = below * scheduler.splits();
     let shape = match order {
         RowOrder::Consecutive if across > 1 => Some(([across, scheduler.rows, 1], 1)),

@@ -56,12 +56,13 @@ pub fn multiply<T: Stored>(
         false => !operand.operand.transposed && !operand.is_gathered(),
     };
     let plan = match is_direct {
-        true => quickest(gpu, mma, direct_gemms(), left, &b),
+        true => quickest(gpu, direct_gemms().filter(|variant| variant.mma == mma), left, &b),
         false => {
             let suitable = gemms().chain(short_gemms()).filter(|variant| {
-                variant.has_converter || is_ready(&a, variant.rows) && is_ready(&b, variant.columns)
+                let are_ready = is_ready(&a, variant.rows) && is_ready(&b, variant.columns);
+                variant.mma == mma && (variant.has_converter || are_ready)
             });
-            quickest(gpu, mma, suitable, left, &b)
+            quickest(gpu, suitable, left, &b)
         }
     };
     let rounds = !T::IS_HALF && !plan.kernel.has_converter;
@@ -73,14 +74,13 @@ pub fn multiply<T: Stored>(
 /// Runs the quickest of `variants`, which take their A as a map and a `P`. A is as deep as `b`.
 pub fn launch<P: Copy + 'static, T: Stored>(
     gpu: &Gpu,
-    mma: MmaKind,
     variants: impl Iterator<Item = Variant<P, T>>,
     a: (Left, TensorMap, P),
     b: Operand<T>,
     result: Store<T>,
 ) -> Result<()> {
     let b = layout_of_b(gpu, a.0, b);
-    run(gpu, quickest(gpu, mma, variants, a.0, &b), a, b, result)
+    run(gpu, quickest(gpu, variants, a.0, &b), a, b, result)
 }
 
 fn layout_of_b<'a, T: Stored>(gpu: &Gpu, a: Left, b: Operand<'a, T>) -> OperandLayout<'a, T> {
@@ -117,13 +117,11 @@ fn run<P: Copy + 'static, T: Stored>(
 
 fn quickest<P: Copy, T: Stored>(
     gpu: &Gpu,
-    mma: MmaKind,
     variants: impl Iterator<Item = Variant<P, T>>,
     a: Left,
     b: &OperandLayout<T>,
 ) -> GemmPlan<Variant<P, T>> {
-    let suitable = variants.filter(|variant| variant.mma == mma);
-    GemmPlan::quickest(suitable.map(|variant| plan(gpu, variant, a, b)))
+    GemmPlan::quickest(variants.map(|variant| plan(gpu, variant, a, b)))
 }
 
 fn plan<P: Copy, T: Stored>(

@@ -52,22 +52,25 @@ pub fn merge_weights<T: Element<Accumulator = f32>>(
     }
 }
 
-/// The layer's weight gradient, out of the merged one, in which each group's is transposed. A thread for each of its elements.
+/// The layer's weight gradient, out of the merged one, in which each group's is transposed. A thread for each weight of
+/// each four filters.
 #[kernel(hopper, instances(<f32>, <bf16>, <f16>))]
 pub fn diagonal_blocks<T: Element<Accumulator = f32>>(
     merged: Input<f32>,
     merging: Merging,
     epilogue: Epilogue<T>,
 ) {
-    let index = thread::index_1d();
-    if index < epilogue.out.len() as u32 {
-        let (tap, input) = merging.narrow.div_rem(index);
-        let (output, tap_of_filter) = merging.taps.div_rem(tap);
-        let ((group, column), wide) = (merging.wide.div_rem(output), merging.wide.get());
+    let (Merging { taps, narrow, wide }, index) = (merging, thread::index_1d());
+    if index < epilogue.out.len() as u32 / 4 {
+        let (rest, input) = narrow.div_rem(index);
+        let (four, tap) = taps.div_rem(rest);
+        let (group, column) = wide.div_rem(4 * four);
         let row =
-            (group * merging.taps.get() + tap_of_filter) * wide + merging.diagonal(tap) + input;
-        let sum = merged.get(row * wide + column);
-        // SAFETY: each thread has its own element.
-        unsafe { epilogue.store([Some(index)], 0, [[sum]]) };
+            (group * taps.get() + tap) * wide.get() + column - narrow.div_rem(column).1 + input;
+        let sums: [f32; 4] = merged.get_vector(row * wide.get() + column);
+        let places = [0, 1, 2, 3]
+            .map(|filter| Some(((4 * four + filter) * taps.get() + tap) * narrow.get() + input));
+        // SAFETY: each thread has its own elements.
+        unsafe { epilogue.store(places, 0, sums.map(|sum| [sum])) };
     }
 }

@@ -47,7 +47,7 @@ pub struct Store<T: Element> {
     pub is_vec4: bool,
     /// Whether [`FastEpilogue`] can do the work, or in the `wgmma` loop, TMA.
     pub is_fast: bool,
-    /// Whether the tensor-core loops' residual epilogue can.
+    /// Whether the tensor-core loops' residual epilogue can. It serves where no tensor map suits a fast store, too.
     pub is_residual: bool,
     pub nan_fixup: NanFixup<T>,
     /// For a batch norm: the means and then the variances of each [few rows](super::MOMENT_ROWS), as two matrices as wide as C. Empty except on

@@ -10,7 +10,7 @@ use warpsmith_device::prelude::*;
 use warpsmith_device::{Element, cast};
 
 use super::residual::{Fetched, ResidualEpilogue};
-use crate::gemm::{GemmEpilogue, Store};
+use crate::gemm::{FastEpilogue, GemmEpilogue, Store};
 
 const TILE_WIDTH: u32 = 32;
 
@@ -126,5 +126,33 @@ pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const F
             }
         }
         warp::sync_warp(warp::FULL_MASK);
+    }
+}
+
+/// As [`store_accumulator`] with a fast epilogue, for the 16 rows from `rows(0)` on, but by shuffles. That has a third
+/// of the instructions, and stores a row's 16 columns at a time, which suits a small tile.
+#[inline(always)]
+pub fn store_by_shuffles<T: Element<Accumulator = f32>>(
+    sums: &[f32],
+    rows: impl Fn(u32) -> u32,
+    columns: Range<u32>,
+    fast: &FastEpilogue<T>,
+) {
+    let lane = warp::lane_id();
+    let (rows, is_odd) = (fast.rows([0, 8].map(|lower| rows(lane / 4 + lower))), lane % 2 == 1);
+    let (sixteens, _) = sums.as_chunks::<8>();
+    for sixteen in 0..sixteens.len() {
+        // Of two neighbouring lanes, one ends up with a vec4 of the left eight columns, and one of the right.
+        let vec4s = [0, 2].map(|lower| {
+            let [left, right] = [0, 4].map(|at| [0, 1].map(|i| sixteens[sixteen][at + lower + i]));
+            let given = if is_odd { left } else { right };
+            let taken = given.map(|sum| warp::warp_shuffle_xor(warp::FULL_MASK, sum, 1, 32).0);
+            cast(if is_odd { [taken, right] } else { [left, taken] })
+        });
+        let column = columns.start + 16 * sixteen as u32 + lane % 2 * 8 + (lane & 2) * 2;
+        if column < columns.end {
+            // SAFETY: each block has its own work tile, each warp its own rows, and each lane its own part.
+            unsafe { fast.store::<2, 4>(&rows, column, vec4s) };
+        }
     }
 }

@@ -18,15 +18,6 @@ pub fn write(modules: &[(String, String)], folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Takes out the indents, and the spaces between operands. They are an eighth of what a program would embed.
-pub fn compact(folder: &Path) -> Result<()> {
-    list(folder)?.iter().try_for_each(|(_, path)| {
-        let module = fs::read_to_string(path).map_err(at(path))?;
-        fs::write(path, module.replace("\n\t", "\n").replace(" \t", " ").replace(", ", ","))
-            .map_err(at(path))
-    })
-}
-
 /// The kernels in `folder`, and their files.
 pub fn list(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     // Git keeps no empty folder, and a tier may have no module of its own.

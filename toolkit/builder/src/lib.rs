@@ -194,7 +194,6 @@ impl CudaBuilder {
     /// The compiler's own files go to `target`.
     pub fn compile_into(&self, folder: &Path, target: &Path) -> Result<()> {
         self.compile_tiers(folder, target)?;
-        TIERS.iter().try_for_each(|tier| folder::compact(&folder.join(tier.name)))?;
         self.compile_cuda_std(&folder.join(cuda_std::FOLDER), target)
     }
 
@@ -211,7 +210,7 @@ impl CudaBuilder {
                     .is_none_or(|lower| !modules::are_alike(&tier.with_own_header(lower), module))
             });
             lower.extend(modules.iter().cloned());
-            tiers.push((tier.name, modules));
+            tiers.push((tier.name, Vec::from_iter(modules.into_iter().map(modules::compact))));
             files.extend(compiled.sources);
         }
         // Nothing is written until all compile, or the old record would vouch for a new tier.

@@ -30,6 +30,15 @@ pub fn split(ptx: &str) -> Vec<(String, String)> {
     modules.collect()
 }
 
+/// Takes out the indents, the spaces that separate nothing, and the kernel's name before each parameter's. They are a
+/// seventh of what a program would embed.
+pub fn compact((name, module): (String, String)) -> (String, String) {
+    let spaces = [("\n\t", "\n"), (" \t", " "), (", ", ","), ("; ", ";"), ("{ ", "{")];
+    let module = spaces.iter().fold(module, |module, (from, to)| module.replace(from, to));
+    let module = module.replace(&format!("{name}_param_"), "param_");
+    (name, module)
+}
+
 /// Something outside the kernels: a function or constant data, with its name, or a directive.
 struct Item<'a> {
     name: Option<&'a str>,

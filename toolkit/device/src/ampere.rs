@@ -110,6 +110,16 @@ pub fn pack_bf16(upper: f32, lower: f32) -> f32 {
     }
 }
 
+/// The lower or the `upper` 16 bits of two words as one, the first's below the second's: `prmt`.
+#[doc(hidden)]
+#[inline(always)]
+pub fn pair_halves([first, second]: [f32; 2], upper: bool) -> f32 {
+    on! {
+        gpu => instruction!("prmt.b32 {}, {}, {}, {};", first, second, if upper { 0x7632 } else { 0x5410 }),
+        emulator => crate::cast([first, second].map(|word| crate::cast::<f32, [u16; 2]>(word)[usize::from(upper)])),
+    }
+}
+
 /// `max.NaN`: the greater, or NaN if either is. `f32::max` would give the other one.
 #[inline(always)]
 pub fn max_nan(a: f32, b: f32) -> f32 {

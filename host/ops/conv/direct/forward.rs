@@ -101,7 +101,7 @@ pub fn on_tensor_cores<T: Stored>(
     let cut @ Cut { variant, window } = Cut::all(tensor_core::variants(), layer, is_aligned)
         .min_by_key(|cut| cut.forward_cycles(gpu))?;
 
-    let channel_blocks = window.channels as usize / variant.terms;
+    let channel_blocks = (window.channels as usize).div_ceil(variant.terms);
     let blocks = cut.tiles().div_ceil(tensor_core::TILES as usize) * cut.phases() * channel_blocks;
     let grid = Grid::new(blocks, tensor_core::THREADS);
     let arguments = (x, w, window, Divisor::new(channel_blocks), layer.is_input_gradient, epilogue);

@@ -31,10 +31,11 @@ pub fn weight_gradient<T: Stored>(
     let layer = Layer { conv, is_input_gradient: false };
     let cut @ Cut { variant, window } =
         Cut::all(weight_gradient::variants(), layer, x.is_aligned() && dy.is_aligned())
-            .min_by_key(Cut::weight_gradient_instructions)
+            .min_by_key(|cut| (cut.variant.stride.is_none(), cut.weight_gradient_instructions()))
             .expect("a variant with one channel suits every layer");
 
-    let (steps, filter_len) = (window.steps as usize, conv.weight_len() / conv.outputs);
+    let steps = window.steps as usize / variant.stride.unwrap_or(1);
+    let filter_len = conv.weight_len() / conv.outputs;
     // A warp for each step, in blocks so small that three fit on a multiprocessor.
     let row_tiles = steps.div_ceil(variant.resident_warps / 3);
     let warps = steps.div_ceil(row_tiles);

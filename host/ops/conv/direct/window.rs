@@ -41,6 +41,8 @@ impl Layer<'_> {
         let has_channels = match (variant.channels, variant.terms) {
             (1, _) => true,
             (run, 1) => is_aligned && self.group_channels() == [1, 1] && groups.is_multiple_of(run),
+            // Tensor cores take two such groups in a step.
+            (_, 16) if self.group_channels() == [8, 8] => is_aligned,
             (_, run) => is_aligned && self.group_channels().iter().all(|n| n.is_multiple_of(run)),
         };
         let has_filter = |stride: usize| {
@@ -118,7 +120,7 @@ impl Layer<'_> {
         let [group_inputs, group_outputs] = self.group_channels();
         let [input_channel_pitch, output_channel_pitch] = self.ordered([1, filter_len]);
         let (group_pitch, channel_steps) =
-            (conv.weight_len() / groups, group_inputs / variant.terms);
+            (conv.weight_len() / groups, group_inputs.div_ceil(variant.terms));
         Some(Window {
             x: window::Axis {
                 tiles: Divisor::new(cover(pixels, pixel_spacing, variant.pixels)),

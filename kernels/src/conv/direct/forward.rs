@@ -253,7 +253,9 @@ pub(super) fn fix_nans<
                     (0..step.taps * TERMS as u32).map(|n| (n / TERMS as u32, n % TERMS as u32))
                 {
                     no_unroll();
-                    if let (input, true) = slider.inputs(&tile, &step)(pixel + tap) {
+                    if let (input, true) = slider.inputs(&tile, &step)(pixel + tap)
+                        && (TERMS == 1 || term < slider.window.group_inputs)
+                    {
                         let weight = w.load(slider.weight(filter + first, tap, term));
                         sum = x.load(input + term).mul_add(weight, sum);
                     }

@@ -1,10 +1,11 @@
-//! The forward pass in TF32 or 16 bits, for groups of 16, 32 or 48 channels: too narrow for a GEMM's tiles,
+//! The forward pass in TF32 or 16 bits, for groups of 8, 16, 32 or 48 channels: too narrow for a GEMM's tiles,
 //! but with more products than fused multiply-adds can keep up with.
 //!
 //! A thread has the same tile as in the [plain kernel](super::forward), but loads only its own `N`
 //! input channels: `mma.sync` mixes those of four neighbouring lanes. The rows of A are two pixels of
 //! each of the warp's eight tiles. The order of k is free, and B's columns are so ordered that each
-//! lane ends up with `N` neighbouring output channels.
+//! lane ends up with `N` neighbouring output channels. Two groups of 8 go as one, with zeros for the weights
+//! between them.
 
 use core::array::from_fn;
 use core::convert::identity;
@@ -43,12 +44,12 @@ fn load_weights<T: Element, const TAPS: usize>(
     w: Input<T>,
     slider: &Slider<TAPS, TERMS>,
     [first, term]: [u32; 2],
-    taps: usize,
+    (taps, in_group): (usize, bool),
 ) -> Weights<T, TAPS> {
     let Window { input_channel_pitch, output_channel_pitch, .. } = slider.window;
     let place = |tap: usize, j: usize, k: usize| {
         let first = first + 2 * j as u32 * output_channel_pitch;
-        (slider.weight(first, tap as u32, term + k as u32), tap < taps)
+        (slider.weight(first, tap as u32, term + k as u32), tap < taps && in_group)
     };
     if input_channel_pitch == 1 {
         from_fn(|tap| from_fn(|j| w.get_or_zeros(place(tap, j, 0))))
@@ -120,6 +121,9 @@ fn convolve<T: Element<Accumulator = f32>, const PIXELS: usize, const TAPS: usiz
     let tile = slider.tile(window.down_columns(index), PIXELS as u32, first_channel + own);
     let column = row % 8;
     let filter = window.filter(first_channel + column / 2 * N as u32 + column % 2);
+    let are_paired = window.group_inputs < TERMS as u32;
+    let term = if are_paired { own % 8 } else { own };
+    let in_group = !are_paired || column / 4 == lane / 2 && first_channel + own < window.channels;
 
     let mut sums: Sums = [[[0.0; 4]; N / 2]; MOST_ROW_PAIRS];
     for step in 0..window.steps {
@@ -131,11 +135,11 @@ fn convolve<T: Element<Accumulator = f32>, const PIXELS: usize, const TAPS: usiz
                 let place = slider.inputs(&tile, &step);
                 let own_place = |n| {
                     let (index, is_in_image) = place(n);
-                    (index.wrapping_add(own), is_in_image)
+                    (index.wrapping_add(term), is_in_image)
                 };
                 let inputs =
                     load::<T, T, N, MOST_INPUTS>(x, PIXELS + taps - 1, own_place, identity);
-                let weights = load_weights(w, &slider, [filter + first, own], taps);
+                let weights = load_weights(w, &slider, [filter + first, term], (taps, in_group));
                 slide::<T, PIXELS, TAPS>(&mut sums, &inputs, &weights, taps);
             }
         }
@@ -145,7 +149,7 @@ fn convolve<T: Element<Accumulator = f32>, const PIXELS: usize, const TAPS: usiz
         let half = PIXELS.div_ceil(2);
         let mut sums: [[f32; N]; PIXELS] =
             from_fn(|pixel| from_fn(|i| sums[pixel % half][i / 2][pixel / half * 2 + i % 2]));
-        if has_gaps {
+        if has_gaps || are_paired {
             sums = fix_nans([x, w], (&slider, index, first_channel + own), sums);
         }
         // SAFETY: each thread has its own channels of its own tile.

@@ -2,6 +2,9 @@
 //!
 //! Each warp keeps the sums of one step of some channels, and walks through the tiles. The warps of
 //! a block have other steps of the same channels, so they find each other's loads in the cache.
+//!
+//! Under a stride of 2, a row of a 3×3 filter has two steps: its outer taps, and the one between them. In 16 bits,
+//! where instructions set the pace, the kernels for that stride give a warp both, so that it loads the gradients once.
 
 use core::array::from_fn;
 
@@ -23,26 +26,29 @@ fn correlate<
     const TERMS: usize,
     const PIXELS: usize,
     const TAPS: usize,
+    const STRIDE: u32,
 >(
     [x, dy]: [Input<T>; 2],
     window: &Window,
     (scheduler, lanes): (&TileScheduler, u32),
     store: &Store<T>,
 ) {
-    let slider = Slider::<TAPS, TERMS>::new::<0>(window, [0, 0]);
+    let slider = Slider::<TAPS, TERMS>::new::<STRIDE>(window, [0, 0]);
     let (work_tile, thread) = (scheduler.get(thread::block_idx_x()), thread::thread_idx_x());
-    let step = work_tile.row_tile * (thread::block_dim_x() / 32) + thread / 32;
+    let step = (work_tile.row_tile * (thread::block_dim_x() / 32) + thread / 32) * STRIDE.max(1);
     if step >= window.steps {
         return;
     }
-    let (step, first_weight) = slider.step(step);
+    let ((step, first_weight), (between, weight_between)) =
+        (slider.step(step), slider.step(step + 1));
+    let is_strided = STRIDE == 2;
     let [row, rows] = [thread % 32, 32].map(|lane| lane >> lanes.trailing_zeros());
     let channel = (work_tile.column_tile * lanes + (thread & (lanes - 1))) * N as u32;
 
     let mut sums: Sums<Wide<T>, N, TERMS, TAPS> = [[[GpuFloat::ZERO; N]; TERMS]; TAPS];
     // A copy of the loop for each number of taps, so that none has a branch around its loads.
     for taps in 1..TAPS + 1 {
-        if taps as u32 == step.taps {
+        if taps as u32 == if is_strided { 2 } else { step.taps } {
             for turn in work_tile.steps.clone() {
                 no_unroll();
                 let tile =
@@ -62,9 +68,25 @@ fn correlate<
                     slider.inputs(&tile, &step),
                     T::widen_all,
                 );
+                // A missing pixel's zeros would make NaN of an infinite input.
+                let exists = |pixel: usize| slider.output(&tile, pixel as u32).1;
+                if is_strided {
+                    let between = load::<T, _, N, PIXELS>(
+                        x,
+                        PIXELS,
+                        slider.inputs(&tile, &between),
+                        T::widen_all,
+                    );
+                    for pixel in 0..PIXELS {
+                        let row = [inputs[pixel], inputs[pixel + 1], between[pixel]];
+                        if exists(pixel) {
+                            add_products(&mut sums, &row, gradients[pixel], 3);
+                        }
+                    }
+                    continue;
+                }
                 for pixel in 0..PIXELS {
-                    // A missing pixel's zeros would make NaN of an infinite input.
-                    if !slider.output(&tile, pixel as u32).1 {
+                    if !exists(pixel) {
                         break;
                     }
                     add_products(&mut sums, &inputs[pixel..], gradients[pixel], taps);
@@ -81,7 +103,7 @@ fn correlate<
     }
     // Every row of the warp now has every sum, so they share the taps out.
     let mut wanted = row;
-    while wanted < step.taps && channel < store.columns() {
+    while wanted < step.taps + u32::from(is_strided) && channel < store.columns() {
         no_unroll();
         let mut picked = sums[0];
         for tap in 1..TAPS {
@@ -89,7 +111,9 @@ fn correlate<
                 picked = sums[tap];
             }
         }
-        let places = from_fn(|term| slider.weight(first_weight, wanted, term as u32));
+        let (first, tap) =
+            if is_strided && wanted == 2 { (weight_between, 0) } else { (first_weight, wanted) };
+        let places = from_fn(|term| slider.weight(first, tap, term as u32));
         let places = store.rows::<TERMS>(places.map(|row| scheduler.output_row(&work_tile, row)));
         // SAFETY: each warp has its own step and channels, and each lane its own part of them.
         unsafe { store.store(&places, channel, picked) };
@@ -126,7 +150,7 @@ pub type Kernel<T> =
     warpsmith_device::Kernel<(Input<T>, Input<T>, Window, TileScheduler, u32, Store<T>)>;
 
 macro_rules! define_kernel {
-    ($name:ident, $types:tt, [$n:tt, $terms:tt, $pixels:tt, $taps:tt, 0], $warps:tt) => {
+    ($name:ident, $types:tt, [$n:tt, $terms:tt, $pixels:tt, $taps:tt, $stride:tt], $warps:tt) => {
         #[kernel(threads = 32 * $warps, blocks = 1, instances $types)]
         pub fn $name<T: Element>(
             x: Input<T>,
@@ -136,7 +160,7 @@ macro_rules! define_kernel {
             lanes: u32,
             store: Store<T>,
         ) {
-            correlate::<T, $n, $terms, $pixels, $taps>(
+            correlate::<T, $n, $terms, $pixels, $taps, $stride>(
                 [x, dy],
                 &window,
                 (&scheduler, lanes),
@@ -151,6 +175,8 @@ define_variants! {
     depthwise_weight_gradient_5 (<f32>, <bf16>, <f16>): 4, 1, 7, 5, 0, 16;
     depthwise_weight_gradient_7 (<f32>, <bf16>, <f16>): 4, 1, 7, 7, 0, 12;
     depthwise_weight_gradient_pairs (<f32>, <bf16>, <f16>): 2, 1, 7, 7, 0, 21;
+    depthwise_weight_gradient_strided (<bf16>, <f16>): 4, 1, 7, 3, 2, 15;
+    depthwise_weight_gradient_strided_pairs (<bf16>, <f16>): 2, 1, 7, 3, 2, 24;
     grouped_weight_gradient_4 (<f32>, <bf16>, <f16>): 4, 4, 4, 3, 0, 16;
     grouped_weight_gradient_7 (<f32>, <bf16>, <f16>): 4, 4, 7, 3, 0, 12;
     grouped_weight_gradient_pairs (<f32>, <bf16>, <f16>): 2, 2, 7, 3, 0, 24;

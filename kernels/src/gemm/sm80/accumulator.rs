@@ -9,8 +9,11 @@ use super::tile::Fragments;
 use crate::gemm::compensation::{correction_of_a, correction_of_b};
 
 /// A lane's part of 16 rows and 16·`N` columns: four sums of each eight columns.
+type Sums<const N: usize> = [[[f32; 4]; 2]; N];
+
+/// The same, as the epilogue takes them.
 #[derive(Clone, Copy)]
-pub struct Rows<const N: usize>([[[f32; 4]; 2]; N]);
+pub struct Rows<const N: usize>(Sums<N>);
 
 impl<const N: usize> AsRef<[f32]> for Rows<N> {
     #[inline(always)]
@@ -21,14 +24,14 @@ impl<const N: usize> AsRef<[f32]> for Rows<N> {
 
 /// 16·`M` rows and 16·`N` columns.
 pub struct Accumulator<const M: usize, const N: usize, const COMPENSATED: bool> {
-    running: [Rows<N>; M],
+    running: [Sums<N>; M],
     /// Tensor cores round their sums toward zero, and that adds up. For `f32` accuracy they sum only a short run
     /// of k, and ordinary additions keep this total.
-    total: [Rows<N>; M],
+    total: [Sums<N>; M],
 }
 
 impl<const M: usize, const N: usize, const COMPENSATED: bool> Accumulator<M, N, COMPENSATED> {
-    const NOTHING: [Rows<N>; M] = [Rows([[[0.0; 4]; 2]; N]); M];
+    const NOTHING: [Sums<N>; M] = [[[[0.0; 4]; 2]; N]; M];
     pub const ZERO: Self = Self { running: Self::NOTHING, total: Self::NOTHING };
 
     #[inline(always)]
@@ -58,7 +61,7 @@ impl<const M: usize, const N: usize, const COMPENSATED: bool> Accumulator<M, N, 
         mma: impl Fn(&mut [f32; 4], [f32; 4], [f32; 2]),
     ) {
         for (m, n, half) in (0..2 * M * N).map(|i| (i / (2 * N), i / 2 % N, i % 2)) {
-            mma(&mut self.running[m].0[n][half], a[m], [b[n][2 * half], b[n][2 * half + 1]]);
+            mma(&mut self.running[m][n][half], a[m], [b[n][2 * half], b[n][2 * half + 1]]);
         }
     }
 
@@ -68,10 +71,17 @@ impl<const M: usize, const N: usize, const COMPENSATED: bool> Accumulator<M, N, 
             for (m, n, half, i) in
                 (0..8 * M * N).map(|i| (i / (8 * N), i / 8 % N, i / 4 % 2, i % 4))
             {
-                self.total[m].0[n][half][i] += self.running[m].0[n][half][i];
+                self.total[m][n][half][i] += self.running[m][n][half][i];
             }
             self.running = Self::NOTHING;
         }
+    }
+
+    /// Each 16 rows after those before them.
+    #[inline(always)]
+    pub fn all(&self) -> &[f32] {
+        let sums = if COMPENSATED { &self.total } else { &self.running };
+        sums.as_flattened().as_flattened().as_flattened()
     }
 
     /// The next 16 rows. Shifting the sums along, in place of indexing them, lets the caller stay a loop.
@@ -80,7 +90,7 @@ impl<const M: usize, const N: usize, const COMPENSATED: bool> Accumulator<M, N, 
         let sums = if COMPENSATED { &mut self.total } else { &mut self.running };
         let first = sums[0];
         *sums = from_fn(|m| sums[(m + 1).min(M - 1)]);
-        first
+        Rows(first)
     }
 }
 

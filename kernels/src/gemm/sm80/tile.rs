@@ -35,7 +35,7 @@ pub enum Side {
 impl Side {
     /// From which half of 16 rows, and which half of a slice, one of a lane's four words comes.
     #[inline(always)]
-    fn halves(self, word: u32) -> [u32; 2] {
+    pub fn halves(self, word: u32) -> [u32; 2] {
         match self {
             Self::A => [word % 2, word / 2],
             Self::B => [word / 2, word % 2],

@@ -53,7 +53,7 @@ pub fn run<T: Element<Accumulator = f32>, A: Loader, S: Accumulator, const MMA: 
         prefetch(0);
         let (row, [x, y, image]) = (output_row(0), a.corner(warp, work_tile.row_tile));
         // Groups lie side by side, or like the splits one below another.
-        let corner = match (1..epilogue.view.pitch).contains(&epilogue.view.group_stride) {
+        let corner = match epilogue.view.has_groups_side_by_side() {
             true => [group() as i32, x, 0],
             false => [x, y, image + (group() * scheduler.splits() + work_tile.split) as i32],
         };

@@ -290,7 +290,7 @@ macro_rules! variants {
         )+
 
         #[cfg(not(target_arch = "nvptx64"))]
-        pub fn $list<T: Element>() -> impl Iterator<Item = $crate::gemm::sm90::Variant<$parameter, T>> {
+        pub fn $list<T: Element>() -> impl Iterator<Item = $crate::gemm::sm90::Variant<$parameter, T>> + Clone {
             [$(
                 $name::kernel().map(|kernel| $crate::gemm::sm90::Variant {
                     kernel,
