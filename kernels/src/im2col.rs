@@ -125,7 +125,7 @@ impl Im2col {
         Self { groups: groups as u32, group_stride, ..self }
     }
 
-    /// Otherwise they lie one below another.
+    /// Whether its groups lie side by side in each row, and not one below another.
     #[inline(always)]
     pub fn has_groups_side_by_side(&self) -> bool {
         (1..self.pitch).contains(&self.group_stride)

@@ -6,6 +6,8 @@ import pytest
 import torch
 from common import assert_near, channels_last
 from torch import nn
+from torch.nn.utils.parametrizations import spectral_norm, weight_norm
+from torch.utils.checkpoint import checkpoint
 
 from warpsmith.torch import _repeats, accelerate
 
@@ -47,6 +49,8 @@ CHANGES = {
     "frozen": lambda layer, x: (layer.weight.requires_grad_(False), x)[1],
     "bias": lambda layer, x: (setattr(layer, "bias", None), x)[1],
     "stride": lambda layer, x: (setattr(layer, "stride", (2, 1)), x)[1],
+    "one number": lambda layer, x: (setattr(layer, "stride", 2), x)[1],
+    "one in a tuple": lambda layer, x: (setattr(layer, "padding", (2,)), x)[1],
     "listed": lambda layer, x: (setattr(layer, "dilation", [2, 2]), x)[1],
     "reflected": lambda layer, x: (setattr(layer, "padding_mode", "reflect"), x)[1],
 }
@@ -88,6 +92,19 @@ def test_gradients_have_gradients(layers):
         for layer in both
     )
     assert_near(ours, theirs, 1e-5)
+
+
+@pytest.mark.parametrize("parametrise", [lambda layer: layer, weight_norm, spectral_norm])
+def test_a_checkpointed_layer_is_computed_again_in_the_same_way(parametrise, layers):
+    *both, x = layers
+    _repeats._checked.clear()
+    found = []
+    for layer in both:
+        torch.manual_seed(2)
+        parametrise(layer)
+        y = checkpoint(layer, x, use_reentrant=False)
+        found.append([y, *torch.autograd.grad(y.square().sum(), list(layer.parameters()))])
+    assert_near(*found, 1e-5)
 
 
 def test_what_is_kept_is_bounded(layers, monkeypatch):

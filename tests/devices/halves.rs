@@ -135,8 +135,12 @@ fn every_tile_is_exact_in_either_order(device: &Device) {
             &format!("wgmma_short_32_{name}"),
         );
     }
-    // With few rows the gradient is taken as its transpose, which leaves only A transposed.
-    assert_runs(&device.with_precision(Precision::Bf16), Case::dense(20, 200, 136), &["wgmma_"]);
+    // With few rows the gradient is taken as its transpose, which leaves only A transposed. Its sums are too long for sliced-K.
+    let device = &device.with_precision(Precision::Bf16);
+    let (kernels, ()) = device.trace(|| Case::dense(20, 136, 2120).check_exact(device));
+    let gemms =
+        kernels.iter().filter(|name| name.starts_with("wgmma") || name.starts_with("sliced"));
+    assert!(Vec::from_iter(gemms)[1].starts_with("wgmma_"), "{kernels:?}");
 }
 
 fn input_gradients_read_the_weights_in_place(device: &Device) {

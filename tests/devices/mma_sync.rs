@@ -82,6 +82,9 @@ fn the_ring_goes_round_in_each_tile(device: &Device) {
             let depth = if end == "f32" { 140 } else { 280 };
             let kernel = format!("{start}_{height}x{width}_{end}");
             assert_forward_runs(device, precision, dense(rows, depth, width), &kernel);
+            // An im2col view never takes whole lines.
+            let conv = Case::conv(rows / 16, [depth / 8 / 8 * 8, width], [4, 4], 3);
+            assert_forward_runs(device, precision, conv, &kernel);
         }
     }
 }

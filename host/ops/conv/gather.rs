@@ -9,6 +9,9 @@ use crate::ops::epilogue::wide_parameter;
 use crate::ops::{Epilogue, Gpu};
 use crate::real::Stored;
 
+/// The most rearranged weights, which bounds the scratch memory.
+pub const MOST_WEIGHTS: usize = 4 << 20;
+
 pub type GatherKernel<R, T> = Kernel<(Input<f32>, R, kernels::Epilogue<T>)>;
 
 /// How the GEMM's weights follow from the layer's.

@@ -6,7 +6,7 @@ use warpsmith_kernels::epilogue as kernels;
 use warpsmith_kernels::gemm::sm90::step_depth;
 use warpsmith_runtime::{Grid, Slice};
 
-use super::gather::{self, GatherKernel, Rearrangement};
+use super::gather::{self, GatherKernel, MOST_WEIGHTS, Rearrangement};
 use super::{im2col, reverse};
 use crate::Result;
 use crate::geometry::Conv;
@@ -17,9 +17,6 @@ use crate::real::Stored;
 
 /// With fewer products for each multiprocessor, the extra launch costs more than it saves.
 const LEAST_PRODUCTS: usize = 1 << 19;
-
-/// The most merged weights, which bounds the scratch memory.
-const MOST_WEIGHTS: usize = 4 << 20;
 
 pub struct Merged {
     conv: Conv,

@@ -203,8 +203,10 @@ pub fn weight_gradient<T: Stored>(
     if let Some(widened) = Widened::new::<T>(gpu, main_loop, conv).filter(|_| x.is_aligned()) {
         return widened.weight_gradient(gpu, main_loop, [x, dy], epilogue);
     }
-    if pad_channels::is_worthwhile::<T>(gpu, main_loop, conv, x.len(), conv.inputs) {
-        let padded = Conv { inputs: conv.inputs.next_multiple_of(T::LANES), ..*conv };
+    let padded = Conv { inputs: conv.inputs.next_multiple_of(T::LANES), ..*conv };
+    if pad_channels::is_worthwhile::<T>(gpu, main_loop, conv, x.len(), conv.inputs)
+        && padded.weight_len() <= gather::MOST_WEIGHTS
+    {
         let widening = (pad_channels::as_widening(conv, &padded), padded.weight_len());
         return pad_channels::with_padded(gpu, &gpu.padded_channels[0], (x, conv.inputs), |x| {
             gather::weight_gradient(gpu, widening, epilogue, |into_sums| {

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::ops::Gpu;
 use crate::real::Stored;
 
-/// In the time that a block takes to load this much, a main loop has started and ended.
+/// In the time that a multiprocessor takes to load this much, a main loop has started and ended.
 const MOST_SHORT_BYTES: usize = 192 << 10;
 
 pub struct Plan<T: Stored> {
@@ -48,7 +48,7 @@ impl<T: Stored> Plan<T> {
             .min_by_key(|variant| bytes(variant.rows))?;
         let (down, waves) = (down(variant.rows), waves(variant.rows));
         let is_short = bytes(variant.rows) <= MOST_SHORT_BYTES;
-        // Then reading B sets the pace of any kernel.
+        // One row of tiles that fills the GPU reads B once, as fast as memory gives it.
         let streams = down == 1 && 4 * across >= 3 * gpu.multiprocessors();
 
         let has_wgmma = matches!(main_loop, MainLoop::Sm90(_));

@@ -3,6 +3,8 @@
 //! A line of such an image is a row of vectors that ignore where pixels end. The widened convolution
 //! makes a run of neighbouring pixels at once, as if they were so many more channels, from the
 //! vectors under all of them. Each pixel's filter lies further along those vectors, among zeros.
+//!
+//! Weights whose channels are padded are a case of this, with runs of one pixel and a line for each tap.
 
 use warpsmith_device::prelude::*;
 use warpsmith_device::{Element, bf16, f16};

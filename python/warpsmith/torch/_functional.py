@@ -59,11 +59,11 @@ def _windowed(
     """A batch, with the stride, the even padding and the dilation that an operator takes for it."""
     if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
         raise TypeError("the input and the weight must be tensors")
-    stride, dilation = _pair(stride), _pair(dilation)
+    stride, dilation = pair(stride), pair(dilation)
     if x.dim() == 3:
         x = x.unsqueeze(0)
     if not isinstance(padding, str):
-        return x, (stride, _pair(padding), dilation)
+        return x, (stride, pair(padding), dilation)
     if padding == "valid":
         return x, (stride, (0, 0), dilation)
     if padding != "same" or tuple(stride) != (1, 1):
@@ -74,7 +74,7 @@ def _windowed(
     return x, (stride, [span // 2 for span in spans], dilation)
 
 
-def _pair(size: Size) -> Sequence[int]:
+def pair(size: Size) -> Sequence[int]:
     # The compiler of PyTorch 2.9 cannot take a union here.
     if not isinstance(size, (tuple, list)):
         return size, size  # type: ignore[return-value]

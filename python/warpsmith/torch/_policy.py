@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 
 from .. import _devices
 from . import _kernels
+from ._functional import pair
 from ._outputs import DTYPES, is_channels_last
 from ._registration import PLAIN_TYPES, computed_type
 
@@ -45,12 +46,19 @@ def _is_exporting() -> bool:
 def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
     if type(x) not in PLAIN_TYPES:
         return "its input is no plain tensor"
+    # Each read of such a weight computes it again, and may move its state on.
+    if is_parametrised(layer):
+        return "its tensors are parametrised"
     if is_forced:
         return obstacle(layer, x)
     if reason := drawback(layer, x) or obstacle(layer, x):
         return reason
     is_eager = not torch.compiler.is_compiling() and is_on_default_stream(x)
     return TOO_SMALL if is_eager and saved_microseconds(layer, x) < CALL_MICROSECONDS else None
+
+
+def is_parametrised(layer: Layer) -> bool:
+    return "parametrizations" in layer._modules
 
 
 def is_on_default_stream(x: Tensor) -> bool:
@@ -62,7 +70,7 @@ def saved_microseconds(layer: Layer, x: Tensor) -> float:
     """Roughly what warpsmith saves an H100 in the layer's three passes."""
     weight, dtype = layer.weight, computed_type(x)
     is_convolution = isinstance(layer, nn.Conv2d)
-    groups, stride = (layer.groups, layer.stride) if isinstance(layer, nn.Conv2d) else (1, ())
+    groups, stride = (layer.groups, pair(layer.stride)) if isinstance(layer, nn.Conv2d) else (1, ())
     pixels = x.numel() / (weight.shape[1] * groups * math.prod(stride))
     is_exact = dtype == torch.float32 and not _allows_tf32(is_convolution)
     by_products = pixels * weight.numel() / (1e7 if is_exact else 3e8)
@@ -72,9 +80,13 @@ def saved_microseconds(layer: Layer, x: Tensor) -> float:
     return max(by_products, (x.numel() + pixels * len(weight)) * dtype.itemsize / 6.7e5)
 
 
+def is_pointwise(layer: nn.Conv2d) -> bool:
+    return layer.kernel_size == (1, 1) and layer.groups == 1
+
+
 def is_left_in_tf32(layer: nn.Conv2d) -> bool:
     """One of the drawbacks, which is quick to tell."""
-    return layer.kernel_size == (1, 1) and layer.groups == 1 and _allows_tf32(True)
+    return is_pointwise(layer) and _allows_tf32(True)
 
 
 def drawback(layer: Layer, x: Tensor) -> str | None:
@@ -89,7 +101,7 @@ def drawback_on_a_gpu(layer: Layer, x: Tensor) -> str | None:
     if _tier(x.get_device()) != "hopper":
         return "only the kernels for the H100 and H200 have been measured as quicker"
     is_convolution = isinstance(layer, nn.Conv2d)
-    is_product = not is_convolution or (layer.kernel_size == (1, 1) and layer.groups == 1)
+    is_product = not isinstance(layer, nn.Conv2d) or is_pointwise(layer)
     if is_product and (dtype != torch.float32 or _allows_tf32(is_convolution)):
         return "in TF32 and 16 bits, warpsmith's plain matrix products are hardly quicker"
     if is_convolution and not (

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from . import _kernels, _outputs
+from ._functional import pair
 from ._operators import conv2d_gradients
-from ._policy import TOO_SMALL, is_on_default_stream, reason_to_stay
+from ._policy import TOO_SMALL, is_on_default_stream, is_parametrised, reason_to_stay
 from ._registration import PLAIN_TYPES, cast, is_intercepted, is_plain, recorder
 
 MOST_KEPT = 4096
@@ -35,9 +36,14 @@ _checked: dict[Metadata, Checked | str | None] = {}
 
 def conv2d(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Tensor | None:
     """The layer's output, or `None` if the call must take the long way."""
-    weight, bias = layer.weight, layer.bias
-    if type(x) not in PLAIN_TYPES or is_intercepted() or forward_ad._current_level >= 0:
+    if (
+        type(x) not in PLAIN_TYPES
+        or is_intercepted()
+        or forward_ad._current_level >= 0
+        or is_parametrised(layer)
+    ):
         return None
+    weight, bias = layer.weight, layer.bias
     device = "cuda" if x.is_cuda else "cpu"
     key = (
         _metadata(x),
@@ -86,7 +92,8 @@ def _check(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Checked | str | None
     )
     if not is_simple:
         return None
-    options: Any = layer.stride, layer.padding, layer.dilation, layer.groups
+    window: Any = layer.stride, layer.padding, layer.dilation
+    options: Any = *map(pair, window), layer.groups
     operands: Any = cast(tensors)
     y = _outputs.conv2d(*operands, *options)
     if not (y.numel() and y.is_contiguous(memory_format=torch.channels_last)):

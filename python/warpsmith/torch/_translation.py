@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._functional import Size, _pair
+from ._functional import Size, pair
 from ._graph import Unsupported, Value
 
 Shape = tuple[int, ...]
@@ -38,7 +38,7 @@ def rule(*names: str, joins: bool = False) -> Callable[[Rule], Rule]:
 
 
 def _text(size: Size) -> str:
-    return "x".join(map(str, _pair(size)))
+    return "x".join(map(str, pair(size)))
 
 
 @rule("conv2d")
@@ -54,10 +54,10 @@ def _conv2d(
 ) -> Value:
     outputs, _inputs, *taps = weight.shape
     if isinstance(padding, str):
-        spans = [step * (count - 1) for step, count in zip(_pair(dilation), taps, strict=True)]
+        spans = [step * (count - 1) for step, count in zip(pair(dilation), taps, strict=True)]
         zeros = spans if padding == "same" else [0, 0]
     else:
-        zeros = [2 * side for side in _pair(padding)]
+        zeros = [2 * side for side in pair(padding)]
     left, right, top, bottom = input.border
     sides = "x".join(
         f"{before + both // 2}+{after + both - both // 2}"
@@ -191,7 +191,7 @@ def _max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Value:
-    if tuple(_pair(dilation)) != (1, 1):
+    if tuple(pair(dilation)) != (1, 1):
         raise Unsupported("it is a dilated pool")
     return input.image().then(f"maxpool:{_window(kernel_size, stride, padding, ceil_mode)}")
 
