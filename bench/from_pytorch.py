@@ -88,18 +88,22 @@ class Bench:
                 layers, error = report(networks[1], x), difference(*map(logits, networks))
             return f"{sum(layer.on_warpsmith for layer in layers)} of {len(layers)} layers; {error}"
 
+        # Before any step lets the two networks' weights drift apart.
+        in_loop = in_graph = note()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+            # A graph takes small layers too, as any stream but the default one does.
+            with torch.cuda.stream(torch.cuda.Stream()):
+                in_graph = note()
         calls: list[Call] = [
             partial(step, network, torch.optim.SGD(network.parameters(), 1e-3, 0.9, fused=True))
             for network in networks
         ]
         if self.device == "cuda":
             times = list(map(replayed_microseconds, calls))
-            # A graph takes small layers too, as any stream but the default one does.
-            with torch.cuda.stream(torch.cuda.Stream()):
-                in_graph = note()
             yield self.row(f"step/{name}/{setting}, graph", times, target, in_graph)
         times = self.wall_microseconds(calls, STEPS_IN_A_LOOP)
-        yield self.row(f"step/{name}/{setting}, eager", times, EAGER_TARGET, note())
+        yield self.row(f"step/{name}/{setting}, eager", times, EAGER_TARGET, in_loop)
 
     def call_costs(self, force: bool) -> Iterator[str]:
         """A layer so small that the host sets the pace. Unforced, it stays with PyTorch."""
@@ -136,7 +140,7 @@ class Bench:
         (theirs, ours), verdict = times, ""
         if target and (self.device, self.batch, self.size) == ("cuda", 64, 224):
             verdict = f"{target}×, {'met' if theirs / ours >= target else 'MISSED'}"
-        return f"| {name} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.2f}× | {verdict} | {note} |"
+        return f"| {name} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.3f}× | {verdict} | {note} |"
 
     def rows(self) -> Iterator[str]:
         jobs = {

@@ -77,6 +77,7 @@ def test_what_has_no_figures_in_its_favour_stays(monkeypatch):
     [
         (nn.Conv2d(96, 96, 3, groups=96), 112, True, True),
         (nn.Conv2d(960, 960, 3, groups=960), 7, True, False),
+        (nn.Conv2d(384, 384, 7, groups=384), 14, True, True),
         (nn.Conv2d(3, 64, 7, stride=(2,)), 224, True, True),
         (nn.Conv2d(128, 128, 3), 28, True, False),
         (nn.Conv2d(128, 128, 3), 28, False, True),

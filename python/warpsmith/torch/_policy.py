@@ -76,8 +76,11 @@ def saved_microseconds(layer: Layer, x: Tensor) -> float:
     by_products = pixels * weight.numel() / (1e7 if is_exact else 3e8)
     if groups == 1 and weight.shape[1] >= 8:
         return by_products
-    # Memory sets the pace, and PyTorch takes about twice as long as that needs.
-    return max(by_products, (x.numel() + pixels * len(weight)) * dtype.itemsize / 6.7e5)
+    # Memory sets the pace. PyTorch takes about twice as long as that needs, and with large depthwise
+    # filters several times.
+    slowness = 5 if groups > 1 and weight.shape[2:].numel() >= 49 else 1
+    moved = (x.numel() + pixels * len(weight)) * dtype.itemsize
+    return max(by_products, slowness * moved / 6.7e5)
 
 
 def is_pointwise(layer: nn.Conv2d) -> bool:
