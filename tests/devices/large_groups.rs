@@ -49,6 +49,7 @@ fn an_infinity_keeps_out_of_the_padding_of_patches(device: &Device) {
 fn merged_groups_are_exact(device: &Device) {
     for (precision, groups, stride) in [
         (Precision::Bf16, 16, 1),
+        (Precision::Bf16, 16, 2),
         (Precision::Bf16, 4, 1),
         (Precision::F16, 4, 2),
         (Precision::F16, 32, 1),
@@ -58,7 +59,7 @@ fn merged_groups_are_exact(device: &Device) {
         assert_runs(
             &device.with_precision(precision),
             case,
-            &["merge_weights", "diagonal_blocks"][usize::from(groups != 4)..],
+            &["merge_weights", "diagonal_blocks"][usize::from(groups != 4 && stride == 1)..],
         );
     }
 }

@@ -44,7 +44,8 @@ impl Merged {
         })
     }
 
-    /// `None` where a direct kernel is quicker: those take groups of up to 16 channels in one step.
+    /// `None` where a direct kernel is quicker: those take groups of up to 16 channels in one step, though under a
+    /// stride they cannot slide, and then lose on groups of 8.
     pub fn convolve<T: Stored>(
         &self,
         gpu: &Gpu,
@@ -53,7 +54,11 @@ impl Merged {
         epilogue: kernels::Epilogue<T>,
     ) -> Option<Result<()>> {
         let (conv, len) = (&self.conv, self.conv.weight_len());
-        (self.merging.narrow.get() > 16).then_some(())?;
+        let is_quicker = match self.merging.narrow.get() {
+            8 => !is_input_gradient && conv.width.stride > 1,
+            narrow => narrow > 16,
+        };
+        is_quicker.then_some(())?;
         (w.is_aligned()
             && (!is_input_gradient || reverse::can_stay_in_place::<T>(main_loop, conv)))
         .then_some(())?;

@@ -47,7 +47,9 @@ impl<T: Stored> Plan<T> {
             .filter(|variant| variant.is_compensated == is_compensated)
             .min_by_key(|variant| bytes(variant.rows))?;
         let (down, waves) = (down(variant.rows), waves(variant.rows));
-        let is_short = bytes(variant.rows) <= MOST_SHORT_BYTES;
+        // A GEMV of one row of `f32` ends sooner than a main loop.
+        let most_bytes = MOST_SHORT_BYTES / if rows == 1 && !T::IS_HALF { 2 } else { 1 };
+        let is_short = bytes(variant.rows) <= most_bytes;
         // One row of tiles that fills the GPU reads B once, as fast as memory gives it.
         let streams = down == 1 && 4 * across >= 3 * gpu.multiprocessors();
 
