@@ -57,9 +57,9 @@ pub fn forward<T: Stored>(
     }
     let result = store(parameter(epilogue, y), im2col::output(&pointwise));
     let (b, rows) = (Operand::new(weights.pointwise, im2col::weights(&pointwise)), pointwise.batch);
-    match widest_tile.is_none() {
-        true => simt::launch(gpu, (separable_64::kernel(), None), (depthwise, rows), b, result),
-        false => on_tensor_cores(gpu, variants, conv, (x, depthwise), b, result),
+    match widest_tile {
+        None => simt::launch(gpu, (separable_64::kernel(), None), (depthwise, rows), b, result),
+        Some(_) => on_tensor_cores(gpu, variants, conv, (x, depthwise), b, result),
     }
 }
 

@@ -8,6 +8,8 @@ from torch.nn import functional
 import warpsmith.torch as ours
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+HAS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+needs_hopper = pytest.mark.skipif(not HAS_HOPPER, reason="there is no H100 or H200")
 
 
 def separable(x, filters, mix, first=None, second=None, activation=None, **window):

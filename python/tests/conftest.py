@@ -1,6 +1,6 @@
 import pytest
 import torch
-from common import needs_gpu
+from common import needs_gpu, needs_hopper
 
 from warpsmith.torch import _kernels, _repeats
 
@@ -37,11 +37,9 @@ def selected(request):
     return "cpu"
 
 
-@pytest.fixture(params=["emulator", pytest.param("cuda", marks=needs_gpu)])
+@pytest.fixture(params=["emulator", pytest.param("cuda", marks=needs_hopper)])
 def kernels_device(request):
     """One that runs the kernels for tensor cores."""
-    if request.param == "cuda" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("the GPU is no H100 or H200")
     return selected(request)
 
 

@@ -2,9 +2,9 @@ import copy
 
 import pytest
 import torch
-from common import assert_near, small_network, step, with_statistics
+from common import HAS_HOPPER, assert_near, small_network, step, with_statistics
 
-from warpsmith.torch import _policy, accelerate, report
+from warpsmith.torch import _policy, accelerate
 
 
 def compiled(device, force=True, **options):
@@ -33,10 +33,8 @@ def test_a_graph_under_autocast_computes_as_an_eager_call(force, device, launche
     monkeypatch.setattr(_policy, "CALL_MICROSECONDS", 0)
     _, ours = compiled(device, force, backend="aot_eager")
     x = torch.randn(3, 3, 8, 8, device=device)
-    with torch.autocast(device, torch.bfloat16):
-        layers = report(ours._orig_mod, x)
     found, expected = (step(network, x, torch.bfloat16) for network in (ours, ours._orig_mod))
-    taken = sum(layer.on_warpsmith for layer in layers)
-    assert taken == 4 if force else taken < 4
+    # Unforced, an H100 takes the first and the depthwise layer.
+    taken = 4 if force else 2 if device == "cuda" and HAS_HOPPER else 0
     assert found[0].dtype == torch.bfloat16 and launches.count("backward") == 2 * taken
     assert_near(found, expected, 2e-2)

@@ -12,6 +12,7 @@ from common import (
     assert_near,
     channels_last,
     needs_gpu,
+    needs_hopper,
     random,
     results,
     small_network,
@@ -136,12 +137,6 @@ def test_an_explainer_refuses_to_be_captured():
 def test_tensors_on_two_devices_are_refused():
     with pytest.raises(ValueError, match="weight is on cpu, but the input on cuda:0"):
         conv2d(torch.ones(1, 1, 2, 2, device="cuda:0"), torch.ones(1, 1, 1, 1))
-
-
-needs_hopper = pytest.mark.skipif(
-    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0),
-    reason="the GPU is no H100 or H200",
-)
 
 
 @needs_hopper

@@ -106,6 +106,19 @@ impl Case {
         }
     }
 
+    pub const fn depthwise(
+        batch: usize,
+        channels: usize,
+        size: [usize; 2],
+        filter: [usize; 2],
+    ) -> Self {
+        Self { filter, ..Self::conv(batch, [channels; 2], size, 1).grouped(channels) }
+    }
+
+    pub const fn without_activation(self) -> Self {
+        Self { activation: Activation::Identity, ..self }
+    }
+
     pub const fn grouped(self, groups: usize) -> Self {
         Self { kind: Kind::Conv { groups }, ..self }
     }

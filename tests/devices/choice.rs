@@ -1,6 +1,5 @@
 //! Which kernel a shape gets, and that every width of every product kernel is exact.
 
-use warpsmith::tensor::Activation;
 use warpsmith::{Device, DeviceKind, Precision, Tier};
 use warpsmith_runtime::{Context, Ptx};
 
@@ -110,8 +109,7 @@ fn long_sums_are_split_and_odd_matrices_padded(device: &Device) {
 /// a sum that the main loop left as NaN would be computed again.
 #[track_caller]
 pub fn assert_forward_runs(device: &Device, precision: Precision, case: Case, kernel: &str) {
-    let (device, case) =
-        (device.with_precision(precision), Case { activation: Activation::Identity, ..case });
+    let (device, case) = (device.with_precision(precision), case.without_activation());
     let (kernels, ()) = device.trace(|| case.check_forward_exact(&device));
     assert!(kernels.contains(&kernel), "{case:?} ran {kernels:?}, and no {kernel}");
 }

@@ -99,10 +99,7 @@ fn a_call_in_16_bits_can_be_replayed(device: &Device) {
 
 /// Forward, both operands have k along their rows. Backward, one or both have it down their columns.
 fn every_tile_is_exact_in_either_order(device: &Device) {
-    let layer = |rows, inputs, outputs| Case {
-        activation: Activation::Identity,
-        ..Case::dense(rows, inputs, outputs)
-    };
+    let layer = |rows, inputs, outputs| Case::dense(rows, inputs, outputs).without_activation();
     // A work tile for each multiprocessor, with sums long enough for the widest to pay.
     for (index, (tile, [height, width], depth)) in [
         ("short_64", [64, 64], 200),

@@ -15,14 +15,11 @@ pub fn register(suite: &mut Suite) {
     suite.on(Target::is_hopper, an_infinity_keeps_to_its_group);
 }
 
-fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: usize) -> Case {
-    Case::conv(batch, [channels; 2], size, filter).grouped(channels)
-}
-
 /// With squares and channels that hang over the edges, one or several patches down, and any padding.
 fn patches_are_exact(device: &Device) {
-    let layer =
-        |batch, channels, size, filter| depthwise(filling(device, batch), channels, size, filter);
+    let layer = |batch, channels, size, filter| {
+        Case::depthwise(filling(device, batch), channels, size, [filter; 2])
+    };
     for (index, case) in [
         layer(2, 88, [31, 13], 3),
         Case { padding: Padding::Even([2, 0]), flipped: true, ..layer(16, 32, [11, 9], 3) },
@@ -42,7 +39,7 @@ fn patches_are_exact(device: &Device) {
 }
 
 fn an_infinity_keeps_out_of_the_padding_of_patches(device: &Device) {
-    let case = depthwise(filling(device, 16), 32, [14, 8], 3).unpadded();
+    let case = Case::depthwise(filling(device, 16), 32, [14, 8], [3, 3]).unpadded();
     assert_infinities_stay_in_their_sums(device, case, &["patches_3x3", "patches_weight_gradient"]);
 }
 

@@ -1,18 +1,16 @@
 //! The `mma.sync` main loop of the Ampere tier.
 
-use warpsmith::tensor::Activation;
-use warpsmith::{Device, Precision, Tier};
+use warpsmith::{Device, Precision};
 
 use crate::case::Case;
 use crate::choice::{assert_forward_runs, assert_runs, compensates_on_mma_sync, filling};
 use crate::suite::{Suite, Target};
 
 pub fn register(suite: &mut Suite) {
-    let is_ampere = |target: &Target| target.tier == Some(Tier::Ampere);
-    suite.on(is_ampere, every_tile_is_exact_in_each_order);
-    suite.on(is_ampere, every_way_into_a_stage_is_exact);
-    suite.on(is_ampere, the_ring_goes_round_in_each_tile);
-    suite.on(is_ampere, large_separable_layers_take_their_stages_in_turn);
+    suite.on(Target::is_ampere, every_tile_is_exact_in_each_order);
+    suite.on(Target::is_ampere, every_way_into_a_stage_is_exact);
+    suite.on(Target::is_ampere, the_ring_goes_round_in_each_tile);
+    suite.on(Target::is_ampere, large_separable_layers_take_their_stages_in_turn);
 }
 
 /// Each precision that takes the loop on this device, with how its kernels' names start and end.
@@ -33,7 +31,7 @@ fn tiles(precision: Precision) -> &'static [[usize; 2]] {
 }
 
 fn dense(rows: usize, inputs: usize, outputs: usize) -> Case {
-    Case { activation: Activation::Identity, ..Case::dense(rows, inputs, outputs) }
+    Case::dense(rows, inputs, outputs).without_activation()
 }
 
 /// Forward, both operands have k along their rows. Backward, one or both have it down their columns.

@@ -20,10 +20,6 @@ pub fn register(suite: &mut Suite) {
     suite.on(runs_kernels, an_infinity_reaches_only_the_sums_that_it_is_in);
 }
 
-const fn depthwise(batch: usize, channels: usize, size: [usize; 2], filter: [usize; 2]) -> Case {
-    Case { filter, ..Case::conv(batch, [channels; 2], size, 1).grouped(channels) }
-}
-
 fn random_windows_are_exact(device: &Device) {
     let per_group = [[1, 1], [1, 1], [1, 1], [1, 2], [1, 4], [2, 2], [4, 4], [8, 4], [3, 5]];
     check_random_windows(device, 40, &per_group);
@@ -59,10 +55,12 @@ fn check_random_windows(device: &Device, cases: u64, per_group: &[[usize; 2]]) {
 /// Their weights pass through shared memory in several stages.
 fn large_filters_are_exact_and_accurate(device: &Device) {
     let grouped = Case { filter: [13, 11], ..Case::conv(1, [16, 32], [3, 4], 1).grouped(4) };
-    for case in [depthwise(1, 32, [3, 4], [31, 31]), depthwise(1, 3, [7, 9], [31, 29]), grouped] {
+    for case in
+        [Case::depthwise(1, 32, [3, 4], [31, 31]), Case::depthwise(1, 3, [7, 9], [31, 29]), grouped]
+    {
         case.check_exact(device);
     }
-    depthwise(1, 4, [16, 16], [31, 31]).check_accuracy(device);
+    Case::depthwise(1, 4, [16, 16], [31, 31]).check_accuracy(device);
     // Past 4,096 weights in a filter, the weight gradient is a GEMM.
     Case { filter: [27, 26], ..Case::conv(1, [12, 2], [2, 3], 1).grouped(2) }.check_exact(device);
 }
@@ -106,13 +104,13 @@ fn an_infinity_reaches_only_the_sums_that_it_is_in(device: &Device) {
     let dense = Case::dense(9, 68, 130);
     let in_tf32 = &device.with_precision(Precision::Tf32);
     for (device, case) in [
-        (device, depthwise(1, 4, [6, 9], [3, 3])),
-        (device, depthwise(1, 3, [7, 10], [5, 4])),
+        (device, Case::depthwise(1, 4, [6, 9], [3, 3])),
+        (device, Case::depthwise(1, 3, [7, 10], [5, 4])),
         (device, grouped),
         (device, dense),
         (in_tf32, Case::conv(1, [32, 32], [4, 5], 3).grouped(2)),
         (in_tf32, Case::conv(1, [24, 24], [4, 5], 3).grouped(3)),
-        (&device.with_precision(Precision::Bf16), depthwise(1, 4, [6, 9], [3, 3])),
+        (&device.with_precision(Precision::Bf16), Case::depthwise(1, 4, [6, 9], [3, 3])),
     ] {
         for stride in [1, 2] {
             // An activation has the GEMMs work their NaNs out again.

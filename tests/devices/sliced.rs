@@ -1,6 +1,5 @@
 //! The sliced-K kernels, for products that are small or have few rows.
 
-use warpsmith::tensor::Activation;
 use warpsmith::{Device, Precision, Tier};
 
 use crate::case::{Case, HALVES};
@@ -11,7 +10,7 @@ use crate::suite::{Suite, Target};
 pub fn register(suite: &mut Suite) {
     suite.on(Target::has_tensor_cores, few_rows_are_exact_in_both_orders_of_b);
     suite.on(Target::has_tensor_cores, a_wide_b_streams_through_in_several_turns);
-    suite.on(|target| target.tier == Some(Tier::Ampere), small_products_take_the_taller_tile);
+    suite.on(Target::is_ampere, small_products_take_the_taller_tile);
     suite.on(Target::has_tensor_cores, sliced_sums_are_accurate_and_keep_their_infinities);
 }
 
@@ -30,8 +29,7 @@ fn kernels(device: &Device) -> Vec<(Precision, &'static str)> {
 
 /// Checks a case, and counts its launches of this kernel.
 fn launches(device: &Device, case: Case, kernel: &str) -> usize {
-    let case = Case { activation: Activation::Identity, ..case };
-    let (kernels, ()) = device.trace(|| case.check_exact(device));
+    let (kernels, ()) = device.trace(|| case.without_activation().check_exact(device));
     kernels.iter().filter(|&&name| name == kernel).count()
 }
 

@@ -25,6 +25,10 @@ impl Target {
         self.tier == Some(Tier::Hopper)
     }
 
+    pub fn is_ampere(&self) -> bool {
+        self.tier == Some(Tier::Ampere)
+    }
+
     pub fn has_tensor_cores(&self) -> bool {
         matches!(self.tier, Some(Tier::Hopper | Tier::Ampere))
     }

@@ -58,10 +58,8 @@ impl Merged {
             8 => !is_input_gradient && conv.width.stride > 1,
             narrow => narrow > 16,
         };
-        is_quicker.then_some(())?;
-        (w.is_aligned()
-            && (!is_input_gradient || reverse::can_stay_in_place::<T>(main_loop, conv)))
-        .then_some(())?;
+        let can_read = !is_input_gradient || reverse::can_stay_in_place::<T>(main_loop, conv);
+        (is_quicker && w.is_aligned() && can_read).then_some(())?;
         Some(gpu.rearranged_weights.with_scratch::<T>(&gpu.stream, len, |mut merged| {
             let (kernel, grid) = (
                 merge_weights::kernel().expect("only 16-bit floats are merged"),

@@ -95,8 +95,8 @@ impl Reversed {
             candidate.rows().saturating_mul(candidate.depth()) <= limit / conv.groups
         });
         let is_gathered = !(conv.outputs / conv.groups).is_multiple_of(DEPTH as usize);
-        // Loading the gradients costs as much as multiplying by this many more columns.
         let is_mma_sync = matches!(main_loop, MainLoop::Sm80 { .. });
+        // Loading the gradients costs as much as multiplying by this many more columns.
         let loading = match (main_loop.is_one_product(), is_gathered) {
             _ if is_mma_sync => 28,
             (true, _) => 96,

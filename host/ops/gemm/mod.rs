@@ -120,8 +120,8 @@ pub fn multiply<'a, T: Stored>(
     if outer::is_worthwhile(&a, &b, &result) {
         return outer::multiply(gpu, a, b, result);
     }
-    let sliced = sliced::Plan::new(gpu, main_loop, [&a, &b], &result);
     let is_gemv = gemv::is_worthwhile(main_loop, &a, &b);
+    let sliced = sliced::Plan::new(gpu, main_loop, is_gemv, [&a, &b], &result);
     if sliced.is_none() && !is_gemv && !result.transposed && is_better_transposed(main_loop, &a, &b)
     {
         (a, b, result) = (b, a, store_transposed(result.epilogue, result.view));

@@ -22,9 +22,6 @@ const SUMMED_PER_CYCLE: usize = 2000;
 /// Over more terms of one sign than this, TF32 and `f16` would drift past their tolerance, first on an A100.
 const MOST_UNCOMPENSATED_TERMS: usize = 1 << 16;
 
-/// The bytes that a multiprocessor gets from L2 in a cycle.
-pub const FETCH_RATE: usize = 48;
-
 /// The fewest parts into which tensor cores without compensation must cut sums of `depth` terms.
 pub fn splits_against_drift(depth: usize) -> usize {
     depth.div_ceil(MOST_UNCOMPENSATED_TERMS)

@@ -6,7 +6,7 @@ use warpsmith_kernels::gemm::sm80::sliced::{COLUMNS, Operands, STEPS, gemms, sha
 use warpsmith_kernels::gemm::sm80::step_depth;
 use warpsmith_runtime::Grid;
 
-use super::gemv::{self, LEAST_DEPTH};
+use super::gemv::LEAST_DEPTH;
 use super::plan::splits_against_drift;
 use super::{MainLoop, Operand};
 use crate::Result;
@@ -22,10 +22,11 @@ pub struct Plan<T: Stored> {
 }
 
 impl<T: Stored> Plan<T> {
-    /// `None` unless these kernels can do the GEMM, and would beat both `main_loop` and a GEMV.
+    /// `None` unless these kernels can do the GEMM, and would beat a GEMV if it `is_gemv`, or else `main_loop`.
     pub fn new(
         gpu: &Gpu,
         main_loop: MainLoop,
+        is_gemv: bool,
         [a, b]: [&Operand<T>; 2],
         result: &Store<T>,
     ) -> Option<Self> {
@@ -56,7 +57,7 @@ impl<T: Stored> Plan<T> {
         let has_wgmma = matches!(main_loop, MainLoop::Sm90(_));
         let is_worthwhile = match rows {
             // A GEMV widens each 16-bit float once for each few rows.
-            _ if !b.transposed && gemv::is_worthwhile(main_loop, a, b) => {
+            _ if is_gemv && !b.transposed => {
                 T::IS_HALF && (rows > 1 && streams || rows > 8 && is_short)
             }
             ..=16 => is_short || streams && !(has_wgmma && is_compensated),

@@ -8,11 +8,14 @@ use warpsmith_kernels::gemm::sm90::{
 
 use super::Operand;
 use super::operand_layout::OperandLayout;
-use super::plan::{Cost, FETCH_RATE, GemmPlan, Tiling, persistent_grid, splits_against_drift};
+use super::plan::{Cost, GemmPlan, Tiling, persistent_grid, splits_against_drift};
 use super::result_layout::{RowOrder, with_map};
 use crate::Result;
 use crate::ops::{Gpu, sums};
 use crate::real::Stored;
+
+/// The bytes that a multiprocessor gets from L2 in a cycle.
+const FETCH_RATE: usize = 48;
 
 /// As [`FETCH_RATE`], where nothing but TMA and `wgmma` uses shared memory.
 const HALF_FETCH_RATE: usize = 61;

@@ -2,7 +2,7 @@
 //! convolutions and relevance rules all are.
 //!
 //! There is one main loop for each kind of multiply. What differs between operations is where A
-//! comes from (a [`Source`], an [`sm80::Loader`] or an [`sm90::Loader`]) and what becomes of C (a
+//! comes from (a [`Source`] or an [`sm90::Loader`]) and what becomes of C (a
 //! [`GemmEpilogue`]).
 
 pub mod gemv;

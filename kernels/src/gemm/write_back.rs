@@ -78,7 +78,7 @@ pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const F
     if epilogue.is_residual && epilogue.is_sound(sums.as_ref()) {
         let residual = ResidualEpilogue::new(epilogue, rows);
         // In 16 bits the waits for memory would set the pace, so both tensors' loads for two chunks share one. Only
-        // `wgmma` leaves the registers for that.
+        // the loops without the `FAST` epilogue leave the registers for that.
         let (fetches, mut fetched) = (T::IS_HALF && !FAST, [Fetched::default(); 2]);
         for wanted in 0..chunks {
             no_unroll();
@@ -129,8 +129,8 @@ pub fn store_accumulator<T: Element<Accumulator = f32>, S: AsRef<[f32]>, const F
     }
 }
 
-/// As [`store_accumulator`] with a fast epilogue, for the 16 rows from `rows(0)` on, but by shuffles. That has a third
-/// of the instructions, and stores a row's 16 columns at a time, which suits a small tile.
+/// As [`store_accumulator`] with a fast epilogue, for the 16 rows from `rows(0)` on, but by shuffles. That has fewer
+/// instructions, and stores a row's 16 columns at a time, which suits a small tile.
 #[inline(always)]
 pub fn store_by_shuffles<T: Element<Accumulator = f32>>(
     sums: &[f32],

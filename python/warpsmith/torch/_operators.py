@@ -55,7 +55,7 @@ _linear_backward = _define_backward(
 )
 
 
-def _needs_pytorch(dy: Tensor) -> bool:
+def needs_pytorch(dy: Tensor) -> bool:
     """The kernels' gradients have no gradients of their own, and cannot be batched."""
     if torch.is_grad_enabled():
         return True
@@ -73,7 +73,7 @@ def conv2d_gradients(
     dilation: Pair,
     groups: int,
 ) -> Gradients:
-    if not _needs_pytorch(dy):
+    if not needs_pytorch(dy):
         return _conv2d_backward(dy, x, weight, stride, padding, dilation, groups, wanted)
     window = stride, padding, dilation, False, (0, 0), groups
     results = torch.ops.aten.convolution_backward(dy, x, weight, weight.shape[:1], *window, wanted)
@@ -85,7 +85,7 @@ def conv2d_gradients(
 def _linear_gradients(
     dy: Tensor, wanted: Sequence[bool], x: Tensor, weight: Tensor, _bias: Tensor | None
 ) -> Gradients:
-    if not _needs_pytorch(dy):
+    if not needs_pytorch(dy):
         return _linear_backward(dy, x, weight, wanted)
     count = x.shape[:-1].numel()
     rows = dy.reshape(count, dy.shape[-1])

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 
 from . import _kernels, _outputs
 from ._functional import pair
-from ._operators import conv2d_gradients
+from ._operators import conv2d_gradients, needs_pytorch
 from ._policy import TOO_SMALL, is_on_default_stream, is_parametrised, reason_to_stay
 from ._registration import PLAIN_TYPES, cast, is_intercepted, is_plain, recorder
 
@@ -119,9 +119,8 @@ def _backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     (x, weight, bias), checked, wanted = ctx.saved_tensors, ctx.checked, ctx.needs_input_grad
     # A hook may have changed what was saved, and the model may have been moved or cast.
     is_usual = (
-        not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        not (needs_pytorch(dy) or torch.compiler.is_compiling())
         and is_plain((dy,))
-        and torch._C._has_storage(dy)
         and dy.is_contiguous(memory_format=torch.channels_last)
         and (_metadata(x), _metadata(weight)) == checked.metadata
     )
