@@ -22,10 +22,9 @@ pub struct Merging {
 }
 
 impl Merging {
-    /// Where the weights of a filter's tap start among a merged group's inputs.
+    /// Where the weights of a merged group's output start among its inputs.
     #[inline(always)]
-    fn diagonal(&self, tap_of_all: u32) -> u32 {
-        let output = self.wide.div_rem(self.taps.div_rem(tap_of_all).0).1;
+    fn diagonal(&self, output: u32) -> u32 {
         output - self.narrow.div_rem(output).1
     }
 }
@@ -40,7 +39,8 @@ pub fn merge_weights<T: Element<Accumulator = f32>>(
     let index = 4 * thread::index_1d();
     if index < merged.len() as u32 {
         let (tap, input) = merging.wide.div_rem(index);
-        let input = input.wrapping_sub(merging.diagonal(tap));
+        let output = merging.wide.div_rem(merging.taps.div_rem(tap).0).1;
+        let input = input.wrapping_sub(merging.diagonal(output));
         let exists = input < merging.narrow.get();
         let weights =
             w.load_or_zeros::<4>(((tap * merging.narrow.get()).wrapping_add(input), exists));
@@ -65,8 +65,7 @@ pub fn diagonal_blocks<T: Element<Accumulator = f32>>(
         let (rest, input) = narrow.div_rem(index);
         let (four, tap) = taps.div_rem(rest);
         let (group, column) = wide.div_rem(4 * four);
-        let row =
-            (group * taps.get() + tap) * wide.get() + column - narrow.div_rem(column).1 + input;
+        let row = (group * taps.get() + tap) * wide.get() + merging.diagonal(column) + input;
         let sums: [f32; 4] = merged.get_vector(row * wide.get() + column);
         let places = [0, 1, 2, 3]
             .map(|filter| Some(((4 * four + filter) * taps.get() + tap) * narrow.get() + input));

@@ -15,6 +15,7 @@ use super::{MOST_INPUTS, define_variants, load};
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
 use crate::storage::{Load, Wide};
+use crate::sums::total;
 
 /// The most in a block.
 pub const THREADS: u32 = 128;
@@ -233,7 +234,7 @@ pub(super) fn fix_nans<
     mut sums: [[Wide<T>; N]; PIXELS],
 ) -> [[Wide<T>; N]; PIXELS] {
     let all = sums.as_flattened_mut();
-    if !(1..N * PIXELS).fold(all[0], |total, i| total + all[i]).is_nan() {
+    if !total(all).is_nan() {
         return sums;
     }
     // Shifting the sums along, in place of indexing them, lets this stay a loop.

@@ -10,6 +10,7 @@ use warpsmith_device::Element;
 use warpsmith_device::ampere::{
     commit_copies, copy_async_past_l1, load_f32_matrices, wait_for_copies,
 };
+use warpsmith_device::hopper::swizzled;
 use warpsmith_device::prelude::*;
 
 use super::SHARED_BYTES;
@@ -28,10 +29,10 @@ pub const fn shared_bytes(rows: u32) -> u32 {
     stages(rows) * rows * LINE_BYTES
 }
 
-/// Where a chunk of 16 bytes lies in a stage. Eight rows put it in eight places.
+/// The byte at which a chunk of 16 lies in a stage, whose layout is that of TMA's tiles.
 #[inline(always)]
 fn place(row: u32, chunk: u32) -> u32 {
-    row * LINE_BYTES + 16 * (chunk ^ (row % 8))
+    4 * swizzled(row, 4 * chunk)
 }
 
 #[inline(always)]
