@@ -131,7 +131,7 @@ EXPORTERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("export", EXPORTERS.values(), ids=EXPORTERS)
 def test_an_exported_model_needs_no_warpsmith(export, launches):
     (theirs, ours), x = pair(small_network().eval()), pictures()

@@ -55,7 +55,8 @@ def test_a_layer_is_taken_only_where_its_family_was_quicker(family, precision, m
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", precision == "tf32")
     dtype = {"bf16": torch.bfloat16, "f16": torch.float16}.get(precision, torch.float32)
     reason = drawback(FAMILIES[family](), dtype)
-    if precision != "f32" and family.startswith(("gemm", "conv1x1")):
+    left = {"gemm/|skinny/": ("tf32", "bf16", "f16"), "conv1x1/": ("bf16", "f16")}
+    if precision in left.get(family, ()):
         assert "plain matrix products" in reason
     else:
         assert not reason and measured_ratio(family, precision) > 1.1
@@ -75,12 +76,15 @@ def test_what_has_no_figures_in_its_favour_stays(monkeypatch):
 @pytest.mark.parametrize(
     "layer, size, allows_tf32, is_taken",
     [
-        (nn.Conv2d(96, 96, 3, groups=96), 112, True, True),
-        (nn.Conv2d(960, 960, 3, groups=960), 7, True, False),
-        (nn.Conv2d(384, 384, 7, groups=384), 14, True, True),
+        (nn.Conv2d(96, 96, 3, stride=2, groups=96), 112, True, True),
+        (nn.Conv2d(144, 144, 3, groups=144), 56, True, False),
+        (nn.Conv2d(240, 240, 5, groups=240), 28, True, True),
+        (nn.Conv2d(768, 768, 7, groups=768), 7, True, True),
+        (nn.Conv2d(256, 256, 3, groups=32), 28, True, True),
         (nn.Conv2d(3, 64, 7, stride=(2,)), 224, True, True),
         (nn.Conv2d(128, 128, 3), 28, True, False),
         (nn.Conv2d(128, 128, 3), 28, False, True),
+        (nn.Conv2d(512, 128, 1), 28, True, False),
         (nn.Conv2d(512, 128, 1), 28, False, True),
     ],
 )
@@ -94,6 +98,24 @@ def test_an_eager_call_must_save_what_it_costs(layer, size, allows_tf32, is_take
     assert _policy.reason_to_stay(layer, x[:1], True) is None
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("allows_tf32", [False, True])
+@pytest.mark.parametrize("family", list(FAMILIES)[1:])
+def test_an_eager_call_goes_where_the_report_says(
+    family, allows_tf32, dtype, launches, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allows_tf32)
+    monkeypatch.setattr(_policy, "is_on_default_stream", lambda _: True)
+    layer = accelerate(FAMILIES[family]()).to(dtype, memory_format=torch.channels_last)
+    x = torch.ones(3, 8, 8, 8, dtype=dtype).to(memory_format=torch.channels_last)
+    cost = x[:2].numel() * _policy.saving_per_input(layer, dtype, allows_tf32)
+    monkeypatch.setattr(_policy, "CALL_MICROSECONDS", cost)
+    is_left = family == "conv1x1/" and dtype != torch.float32
+    for batch, is_taken in ((1, False), (3, not is_left)):
+        launches.clear()
+        assert report(layer, x[:batch])[0].on_warpsmith == bool(launches) == is_taken
+
+
 def test_a_model_that_is_not_channels_last_gets_one_warning(monkeypatch):
     monkeypatch.setattr(_modules, "_is_advised", False)
     with pytest.warns(UserWarning, match="channels_last") as warnings:
@@ -102,11 +124,12 @@ def test_a_model_that_is_not_channels_last_gets_one_warning(monkeypatch):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_pytorchs_defaults_split_a_model(is_compiled, launches, monkeypatch):
+def test_tf32_splits_a_model(is_compiled, launches, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     theirs, x = with_statistics(small_network()), torch.randn(3, 3, 8, 8)
     ours = accelerate(copy.deepcopy(theirs)).to(memory_format=torch.channels_last)
-    assert [layer.name for layer in report(ours, x) if not layer.on_warpsmith] == ["5"]
+    assert [layer.name for layer in report(ours, x) if not layer.on_warpsmith] == ["7"]
     if is_compiled:
         ours = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
     launches.clear()
@@ -114,4 +137,11 @@ def test_pytorchs_defaults_split_a_model(is_compiled, launches, monkeypatch):
     assert launches == ["forward"] * 3 + ["backward"] * 3
     with torch.no_grad():
         assert_near([ours(x)], [theirs(x)], 1e-4)
-    assert launches[6:] == ["forward", "separable", "forward"]
+    assert launches[6:] == ["forward", "separable"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
+def test_a_tracer_has_nothing_to_warn_of():
+    layer, x = nn.Conv2d(8, 8, 3).to(memory_format=torch.channels_last), torch.randn(2, 8, 5, 5)
+    expected = layer(x)
+    assert_near([torch.jit.trace(accelerate(layer), x, check_trace=False)(x)], [expected], 1e-6)

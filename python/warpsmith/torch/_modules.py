@@ -1,6 +1,7 @@
 """Subclasses of PyTorch's layers that differ only in who computes them."""
 
 import copy
+import functools
 import warnings
 from typing import Any, Literal, TypeVar
 
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as module_base
 
-from . import _functional, _repeats
-from ._policy import NOT_CHANNELS_LAST, is_left_in_tf32, reason_to_stay
+from . import _functional, _policy, _repeats
+from ._kernels import allows_tf32
+from ._policy import NOT_CHANNELS_LAST, reason_to_stay
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -50,11 +52,23 @@ class Swapped(nn.Module):
 class Conv2d(Swapped, nn.Conv2d):
     is_forced = False
 
+    @functools.cached_property
+    def _largest_savings(self) -> list[float]:
+        """With TF32 off, and on."""
+        return [_policy.saving_per_input(self, torch.float32, switch) for switch in (False, True)]
+
+    def _is_too_small_in_any_type(self, x: Tensor) -> bool:
+        """The commonest answer in an eager loop, found at the least cost."""
+        # A tracer would warn of the comparison.
+        if self.is_forced or type(x) is not Tensor or torch._C._is_tracing():
+            return False
+        saving = x.numel() * self._largest_savings[allows_tf32(True)]
+        return saving < _policy.CALL_MICROSECONDS and _policy.is_on_default_stream(x)
+
     def forward(self, input: Tensor) -> Tensor:
-        # The two commonest answers come first, and cost the least.
-        if not self.is_forced and is_left_in_tf32(self):
-            return super().forward(input)
         if not torch.compiler.is_compiling():
+            if self._is_too_small_in_any_type(input):
+                return super().forward(input)
             y = _repeats.conv2d(self, input, self.is_forced)
             if y is not None:
                 return y

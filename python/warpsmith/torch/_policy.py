@@ -21,9 +21,10 @@ Layer = nn.Conv2d | nn.Linear
 MOST_ELEMENTS = 2 * 10**9
 
 # What a layer's way through Python adds to an eager step, on a slow host.
-CALL_MICROSECONDS = 150
+CALL_MICROSECONDS = 200
 
 TOO_SMALL = "in an eager loop its call would cost more than it saves; a CUDA graph takes it"
+HARDLY_QUICKER = "at this precision, warpsmith's plain matrix products are hardly quicker"
 NOT_CHANNELS_LAST = "it is not channels-last, and the copies that this needs have not been timed"
 
 
@@ -46,6 +47,9 @@ def _is_exporting() -> bool:
 def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
     if type(x) not in PLAIN_TYPES:
         return "its input is no plain tensor"
+    # Before any size is compared, which a tracer would warn of.
+    if _is_exporting() or (not torch.compiler.is_compiling() and _is_transformed()):
+        return "it is being exported or transformed"
     # Each read of such a weight computes it again, and may move its state on.
     if is_parametrised(layer):
         return "its tensors are parametrised"
@@ -53,8 +57,10 @@ def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
         return obstacle(layer, x)
     if reason := drawback(layer, x) or obstacle(layer, x):
         return reason
-    is_eager = not torch.compiler.is_compiling() and is_on_default_stream(x)
-    return TOO_SMALL if is_eager and saved_microseconds(layer, x) < CALL_MICROSECONDS else None
+    if torch.compiler.is_compiling() or not is_on_default_stream(x):
+        return None
+    saving = saving_per_input(layer, computed_type(x), _allows_tf32(isinstance(layer, nn.Conv2d)))
+    return TOO_SMALL if x.numel() * saving < CALL_MICROSECONDS else None
 
 
 def is_parametrised(layer: Layer) -> bool:
@@ -66,30 +72,30 @@ def is_on_default_stream(x: Tensor) -> bool:
     return x.is_cuda and torch._C._cuda_getCurrentRawStream(x.get_device()) == 0
 
 
-def saved_microseconds(layer: Layer, x: Tensor) -> float:
-    """Roughly what warpsmith saves an H100 in the layer's three passes."""
-    weight, dtype = layer.weight, computed_type(x)
-    is_convolution = isinstance(layer, nn.Conv2d)
-    groups, stride = (layer.groups, pair(layer.stride)) if isinstance(layer, nn.Conv2d) else (1, ())
-    pixels = x.numel() / (weight.shape[1] * groups * math.prod(stride))
-    is_exact = dtype == torch.float32 and not _allows_tf32(is_convolution)
-    by_products = pixels * weight.numel() / (1e7 if is_exact else 3e8)
-    if groups == 1 and weight.shape[1] >= 8:
+def saving_per_input(layer: Layer, dtype: torch.dtype, allows_tf32: bool) -> float:
+    """Roughly the microseconds that warpsmith saves an H100 in three passes, for each input value.
+
+    It is fitted to docs/performance.csv, and largest in `float32`.
+    """
+    per_product = 1e-7 if dtype == torch.float32 and not allows_tf32 else 3e-9
+    if isinstance(layer, nn.Linear):
+        return layer.out_features * per_product
+    outputs = layer.out_channels / max(math.prod(pair(layer.stride)), 1)
+    taps, size = math.prod(layer.kernel_size), dtype.itemsize
+    by_products = outputs * taps / layer.groups * per_product
+    if layer.groups == 1 and not 0 < layer.in_channels < 8:
         return by_products
-    # Memory sets the pace. PyTorch takes about twice as long as that needs, and with large depthwise
-    # filters several times.
-    slowness = 5 if groups > 1 and weight.shape[2:].numel() >= 49 else 1
-    moved = (x.numel() + pixels * len(weight)) * dtype.itemsize
-    return max(by_products, slowness * moved / 6.7e5)
+    # Here memory sets the pace, and PyTorch takes longer by a multiple of what that needs.
+    if layer.in_channels >= 4 * layer.groups > 4:
+        multiple = size / 2
+    else:
+        multiple = 0.5 if taps <= 9 else 1.7 if taps < 49 else 2 * size
+    moved = size * (1 + outputs / max(layer.in_channels, 1))
+    return max(by_products, multiple * moved * 1.5e-6)
 
 
 def is_pointwise(layer: nn.Conv2d) -> bool:
     return layer.kernel_size == (1, 1) and layer.groups == 1
-
-
-def is_left_in_tf32(layer: nn.Conv2d) -> bool:
-    """One of the drawbacks, which is quick to tell."""
-    return is_pointwise(layer) and _allows_tf32(True)
 
 
 def drawback(layer: Layer, x: Tensor) -> str | None:
@@ -103,13 +109,11 @@ def drawback_on_a_gpu(layer: Layer, x: Tensor) -> str | None:
         return "warpsmith is slower in float64"
     if _tier(x.get_device()) != "hopper":
         return "only the kernels for the H100 and H200 have been measured as quicker"
-    is_convolution = isinstance(layer, nn.Conv2d)
-    is_product = not isinstance(layer, nn.Conv2d) or is_pointwise(layer)
-    if is_product and (dtype != torch.float32 or _allows_tf32(is_convolution)):
-        return "in TF32 and 16 bits, warpsmith's plain matrix products are hardly quicker"
-    if is_convolution and not (
-        x.dim() == 4 and (is_channels_last(x) or is_channels_last(layer.weight))
-    ):
+    if isinstance(layer, nn.Linear):
+        return HARDLY_QUICKER if dtype != torch.float32 or _allows_tf32(False) else None
+    if is_pointwise(layer) and dtype != torch.float32:
+        return HARDLY_QUICKER
+    if not (x.dim() == 4 and (is_channels_last(x) or is_channels_last(layer.weight))):
         return NOT_CHANNELS_LAST
     return None
 
@@ -129,8 +133,6 @@ def obstacle(layer: Layer, x: Tensor) -> str | None:
             return "its tensors are not of one floating type that warpsmith has"
     if weight.numel() == 0:
         return "its weight is empty"
-    if _is_exporting() or (not torch.compiler.is_compiling() and _is_transformed()):
-        return "it is being exported or transformed"
     inputs = weight.shape[1] * (layer.groups if isinstance(layer, nn.Conv2d) else 1)
     if x.numel() * max(weight.shape[0], inputs) > MOST_ELEMENTS * inputs:
         return "its tensors may pass warpsmith's limit of 2·10⁹ values"

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from . import _kernels, _outputs
 from ._functional import pair
 from ._operators import conv2d_gradients, needs_pytorch
-from ._policy import TOO_SMALL, is_on_default_stream, is_parametrised, reason_to_stay
+from ._policy import is_on_default_stream, is_parametrised, reason_to_stay
 from ._registration import PLAIN_TYPES, cast, is_intercepted, is_plain, recorder
 
 MOST_KEPT = 4096
@@ -30,8 +30,8 @@ class Checked(NamedTuple):
     is_cast: bool
 
 
-# `TOO_SMALL` stays with PyTorch, and `None` takes the long way.
-_checked: dict[Metadata, Checked | str | None] = {}
+# `None` takes the long way.
+_checked: dict[Metadata, Checked | None] = {}
 
 
 def conv2d(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Tensor | None:
@@ -65,8 +65,6 @@ def conv2d(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Tensor | None:
         return None
     if checked is None:
         return None
-    if isinstance(checked, str):
-        return nn.Conv2d.forward(layer, x)
     tensors = cast((x, weight, bias)) if checked.is_cast else (x, weight, bias)
     y: Tensor = _record(*tensors, checked)
     return y
@@ -78,13 +76,11 @@ def _metadata(tensor: Tensor) -> Metadata:
     return tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.is_neg()
 
 
-def _check(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Checked | str | None:
-    tensors, reason = (x, layer.weight, layer.bias), reason_to_stay(layer, x, is_forced)
-    if reason == TOO_SMALL:
-        return reason
+def _check(layer: nn.Conv2d, x: Tensor, is_forced: bool) -> Checked | None:
+    tensors = x, layer.weight, layer.bias
     is_simple = (
         is_plain(tensors)
-        and not reason
+        and not reason_to_stay(layer, x, is_forced)
         and layer.padding_mode == "zeros"
         and not isinstance(layer.padding, str)
         and all(t.is_contiguous(memory_format=torch.channels_last) for t in tensors[:2])
