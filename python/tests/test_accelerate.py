@@ -84,6 +84,23 @@ def test_a_separable_pair_is_fused_unless_a_hook_would_miss_its_call(launches):
     assert launches == ["forward"] * 4
 
 
+@pytest.mark.parametrize("index", [3, 4, 5])
+def test_a_forward_that_was_replaced_on_one_layer_is_called(index):
+    networks, x = pair(small_network()), pictures()
+    for network in networks:
+        network[index].forward = lambda x, original=network[index].forward: 2 * original(x)
+    assert_near([networks[1](x)], [networks[0](x)], 1e-12)
+
+
+@pytest.mark.parametrize("layers", [1, 6, 8])
+def test_a_gradient_of_zeros_that_has_no_memory_is_taken(layers, device):
+    _, ours = pair(small_network()[:layers], device)
+    x = pictures(device).to(memory_format=torch.channels_last)
+    ours[0].padding_mode = "zeros"
+    ours.to(memory_format=torch.channels_last)(x).sgn().sum().backward()
+    assert not any(parameter.grad.any() for parameter in ours.parameters())
+
+
 class Doubled(nn.Conv2d):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -137,6 +154,16 @@ def test_an_exported_model_needs_no_warpsmith(export, launches):
     (theirs, ours), x = pair(small_network().eval()), pictures()
     assert_near([export(ours, x)(x)], [theirs(x)], 1e-12)
     assert not launches
+    ours(x)
+    assert launches == ["forward", "separable", "forward"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_model_is_saved_and_loaded():
+    (theirs, ours), file, x = pair(small_network().eval()), io.BytesIO(), pictures()
+    torch.jit.save(torch.jit.script(ours), file)
+    file.seek(0)
+    assert_near([torch.jit.load(file)(x)], [theirs(x)], 1e-12)
 
 
 def test_function_transforms_give_pytorchs_result():

@@ -1,6 +1,7 @@
 import copy
 import io
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -145,6 +146,13 @@ def test_a_notebook_gets_a_row_for_each_of_the_first_samples(device, tmp_path):
     found[0].save_png(tmp_path / "why.png")
     assert (tmp_path / "why.png").read_bytes() == found[0]._repr_png_()
     assert explainer(pictures(0))._repr_png_() is None
+
+
+def test_an_explanation_is_pickled_with_its_picture(device):
+    found = explain(cnn(), pictures().to(device), device=torch.device(device, 0))
+    kept = pickle.loads(pickle.dumps(found))
+    assert torch.equal(kept.relevance, found.relevance) and kept.rule == found.rule
+    assert kept._repr_png_() == found._repr_png_() is not None
 
 
 def test_the_box_rule_takes_its_bounds_from_the_normalisation():

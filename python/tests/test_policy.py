@@ -108,7 +108,7 @@ def test_an_eager_call_goes_where_the_report_says(
     monkeypatch.setattr(_policy, "is_on_default_stream", lambda _: True)
     layer = accelerate(FAMILIES[family]()).to(dtype, memory_format=torch.channels_last)
     x = torch.ones(3, 8, 8, 8, dtype=dtype).to(memory_format=torch.channels_last)
-    cost = x[:2].numel() * _policy.saving_per_input(layer, dtype, allows_tf32)
+    cost = _policy.saved_microseconds(layer, x[:2])
     monkeypatch.setattr(_policy, "CALL_MICROSECONDS", cost)
     is_left = family == "conv1x1/" and dtype != torch.float32
     for batch, is_taken in ((1, False), (3, not is_left)):
@@ -116,8 +116,24 @@ def test_an_eager_call_goes_where_the_report_says(
         assert report(layer, x[:batch])[0].on_warpsmith == bool(launches) == is_taken
 
 
+@pytest.mark.parametrize(
+    "option, value", [("stride", (1, 1)), ("stride", [1, 1]), ("stride", 1), ("kernel_size", 7)]
+)
+def test_an_eager_call_follows_a_changed_option(option, value, launches, monkeypatch):
+    monkeypatch.setattr(_policy, "is_on_default_stream", lambda _: True)
+    layer = accelerate(nn.Conv2d(3, 64, 7, stride=4)).to(memory_format=torch.channels_last)
+    x = torch.ones(1, 3, 16, 16).to(memory_format=torch.channels_last)
+    monkeypatch.setattr(_policy, "CALL_MICROSECONDS", 2 * _policy.saved_microseconds(layer, x))
+    layer(x)
+    assert not launches
+    setattr(layer, option, value)
+    assert report(layer, x)[0].on_warpsmith == bool(launches) == (option == "stride")
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_model_that_is_not_channels_last_gets_one_warning(monkeypatch):
     monkeypatch.setattr(_modules, "_is_advised", False)
+    accelerate(nn.Conv2d(3, 8, 3))(torch.ones(3, 8, 8))
     with pytest.warns(UserWarning, match="channels_last") as warnings:
         accelerate(small_network())(torch.ones(2, 3, 8, 8))
     assert len(warnings) == 1

@@ -139,7 +139,7 @@ class Explainer:
         drawn, logits, relevance, explained = run(x, targets)
         draw = functools.partial(_draw, self._illustrator, drawn)
         return Explanation(
-            relevance=relevance, logits=logits, targets=explained, rule=self._rule, _draw=draw
+            relevance=relevance, logits=logits, targets=explained, rule=self._rule, _png=draw
         )
 
     def _through_host(self, given: Any, targets: list[int] | None) -> tuple[Any, Any, Any, Any]:
@@ -185,7 +185,7 @@ def _device_name(device: object, example: object) -> str:
     elif device is None:
         device = "cuda:0" if _devices.tier(0) else "cpu"
     if str(device) != "cuda":
-        return str(device)
+        return "cpu" if str(device) == "cpu:0" else str(device)
     torch = sys.modules.get("torch")
     return f"cuda:{torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0}"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Array = TypeVar("Array")
 
@@ -21,14 +21,19 @@ class Explanation(Generic[Array]):
     """For each sample, the index of the logit that was explained."""
     rule: str
     """The rule or composite that was used."""
-    _draw: Callable[["Explanation[Array]"], bytes | None] = field(repr=False)
+    # The picture, or what draws it.
+    _png: Callable[["Explanation[Array]"], bytes | None] | bytes | None = field(repr=False)
 
     def save_png(self, path: str | PathLike[str]) -> None:
         """Writes the picture that a notebook shows."""
-        picture = self._draw(self)
+        picture = self._repr_png_()
         if picture is None:
             raise ValueError("there are no samples to draw")
         Path(path).write_bytes(picture)
 
     def _repr_png_(self) -> bytes | None:
-        return self._draw(self)
+        return self._png(self) if callable(self._png) else self._png
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What draws the picture cannot be pickled, but the picture can."""
+        return self.__dict__ | {"_png": self._repr_png_()}

@@ -1,17 +1,18 @@
-"""Subclasses of PyTorch's layers that differ only in who computes them."""
+"""Subclasses of PyTorch's layers that differ only in who computes them.
 
-import copy
-import functools
+TorchScript compiles only the first branch of each `forward`, so that its models need no warpsmith.
+"""
+
 import warnings
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch._jit_internal import is_scripting
 from torch.nn.modules import module as module_base
 
-from . import _functional, _policy, _repeats
-from ._kernels import allows_tf32
-from ._policy import NOT_CHANNELS_LAST, reason_to_stay
+from . import _functional, _repeats
+from ._policy import NOT_CHANNELS_LAST, is_too_small_in_any_type, reason_to_stay
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -41,33 +42,14 @@ def accelerate(model: Model, *, force: bool = False) -> Model:
     return model
 
 
-class Swapped(nn.Module):
-    def __prepare_scriptable__(self) -> nn.Module:
-        """TorchScript gets PyTorch's own layer."""
-        original = copy.copy(self)
-        original.__class__ = type(self).__bases__[-1]
-        return original
-
-
-class Conv2d(Swapped, nn.Conv2d):
+class Conv2d(nn.Conv2d):
     is_forced = False
 
-    @functools.cached_property
-    def _largest_savings(self) -> list[float]:
-        """With TF32 off, and on."""
-        return [_policy.saving_per_input(self, torch.float32, switch) for switch in (False, True)]
-
-    def _is_too_small_in_any_type(self, x: Tensor) -> bool:
-        """The commonest answer in an eager loop, found at the least cost."""
-        # A tracer would warn of the comparison.
-        if self.is_forced or type(x) is not Tensor or torch._C._is_tracing():
-            return False
-        saving = x.numel() * self._largest_savings[allows_tf32(True)]
-        return saving < _policy.CALL_MICROSECONDS and _policy.is_on_default_stream(x)
-
     def forward(self, input: Tensor) -> Tensor:
+        if is_scripting():
+            return self._conv_forward(input, self.weight, self.bias)  # type: ignore[no-any-return]
         if not torch.compiler.is_compiling():
-            if self._is_too_small_in_any_type(input):
+            if not self.is_forced and is_too_small_in_any_type(self, input):
                 return super().forward(input)
             y = _repeats.conv2d(self, input, self.is_forced)
             if y is not None:
@@ -75,7 +57,7 @@ class Conv2d(Swapped, nn.Conv2d):
         reason = reason_to_stay(self, input, self.is_forced)
         if reason:
             if not torch.compiler.is_compiling() and reason == NOT_CHANNELS_LAST:
-                _advise_channels_last(self)
+                _advise_channels_last(self, input)
             return super().forward(input)
         padding: Any = self.padding
         if self.padding_mode != "zeros":
@@ -85,19 +67,25 @@ class Conv2d(Swapped, nn.Conv2d):
         return _functional.conv2d(input, self.weight, self.bias, *window, self.groups)
 
 
-class Linear(Swapped, nn.Linear):
+class Linear(nn.Linear):
     is_forced = False
 
     def forward(self, input: Tensor) -> Tensor:
+        if is_scripting():
+            return nn.functional.linear(input, self.weight, self.bias)
         if reason_to_stay(self, input, self.is_forced):
             return super().forward(input)
         return _functional.linear(input, self.weight, self.bias)
 
 
-class Sequential(Swapped, nn.Sequential):
+class Sequential(nn.Sequential):
     """Runs a depthwise convolution and the 1×1 one after it as a separable one."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
+        if is_scripting():
+            for layer in self:
+                input = layer(input)
+            return input
         layers: list[Any] = list(self)
         while layers:
             length = _separable_length(layers)
@@ -141,7 +129,8 @@ def _can_fuse(layers: list[Any], x: Any) -> bool:
 
 
 def _has_hooks(layer: nn.Module) -> bool:
-    forward = layer._forward_hooks or layer._forward_pre_hooks
+    # Adapters and offloading replace an instance's `forward`.
+    forward = layer._forward_hooks or layer._forward_pre_hooks or "forward" in layer.__dict__
     return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
 
 
@@ -153,10 +142,10 @@ def _has_global_hooks() -> bool:
 _is_advised = False
 
 
-def _advise_channels_last(layer: Conv2d) -> None:
+def _advise_channels_last(layer: Conv2d, x: Tensor) -> None:
     """Once, and not for a 1×1 layer, which may meet a pooled tensor in any model."""
     global _is_advised
-    if not _is_advised and layer.kernel_size != (1, 1):
+    if not _is_advised and layer.kernel_size != (1, 1) and x.dim() == 4:
         _is_advised = True
         warnings.warn(
             "warpsmith leaves convolutions to PyTorch because they are not channels-last; call "

@@ -4,6 +4,7 @@ It is decided at each call, since a model is moved, cast and run under other swi
 `accelerate`.
 """
 
+import functools
 import math
 
 import torch
@@ -12,18 +13,21 @@ from torch.autograd import forward_ad
 
 from .. import _devices
 from . import _kernels
-from ._functional import pair
+from ._functional import Size, pair
 from ._outputs import DTYPES, is_channels_last
 from ._registration import PLAIN_TYPES, computed_type
 
 Layer = nn.Conv2d | nn.Linear
+
+# A layer's inputs, outputs, groups, filter and stride.
+Sizes = tuple[int, int, int, Size, Size]
 
 MOST_ELEMENTS = 2 * 10**9
 
 # What a layer's way through Python adds to an eager step, on a slow host.
 CALL_MICROSECONDS = 200
 
-TOO_SMALL = "in an eager loop its call would cost more than it saves; a CUDA graph takes it"
+TOO_SMALL = "an eager call would cost more than it saves; CUDA graphs and torch.compile take it"
 HARDLY_QUICKER = "at this precision, warpsmith's plain matrix products are hardly quicker"
 NOT_CHANNELS_LAST = "it is not channels-last, and the copies that this needs have not been timed"
 
@@ -59,8 +63,21 @@ def reason_to_stay(layer: Layer, x: Tensor, is_forced: bool) -> str | None:
         return reason
     if torch.compiler.is_compiling() or not is_on_default_stream(x):
         return None
-    saving = saving_per_input(layer, computed_type(x), _allows_tf32(isinstance(layer, nn.Conv2d)))
-    return TOO_SMALL if x.numel() * saving < CALL_MICROSECONDS else None
+    return TOO_SMALL if saved_microseconds(layer, x) < CALL_MICROSECONDS else None
+
+
+def is_too_small_in_any_type(layer: nn.Conv2d, x: Tensor) -> bool:
+    """The commonest answer in an eager loop, found at the least cost."""
+    # A tracer would warn of the comparison.
+    if type(x) is not Tensor or torch._C._is_tracing():
+        return False
+    sizes = layer.in_channels, layer.out_channels, layer.groups, layer.kernel_size, layer.stride
+    try:
+        saving = _saving_per_input(sizes, torch.float32, _kernels.allows_tf32(True))
+    except TypeError:
+        # An option has been replaced by a list.
+        return False
+    return x.numel() * saving < CALL_MICROSECONDS and is_on_default_stream(x)
 
 
 def is_parametrised(layer: Layer) -> bool:
@@ -72,25 +89,33 @@ def is_on_default_stream(x: Tensor) -> bool:
     return x.is_cuda and torch._C._cuda_getCurrentRawStream(x.get_device()) == 0
 
 
-def saving_per_input(layer: Layer, dtype: torch.dtype, allows_tf32: bool) -> float:
-    """Roughly the microseconds that warpsmith saves an H100 in three passes, for each input value.
+def saved_microseconds(layer: Layer, x: Tensor) -> float:
+    """Roughly what warpsmith saves an H100 in the layer's three passes."""
+    if isinstance(layer, nn.Conv2d):
+        filter_size, stride = (tuple(pair(size)) for size in (layer.kernel_size, layer.stride))
+        sizes: Sizes = layer.in_channels, layer.out_channels, layer.groups, filter_size, stride
+    else:
+        sizes = layer.in_features, layer.out_features, 1, 1, 1
+    allows_tf32 = _kernels.allows_tf32(isinstance(layer, nn.Conv2d))
+    return x.numel() * _saving_per_input(sizes, computed_type(x), allows_tf32)
 
-    It is fitted to docs/performance.csv, and largest in `float32`.
-    """
-    per_product = 1e-7 if dtype == torch.float32 and not allows_tf32 else 3e-9
-    if isinstance(layer, nn.Linear):
-        return layer.out_features * per_product
-    outputs = layer.out_channels / max(math.prod(pair(layer.stride)), 1)
-    taps, size = math.prod(layer.kernel_size), dtype.itemsize
-    by_products = outputs * taps / layer.groups * per_product
-    if layer.groups == 1 and not 0 < layer.in_channels < 8:
+
+@functools.lru_cache(4096)
+def _saving_per_input(sizes: Sizes, dtype: torch.dtype, allows_tf32: bool) -> float:
+    """Fitted to docs/performance.csv. It is largest in `float32`."""
+    inputs, outputs, groups, filter_size, stride = sizes
+    taps, size = math.prod(pair(filter_size)), dtype.itemsize
+    made = outputs / max(math.prod(pair(stride)), 1)
+    is_exact = dtype == torch.float32 and not allows_tf32
+    by_products = made * taps / groups * (1e-7 if is_exact else 3e-9)
+    if groups == 1 and not 0 < inputs < 8:
         return by_products
     # Here memory sets the pace, and PyTorch takes longer by a multiple of what that needs.
-    if layer.in_channels >= 4 * layer.groups > 4:
+    if groups > 1 and inputs >= 4 * groups:
         multiple = size / 2
     else:
         multiple = 0.5 if taps <= 9 else 1.7 if taps < 49 else 2 * size
-    moved = size * (1 + outputs / max(layer.in_channels, 1))
+    moved = size * (1 + made / max(inputs, 1))
     return max(by_products, multiple * moved * 1.5e-6)
 
 

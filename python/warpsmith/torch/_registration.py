@@ -88,7 +88,7 @@ def is_plain(tensors: Sequence[Tensor | None]) -> bool:
             type(tensor) in PLAIN_TYPES
             and (tensor.is_cuda or tensor.is_cpu)
             and tensor.layout is torch.strided
-            and not (tensor.is_nested or tensor.is_neg())
+            and not (tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor())
         ):
             return False
     return not is_intercepted()
