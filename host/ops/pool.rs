@@ -98,7 +98,7 @@ pub(super) fn covering(pool: &Pool, threads: fn(&Axis) -> usize, aligned: bool) 
         channels: Divisor::new(channels),
         len: len as u32,
         is_vec4,
-        share: 1.0 / (height.taps * width.taps) as f64,
+        area: (height.taps * width.taps) as f64,
     };
     (pooling, Grid::covering(if is_vec4 { len / 4 } else { len }))
 }

@@ -13,6 +13,7 @@ use warpsmith_device::prelude::*;
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
 use crate::storage::{Load, LoadStore, Wide};
+use crate::sums::KahanSum;
 
 /// How the window moves along one axis. No length passes 2²⁹, so no sum of two wraps.
 #[derive(Clone, Copy)]
@@ -40,8 +41,8 @@ pub struct Pooling {
     pub len: u32,
     /// Whether the channels are whole vec4s and all arrays are aligned.
     pub is_vec4: bool,
-    /// One over the window's area.
-    pub share: f64,
+    /// The taps in a window.
+    pub area: f64,
 }
 
 /// The winner of a window that lies wholly in the padding.
@@ -207,12 +208,12 @@ pub fn average_pool<T: Element>(x: Input<T>, pooling: Pooling, y: Output<T>) {
 
 #[inline(always)]
 fn average<T: Element, const N: usize>(pooling: &Pooling, spot: Spot, x: Input<T>, y: Output<T>) {
-    // A global pool adds a whole image, which is too long a sum for `f32`.
-    let mut sums = [0.0; N];
+    // A global pool adds a whole image, which is too long for a plain sum in `f32`.
+    let mut sums = [KahanSum::ZERO; N];
     pooling.for_each_input(spot, x, |_, values: [Wide<T>; N]| {
-        sums = from_fn(|i| sums[i] + values[i].to_f64());
+        sums = from_fn(|i| sums[i].plus(values[i]));
     });
-    let means = sums.map(|sum| Wide::<T>::from_f64(sum * pooling.share));
+    let means = sums.map(|sum| sum.total / Wide::<T>::from_f64(pooling.area));
     // SAFETY: each thread has its own outputs.
     unsafe { y.store_vector(pooling.output_index(spot), means) };
 }
@@ -237,8 +238,8 @@ fn gather<T: Element, const N: usize>(
     winners: Input<u32>,
     epilogue: &Epilogue<T>,
 ) {
-    let share =
-        if winners.is_empty() { Wide::<T>::from_f64(pooling.share) } else { Wide::<T>::ONE };
+    let one = Wide::<T>::ONE;
+    let share = if winners.is_empty() { one / Wide::<T>::from_f64(pooling.area) } else { one };
     let dx = gathered::<T, N>(pooling, spot, dy, winners).map(|sum| sum * share);
     // SAFETY: each thread has its own inputs.
     unsafe { epilogue.store([Some(pooling.input_index(spot))], spot.channel, [dx]) };

@@ -80,6 +80,27 @@ pub fn total<T: GpuFloat>(values: &[T]) -> T {
     (chains[0] + chains[1]) + (chains[2] + chains[3])
 }
 
+/// A thread's own sum of any length. It stays accurate without `f64`, in which most cards are slow.
+#[derive(Clone, Copy)]
+pub struct KahanSum<T> {
+    pub total: T,
+    /// What rounding has added to the total.
+    excess: T,
+}
+
+impl<T: GpuFloat> KahanSum<T> {
+    pub const ZERO: Self = Self { total: T::ZERO, excess: T::ZERO };
+
+    #[inline(always)]
+    pub fn plus(self, term: T) -> Self {
+        let term = term - self.excess;
+        let total = self.total + term;
+        // An infinite total would make a NaN of the excess, and then of itself.
+        let is_finite = total.abs() < -T::NEG_INFINITY;
+        Self { total, excess: if is_finite { (total - self.total) - term } else { T::ZERO } }
+    }
+}
+
 /// Adds up each of `N` values, a power of two up to 32, over a whole warp. Lane `i` gets the sum of
 /// value `i % N`.
 #[inline(always)]

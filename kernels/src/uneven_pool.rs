@@ -8,7 +8,8 @@ use warpsmith_device::prelude::*;
 
 use crate::divisor::Divisor;
 use crate::epilogue::Epilogue;
-use crate::storage::Load;
+use crate::storage::{Load, Wide};
+use crate::sums::KahanSum;
 
 /// The windows along one axis. Window `o` goes from `o · stride / parts` to
 /// `(o · stride + taps) / parts`, rounded outwards, counted from the start of the padding.
@@ -67,21 +68,22 @@ pub fn uneven_pool<T: Element>(
     let ([height, width], from) = if backward { (inputs, outputs) } else { (outputs, inputs) };
     let (pixel, channel) = channels.div_rem(index);
     let (image, y, x) = (pixel / width / height, pixel / width % height, pixel % width);
-    let divisor = |y, x| f64::from(down.window(y).1) * f64::from(across.window(x).1);
+    let divisor =
+        |y, x| Wide::<T>::from_u32(down.window(y).1) * Wide::<T>::from_u32(across.window(x).1);
     let (rows, columns) = if backward {
         (down.windows_over(y), across.windows_over(x))
     } else {
         (down.window(y).0, across.window(x).0)
     };
-    let mut sum = 0.0;
+    let mut sum = KahanSum::ZERO;
     for row in rows {
         for column in columns.clone() {
             let pixel = (image * from[0] + row) * from[1] + column;
-            let value = source.load(pixel * channels.get() + channel).to_f64();
-            sum += if backward { value / divisor(row, column) } else { value };
+            let value = source.load(pixel * channels.get() + channel);
+            sum = sum.plus(if backward { value / divisor(row, column) } else { value });
         }
     }
-    let value = GpuFloat::from_f64(if backward { sum } else { sum / divisor(y, x) });
+    let value = if backward { sum.total } else { sum.total / divisor(y, x) };
     // SAFETY: each thread has its own element.
     unsafe { epilogue.store([Some(index)], channel, [[value]]) };
 }

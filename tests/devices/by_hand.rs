@@ -1,9 +1,9 @@
 //! Cases small enough to work out on paper.
 
-use warpsmith::Device;
 use warpsmith::tensor::{
     Activation, Conv2d, Dense, Layout, Padding, Pool2d, Tensor, cross_entropy,
 };
+use warpsmith::{Device, Init, Model, Network, Shape};
 
 use crate::compare::{assert_exact, assert_max_relative};
 use crate::suite::Suite;
@@ -15,6 +15,8 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(a_tie_goes_to_the_first);
     suite.everywhere(nan_passes_through_relu_and_max_pool);
     suite.everywhere(an_average_counts_the_padding);
+    suite.everywhere(an_average_keeps_small_terms_and_infinities);
+    suite.everywhere(a_layer_norm_makes_zeros_of_equal_values);
     suite.everywhere(cross_entropy_of_large_logits);
 }
 
@@ -87,6 +89,22 @@ fn an_average_counts_the_padding(device: &Device) {
     assert_holds(&pool.forward(&x).unwrap(), &[2.0, 12.0]);
     let dx = pool.backward(&x, &tensor(device, &[1, 1, 2, 1], &[2.0, 6.0])).unwrap();
     assert_holds(&dx, &[1.0, 3.0, 3.0]);
+}
+
+fn an_average_keeps_small_terms_and_infinities(device: &Device) {
+    // Added alone to the first value, each 1 would be rounded away.
+    let mut values = [1.0; 128];
+    values[..2].copy_from_slice(&[2.0_f32.powi(24) + 2.0, f32::NEG_INFINITY]);
+    values[2] = 2.0;
+    let means = Pool2d::average([8, 8]).forward(&tensor(device, &[1, 8, 8, 2], &values)).unwrap();
+    assert_eq!(means.to_vec().unwrap(), [(2.0_f32.powi(24) + 66.0) / 64.0, f32::NEG_INFINITY]);
+}
+
+fn a_layer_norm_makes_zeros_of_equal_values(device: &Device) {
+    let mut model = Model::sequential(Shape::new(77, 1, 1), "layernorm").unwrap();
+    model.initialize(Init::He, 1).unwrap();
+    let logits = Network::<f32>::new(device, &model, 1).unwrap().logits(&[1000.1; 77]).unwrap();
+    assert_exact("the logits", &logits, &[0.0; 77]);
 }
 
 fn cross_entropy_of_large_logits(device: &Device) {

@@ -6,6 +6,7 @@ use warpsmith_device::prelude::*;
 
 use crate::epilogue::Epilogue;
 use crate::storage::{Load, LoadStore, Wide};
+use crate::sums::KahanSum;
 
 /// The rows of a matrix, each with as many channels as `weight`.
 #[derive(Clone, Copy)]
@@ -35,16 +36,12 @@ impl<T: Element> Row<T> {
             return None;
         }
         let (x, channels) = (rows.x, rows.weight.len() as u32);
-        let mut row = Self {
-            x,
-            start: row * channels,
-            channels,
-            mean: Wide::<T>::ZERO,
-            inverse_std: Wide::<T>::ONE,
-        };
-        row.mean = Wide::<T>::from_f64(row.mean_of(|channel| row.normalized(channel)));
+        let (start, one) = (row * channels, Wide::<T>::ONE);
+        // Summing the differences from one value keeps the mean of equal ones exact.
+        let mut row = Self { x, start, channels, mean: x.load(start), inverse_std: one };
+        row.mean += row.mean_of(|channel| row.normalized(channel));
         let variance = row.mean_of(|channel| row.normalized(channel) * row.normalized(channel));
-        row.inverse_std = Wide::<T>::from_f64(1.0 / GpuFloat::sqrt(variance + rows.epsilon));
+        row.inverse_std = one / GpuFloat::sqrt(variance + Wide::<T>::from_f64(rows.epsilon));
         Some(row)
     }
 
@@ -54,9 +51,9 @@ impl<T: Element> Row<T> {
     }
 
     #[inline(always)]
-    fn mean_of(&self, term: impl Fn(u32) -> Wide<T>) -> f64 {
-        let sum = self.own_channels().fold(0.0, |sum, channel| sum + term(channel).to_f64());
-        warp::warp_reduce(sum, |a, b| a + b) / f64::from(self.channels)
+    fn mean_of(&self, term: impl Fn(u32) -> Wide<T>) -> Wide<T> {
+        let sum = self.own_channels().map(term).fold(KahanSum::ZERO, KahanSum::plus);
+        warp::warp_reduce(sum.total, |a, b| a + b) / Wide::<T>::from_u32(self.channels)
     }
 
     #[inline(always)]
@@ -89,11 +86,11 @@ pub fn layer_norm_gradient<T: Element>(
 ) {
     let Some(row) = Row::of(&rows) else { return };
     let scaled = |channel| dy.load(row.start + channel) * rows.weight.load(channel);
-    let shift = Wide::<T>::from_f64(row.mean_of(scaled));
+    let shift = row.mean_of(scaled);
     let slope = if holds_std {
         Wide::<T>::ZERO
     } else {
-        Wide::<T>::from_f64(row.mean_of(|channel| scaled(channel) * row.normalized(channel)))
+        row.mean_of(|channel| scaled(channel) * row.normalized(channel))
     };
     for channel in row.own_channels() {
         let value = (scaled(channel) - shift - slope * row.normalized(channel)) * row.inverse_std;
