@@ -16,7 +16,7 @@ from pathlib import Path
 # module before the others.
 TIERS = {
     "hopper": ("sm_90a", ["hopper", "ampere", "portable"]),
-    "ampere": ("sm_80", ["ampere"]),
+    "ampere": ("sm_80", ["ampere", "portable"]),
     "portable": ("sm_75", ["portable"]),
     "cuda-std": ("sm_75", ["cuda-std"]),
 }
@@ -73,6 +73,11 @@ def overwrites_fragments(sass: str) -> bool:
     return False
 
 
+def needs_of(name: str) -> list[list[str]]:
+    """Empty unless the kernel is a tuned one."""
+    return [needs for pattern, needs in TUNED.items() if re.match(pattern, name)]
+
+
 def faults_of(name: str, report: str, sass: str) -> list[str]:
     faults = []
     # A load that ptxas moved above this wait could see the previous kernel's unfinished output.
@@ -82,7 +87,7 @@ def faults_of(name: str, report: str, sass: str) -> list[str]:
         faults.append("takes data for constant that the previous launch may still be writing")
     if overwrites_fragments(sass):
         faults.append("overwrites a fragment that a wgmma may still read")
-    rules = [needs for pattern, needs in TUNED.items() if re.match(pattern, name)]
+    rules = needs_of(name)
     if not rules:
         return faults
     if not re.search(r"\b0 bytes stack frame, 0 bytes spill stores", report):
@@ -116,18 +121,18 @@ def check(ptx: Path, architecture: str) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="of TIER/KERNEL")
-    parser.add_argument(
-        "--cards", nargs="+", metavar="SM", help="the Ampere tier's own kernels, for these cards"
-    )
+    parser.add_argument("--cards", nargs="+", metavar="SM", help="the Ampere tier, for these cards")
     options = parser.parse_args()
     pattern, cards = options.pattern, options.cards
-    tiers = {card: (card, ["ampere"]) for card in cards} if cards else TIERS
+    tiers = {card: (card, TIERS["ampere"][1]) for card in cards} if cards else TIERS
     modules = {
         (tier, ptx.name): (ptx, architecture)
         for tier, (architecture, folders) in tiers.items()
         for folder in reversed(folders)
         for ptx in sorted(Path("ptx", folder).glob("*.ptx"))
         if re.search(pattern, f"{tier}/{ptx.name}")
+        # What assembles for sm_75 does so for later cards too; only sm_90a loads it changed.
+        and (folder == folders[0] or tier == "hopper" or needs_of(ptx.stem))
     }
     files = [ptx for ptx, _ in modules.values()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

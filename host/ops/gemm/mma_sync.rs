@@ -30,13 +30,8 @@ pub fn multiply<T: Stored>(
     let (rows, (columns, depth), groups) = (a.size().0, b.size(), b.groups());
     let least_splits = if is_compensated { 1 } else { splits_against_drift(depth) };
     let are_plain = [a, b].iter().all(|one| one.view.is_plain && !one.transposed);
-    // The shared memory for whole lines, where those suit the operands and the tile, and two blocks still fit.
-    let for_whole_lines = |[height, width]: [usize; 2]| {
-        let bytes = whole_lines::shared_bytes((height + width) as u32);
-        let fits = reads_ahead::<T>(height, is_compensated)
-            && gpu.hardware.rates.room_for_blocks(bytes) >= 2;
-        (are_plain && fits).then_some(bytes)
-    };
+    let for_whole_lines =
+        |tile| whole_line_bytes::<T>(gpu, tile, is_compensated).filter(|_| are_plain);
     let suitable = gemms().filter(|variant| variant.is_compensated == is_compensated);
     let plans = suitable.map(|variant @ Variant { tile: [height, width], .. }| {
         let tile = [height, width, step_depth::<T>() as usize];
@@ -61,6 +56,17 @@ pub fn multiply<T: Stored>(
             })
         })
     })
+}
+
+/// The shared memory for steps of whole lines, where those suit the tile and two blocks still fit.
+pub fn whole_line_bytes<T: Stored>(
+    gpu: &Gpu,
+    [height, width]: [usize; 2],
+    is_compensated: bool,
+) -> Option<u32> {
+    let bytes = whole_lines::shared_bytes((height + width) as u32);
+    let fits = gpu.hardware.rates.room_for_blocks(bytes) >= 2;
+    (fits && reads_ahead::<T>(height, is_compensated)).then_some(bytes)
 }
 
 /// In 16 bits a step has as many bytes and tensor-core cycles as in TF32. Compensation has twice the products, and

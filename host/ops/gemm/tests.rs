@@ -1,11 +1,16 @@
 //! What the chooser makes of cards that are not at hand.
 
+use warpsmith_device::bf16;
 use warpsmith_kernels::gemm::sm90::MmaKind;
+use warpsmith_kernels::im2col::Im2col;
+use warpsmith_runtime::Buffer;
 
-use super::MainLoop;
+use super::mma_sync::whole_line_bytes;
 use super::plan::{Cost, Tiling, is_never_split, splits_against_drift};
-use crate::ops::Gpu;
+use super::{MainLoop, Operand, multiply};
 use crate::ops::cards::Hardware;
+use crate::ops::epilogue::{parameter, store};
+use crate::ops::{Epilogue, Gpu};
 use crate::real::DType;
 use crate::{Precision, Tier};
 
@@ -30,6 +35,7 @@ fn each_card_gets_its_main_loops() {
         ("H100", Tier::Hopper, (9, 0), on_hopper),
         ("H100, forced", Tier::Ampere, (9, 0), [COMPENSATED, MMA, MMA]),
         ("B200", Tier::Ampere, (10, 0), [COMPENSATED, MMA, MMA]),
+        ("B300", Tier::Ampere, (10, 3), [COMPENSATED, MMA, MMA]),
         ("RTX 5090", Tier::Ampere, (12, 0), [SIMT, MMA, MMA]),
         ("a later card", Tier::Ampere, (13, 0), [SIMT, MMA, MMA]),
     ] {
@@ -53,6 +59,43 @@ fn each_card_gets_its_main_loops() {
 fn short_sums_are_not_left_to_compensation() {
     let gpu = card(Tier::Ampere, (8, 0), 108);
     assert!(MainLoop::choose(&gpu, DType::F32, Precision::F32, 64) == SIMT);
+}
+
+#[test]
+fn the_largest_tile_takes_whole_lines_only_where_two_blocks_then_fit() {
+    let roomy = [(8, 0), (9, 0), (10, 0), (10, 3)].map(|card| (card, Some(64 << 10)));
+    for (compute_capability, bytes) in
+        [(8, 6), (8, 9), (12, 0)].map(|card| (card, None)).into_iter().chain(roomy)
+    {
+        let gpu = card(Tier::Ampere, compute_capability, 64);
+        assert_eq!(whole_line_bytes::<bf16>(&gpu, [128, 128], false), bytes);
+        assert!(gpu.hardware.rates.room_for_blocks(99 << 10) >= 1);
+    }
+    assert_eq!(warpsmith_runtime::Tier::Ampere.shared_limit(), 99 << 10);
+}
+
+/// Neither the emulator's own card nor an H100 takes a plain product through that tile's shorter steps.
+#[test]
+fn the_largest_tile_is_exact_in_the_shared_memory_of_an_rtx_card() -> crate::Result<()> {
+    let (gpu, [rows, columns, depth]) = (card(Tier::Ampere, (8, 9), 4), [504, 120, 72]);
+    let value = |i: usize| (i * i % 7 % 3) as f32 - 1.0;
+    let values =
+        Vec::from_iter((0..(rows + columns) * depth).map(|i| bf16::from_f32(value(i / 5 + i))));
+    let (a, b) = values.split_at(rows * depth);
+    let matrices = [Buffer::from_slice(&gpu.stream, a)?, Buffer::from_slice(&gpu.stream, b)?];
+    let [left, right] = matrices.each_ref().map(|matrix| {
+        Operand::new(matrix.slice(), Im2col::plain(matrix.len() / depth, depth, depth))
+    });
+    let mut c = Buffer::<bf16>::zeros(&gpu.stream, rows * columns)?;
+    let result =
+        store(parameter(Epilogue::plain(), c.slice_mut()), Im2col::plain(rows, columns, columns));
+    let (kernels, outcome) = gpu.stream.trace(|| multiply(&gpu, MMA, left, right, result));
+    outcome?;
+    assert_eq!(kernels, ["mma_128x128_bf16"]);
+    let dot = |a: &[bf16], b: &[bf16]| a.iter().zip(b).map(|(a, b)| a.to_f32() * b.to_f32()).sum();
+    let expected = a.chunks(depth).flat_map(|a| b.chunks(depth).map(|b| bf16::from_f32(dot(a, b))));
+    assert!(c.to_vec()?.into_iter().eq(expected));
+    Ok(())
 }
 
 #[test]
