@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::bench::workloads::{conv, separable};
 use super::doctor::describe_card;
 use super::options::Options;
+use super::output;
 use super::verify::{self, Outcome, Pass, Verifier, Work};
 use crate::error::require;
 use crate::files::atomic;
@@ -50,6 +51,9 @@ impl Check {
             "check needs a GPU or --device emulator; the cpu device runs no kernels"
         );
         overwrite::check(&self.out, Contents::Results, &[])?;
+        if options.precision() != Precision::F32 {
+            output::note(format_args!("check tries every precision, whatever --precision says"));
+        }
         let (mut report, mut rows, mut failed) = (heading(&device), Vec::new(), Vec::new());
         options.say(&report)?;
         for (name, work) in layers(device.kind() != DeviceKind::Emulator) {
