@@ -165,7 +165,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--size", type=int, default=224, help="the pictures' height and width")
-    parser.add_argument("--repeats", type=int, default=9, help="loops by the wall clock")
+    parser.add_argument("--repeats", type=int, default=15, help="loops by the wall clock")
     parser.add_argument("--force", action="store_true", help="pass force=True to accelerate")
     bench = Bench(**vars(parser.parse_args()))
     if min(bench.batch, bench.repeats) < 1 or bench.size < 32:

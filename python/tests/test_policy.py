@@ -76,9 +76,9 @@ def test_what_has_no_figures_in_its_favour_stays(monkeypatch):
 @pytest.mark.parametrize(
     "layer, size, allows_tf32, is_taken",
     [
-        (nn.Conv2d(96, 96, 3, stride=2, groups=96), 112, True, True),
+        (nn.Conv2d(144, 144, 3, groups=144), 112, True, True),
         (nn.Conv2d(144, 144, 3, groups=144), 56, True, False),
-        (nn.Conv2d(240, 240, 5, groups=240), 28, True, True),
+        (nn.Conv2d(144, 144, 5, stride=2, groups=144), 56, True, True),
         (nn.Conv2d(768, 768, 7, groups=768), 7, True, True),
         (nn.Conv2d(256, 256, 3, groups=32), 28, True, True),
         (nn.Conv2d(3, 64, 7, stride=(2,)), 224, True, True),

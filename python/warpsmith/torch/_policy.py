@@ -25,7 +25,7 @@ Sizes = tuple[int, int, int, Size, Size]
 MOST_ELEMENTS = 2 * 10**9
 
 # What a layer's way through Python adds to an eager step, on a slow host.
-CALL_MICROSECONDS = 200
+CALL_MICROSECONDS = 300
 
 TOO_SMALL = "an eager call would cost more than it saves; CUDA graphs and torch.compile take it"
 HARDLY_QUICKER = "at this precision, warpsmith's plain matrix products are hardly quicker"
@@ -114,7 +114,7 @@ def _saving_per_input(sizes: Sizes, dtype: torch.dtype, allows_tf32: bool) -> fl
     if groups > 1 and inputs >= 4 * groups:
         multiple = size / 2
     else:
-        multiple = 0.5 if taps <= 9 else 1.7 if taps < 49 else 2 * size
+        multiple = 0.5 if taps <= 9 else 1.7 if taps < 49 else 3 * size
     moved = size * (1 + made / max(inputs, 1))
     return max(by_products, multiple * moved * 1.5e-6)
 
