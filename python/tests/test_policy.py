@@ -130,6 +130,14 @@ def test_an_eager_call_follows_a_changed_option(option, value, launches, monkeyp
     assert report(layer, x)[0].on_warpsmith == bool(launches) == (option == "stride")
 
 
+def test_a_call_that_is_too_small_still_opens_the_gpu_for_a_later_capture(launches, monkeypatch):
+    asked = []
+    monkeypatch.setattr(_devices, "tier", asked.append)
+    monkeypatch.setattr(_policy, "is_on_default_stream", lambda _: True)
+    accelerate(nn.Conv2d(8, 8, 3))(torch.ones(1, 8, 4, 4))
+    assert asked and not launches
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_model_that_is_not_channels_last_gets_one_warning(monkeypatch):
     monkeypatch.setattr(_modules, "_is_advised", False)

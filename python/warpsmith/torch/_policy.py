@@ -77,7 +77,11 @@ def is_too_small_in_any_type(layer: nn.Conv2d, x: Tensor) -> bool:
     except TypeError:
         # An option has been replaced by a list.
         return False
-    return x.numel() * saving < CALL_MICROSECONDS and is_on_default_stream(x)
+    if x.numel() * saving >= CALL_MICROSECONDS or not is_on_default_stream(x):
+        return False
+    # This opens the GPU. The call may be the warm-up for a capture, during which that fails.
+    _devices.tier(x.get_device())
+    return True
 
 
 def is_parametrised(layer: Layer) -> bool:
