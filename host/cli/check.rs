@@ -52,7 +52,7 @@ impl Check {
         );
         overwrite::check(&self.out, Contents::Results, &[])?;
         if options.precision() != Precision::F32 {
-            output::note(format_args!("check tries every precision, whatever --precision says"));
+            output::note("check tries every precision, whatever --precision says");
         }
         let (mut report, mut rows, mut failed) = (heading(&device), Vec::new(), Vec::new());
         options.say(&report)?;

@@ -3,9 +3,10 @@
 use warpsmith::tensor::{
     Activation, Conv2d, Dense, Layout, Padding, Pool2d, Tensor, cross_entropy,
 };
-use warpsmith::{Device, Init, Model, Network, Shape};
+use warpsmith::{Device, Network, Shape};
 
 use crate::compare::{assert_exact, assert_max_relative};
+use crate::small;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
@@ -101,8 +102,7 @@ fn an_average_keeps_small_terms_and_infinities(device: &Device) {
 }
 
 fn a_layer_norm_makes_zeros_of_equal_values(device: &Device) {
-    let mut model = Model::sequential(Shape::new(77, 1, 1), "layernorm").unwrap();
-    model.initialize(Init::He, 1).unwrap();
+    let model = small::model(Shape::new(77, 1, 1), "layernorm");
     let logits = Network::<f32>::new(device, &model, 1).unwrap().logits(&[1000.1; 77]).unwrap();
     assert_exact("the logits", &logits, &[0.0; 77]);
 }

@@ -1,7 +1,7 @@
 //! Sizes past the 65,535 blocks that a grid allows along its second and third axes, long sums, and
 //! geometry at its limit.
 
-use warpsmith::tensor::{Activation, Layout, Padding};
+use warpsmith::tensor::{Layout, Padding};
 use warpsmith::{Device, DeviceKind};
 
 use crate::case::{Case, Kind};
@@ -97,6 +97,6 @@ fn long_sums_stay_accurate(device: &Device) {
         vast_filter.grouped(2),
         Case { kind: Kind::AveragePool, filter: image.size, ..image.unpadded() },
     ] {
-        Case { activation: Activation::Identity, ..case }.check_accuracy(device);
+        case.without_activation().check_accuracy(device);
     }
 }

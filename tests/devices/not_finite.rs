@@ -80,7 +80,7 @@ fn assert_layer_follows(device: &Device, name: &str, case: Case, outputs: usize)
 }
 
 fn layers_follow_pytorch(device: &Device) {
-    let dense = Case { activation: Activation::Identity, ..Case::dense(3, 5, 3) };
+    let dense = Case::dense(3, 5, 3).without_activation();
     let conv = Case::conv(1, [3, 3], [5, 5], 3).unpadded();
     let conv = Case { activation: Activation::Identity, layout: Layout::Nchw, ..conv };
     let separable = Kind::Separable { multiplier: 1, between: Activation::Identity };
@@ -151,8 +151,7 @@ fn an_infinite_pixel_keeps_to_its_windows(device: &Device) {
 
 /// Without padding, a filter's first tap never lies on the last two lines or columns.
 fn an_infinite_weight_spares_what_it_does_not_reach(device: &Device) {
-    let case =
-        Case { activation: Activation::Identity, ..Case::conv(1, [1, 4], [5, 6], 3).unpadded() };
+    let case = Case::conv(1, [1, 4], [5, 6], 3).unpadded().without_activation();
     let shapes = case.input_shapes();
     let mut inputs = Vec::from_iter(shapes.iter().map(|shape| vec![1.0; shape.iter().product()]));
     inputs[1][0] = f64::INFINITY;

@@ -63,10 +63,15 @@ fn short_sums_are_not_left_to_compensation() {
 
 #[test]
 fn the_largest_tile_takes_whole_lines_only_where_two_blocks_then_fit() {
-    let roomy = [(8, 0), (9, 0), (10, 0), (10, 3)].map(|card| (card, Some(64 << 10)));
-    for (compute_capability, bytes) in
-        [(8, 6), (8, 9), (12, 0)].map(|card| (card, None)).into_iter().chain(roomy)
-    {
+    for (compute_capability, bytes) in [
+        ((8, 0), Some(64 << 10)),
+        ((8, 6), None),
+        ((8, 9), None),
+        ((9, 0), Some(64 << 10)),
+        ((10, 0), Some(64 << 10)),
+        ((10, 3), Some(64 << 10)),
+        ((12, 0), None),
+    ] {
         let gpu = card(Tier::Ampere, compute_capability, 64);
         assert_eq!(whole_line_bytes::<bf16>(&gpu, [128, 128], false), bytes);
         assert!(gpu.hardware.rates.room_for_blocks(99 << 10) >= 1);
